@@ -1,0 +1,1 @@
+"""Facts about expressions and schedules. An analysis may answer "unknown", never wrongly."""

@@ -1,0 +1,1 @@
+"""The data that the compiler works on: types, expressions, statements, algorithms and schedules."""

@@ -1,0 +1,229 @@
+"""How a pipeline is computed, as frozen data. Scheduling calls only record into it; lowering reads nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from farm.compiler.errors import Location
+from farm.compiler.ir.expr import Expr
+
+# The name of the one-iteration loop around every stage.
+OUTERMOST = "__outermost"
+
+
+class Tail(Enum):
+    """What a split does when its factor does not divide the extent."""
+
+    RoundUp = auto()
+    GuardWithIf = auto()
+    Predicate = auto()
+    PredicateLoads = auto()
+    PredicateStores = auto()
+    ShiftInwards = auto()
+    ShiftInwardsAndBlend = auto()
+    RoundUpAndBlend = auto()
+    Auto = auto()
+
+
+class LoopKind(Enum):
+    Serial = auto()
+    Parallel = auto()
+    Vectorized = auto()
+    Unrolled = auto()
+
+
+class Partition(Enum):
+    Auto = auto()
+    Never = auto()
+    Always = auto()
+
+
+class Memory(Enum):
+    Auto = auto()
+    Heap = auto()
+    Stack = auto()
+    Register = auto()
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A record that remembers the user's line, for errors."""
+
+    where: Location | None = field(default=None, compare=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Split(Placed):
+    """for old  ->  for outer: for inner in range(factor)"""
+
+    old: str
+    outer: str
+    inner: str
+    factor: Expr
+    tail: Tail = Tail.Auto
+
+
+@dataclass(frozen=True)
+class Fuse(Placed):
+    """for outer: for inner  ->  for fused, in the place of inner"""
+
+    inner: str
+    outer: str
+    fused: str
+
+
+@dataclass(frozen=True)
+class Rename(Placed):
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class Reorder(Placed):
+    """Put these loops, innermost first, into the places that they hold between them."""
+
+    loops: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SetKind(Placed):
+    loop: str
+    kind: LoopKind
+
+
+@dataclass(frozen=True)
+class SetPartition(Placed):
+    loop: str
+    policy: Partition
+
+
+@dataclass(frozen=True)
+class AllowRaces(Placed):
+    """The user vouches that the RVars of this stage may run in any order, or at once."""
+
+
+@dataclass(frozen=True)
+class Atomic(Placed):
+    """Each update is applied as a whole, so its RVars may be parallel or vectorised."""
+
+    override_associativity_test: bool = False
+
+
+Directive = Split | Fuse | Rename | Reorder | SetKind | SetPartition | AllowRaces | Atomic
+
+
+@dataclass(frozen=True)
+class Level(Placed):
+    """A loop of a Func, in one stage (0 is the pure definition) or in each stage that has it."""
+
+    func: str
+    loop: str
+    stage: int | None = None
+
+
+ROOT = Level("", "__root")
+INLINE = Level("", "__inline")
+
+
+@dataclass(frozen=True)
+class Prefetch(Placed):
+    """In loop `at`, fetch the part of `source` that is needed `offset` iterations of loop `along` later."""
+
+    source: str
+    at: str
+    along: str
+    offset: Expr
+
+
+@dataclass(frozen=True)
+class Specialization(Placed):
+    """Another schedule, complete in itself, for when `condition` holds. With a `failure` the pipeline stops."""
+
+    condition: Expr
+    schedule: StageSchedule
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class StageSchedule:
+    directives: tuple[Directive, ...] = ()
+    specializations: tuple[Specialization, ...] = ()  # the first that holds is taken
+    prefetches: tuple[Prefetch, ...] = ()
+    compute_with: Level | None = None  # always names a stage
+
+
+@dataclass(frozen=True)
+class Bound(Placed):
+    """Fix or align the region computed along a Var: `bound`, `bound_extent`, `align_bounds`, `align_extent`."""
+
+    var: str
+    min: Expr | None = None
+    extent: Expr | None = None
+    modulus: Expr | None = None
+    remainder: Expr | None = None  # None with a modulus aligns the extent alone
+
+
+@dataclass(frozen=True)
+class StorageDim(Placed):
+    var: str
+    alignment: Expr | None = None
+    bound: Expr | None = None
+    fold: Expr | None = None
+    fold_forward: bool = True
+
+
+@dataclass(frozen=True)
+class FuncSchedule:
+    compute: Level = INLINE  # an output is computed at the root
+    store: Level | None = None  # None: where it is computed
+    hoist: Level | None = None
+    stages: tuple[StageSchedule, ...] = ()  # stages past the end are unscheduled
+    bounds: tuple[Bound, ...] = ()
+    storage: tuple[StorageDim, ...] = ()  # every dimension, innermost first; empty for the default
+    memory: Memory = Memory.Auto
+    memoized: bool = False
+    eviction_key: Expr | None = None
+    asynchronous: bool = False
+    ring_buffer: Expr | None = None
+    trace_loads: bool = False
+    trace_stores: bool = False
+    trace_realizations: bool = False
+    trace_tags: tuple[str, ...] = ()
+
+    def stage(self, index: int) -> StageSchedule:
+        return self.stages[index] if index < len(self.stages) else StageSchedule()
+
+
+@dataclass(frozen=True)
+class Wrapper(Placed):
+    """A new Func `name` that `consumers` (or, with none, all others) call in place of `wrapped`."""
+
+    name: str
+    wrapped: str
+    consumers: tuple[str, ...] = ()
+    clone: bool = False  # it repeats the definition, and does not call it
+
+
+@dataclass(frozen=True)
+class RFactor(Placed):
+    """Move an update into a new Func `name`, where each preserved RVar is a Var, and merge its results."""
+
+    name: str
+    func: str
+    stage: int
+    directives: tuple[Directive, ...]  # those that the stage had by then
+    preserved: tuple[tuple[str, str], ...]  # (RVar, Var)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    funcs: Mapping[str, FuncSchedule] = field(default_factory=dict)  # derived Funcs included
+    derived: tuple[Wrapper | RFactor, ...] = ()  # applied in order
+
+    def of(self, func: str) -> FuncSchedule:
+        return self.funcs.get(func, _UNSCHEDULED)
+
+
+_UNSCHEDULED = FuncSchedule()

@@ -1,0 +1,53 @@
+"""The iterative walks that all expression work goes through, so that depth never overflows the stack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from farm.compiler.ir.expr import Expr
+
+T = TypeVar("T")
+
+
+def nodes(roots: Iterable[Expr], wanted: Callable[[Expr], object] | None = None) -> Iterator[Expr]:
+    """Each distinct node once, operands first. A node that is not `wanted` is skipped with all below it."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        e, expanded = stack.pop()
+        if expanded:
+            yield e
+        elif e not in seen:
+            seen.add(e)
+            if wanted is None or wanted(e):
+                stack.append((e, True))
+                stack.extend([(arg, False) for arg in reversed(e.args)])
+
+
+def fold(
+    root: Expr,
+    combine: Callable[[Expr, list[T]], T],
+    memo: dict[Expr, T],
+    operands: Callable[[Expr], Sequence[Expr]] | None = None,
+) -> T:
+    """Compute `combine(node, results of its operands)` upwards, once for each node that `memo` lacks.
+
+    `operands` chooses what lies below a node: nothing, to stop there, or other nodes altogether.
+    """
+    if root in memo:
+        return memo[root]
+    stack: list[tuple[Expr, Sequence[Expr] | None]] = [(root, None)]
+    while stack:
+        e, below = stack.pop()
+        if below is None:
+            if e in memo:
+                continue
+            below = e.args if operands is None else operands(e)
+            missing: list[tuple[Expr, Sequence[Expr] | None]] = [(arg, None) for arg in below if arg not in memo]
+            if missing:
+                stack.append((e, below))
+                stack.extend(reversed(missing))
+                continue
+        memo[e] = combine(e, [memo[arg] for arg in below])
+    return memo[root]

@@ -1,0 +1,1 @@
+"""The passes that turn an Algorithm and a Schedule into one loop nest."""

@@ -1,0 +1,19 @@
+"""The choices, other than the schedule and the machine, that change the code made for a pipeline."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str = "pipeline"  # of the C function
+    target_name: str = ""  # for the metadata
+    user_context: bool = False  # the function takes a leading `void *`
+    asserts: bool = True
+    bounds_query: bool = True
+    strict_float: bool = False
+    large_buffers: bool = False
+    trace_pipeline: bool = False
+    # Sizes worth a fast path: (buffer, its extents).
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()

@@ -1,0 +1,90 @@
+"""What a plugin supplies. The core owns the loop, caching, retries and output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.machine import Machine
+from farm.compiler.options import Options
+from farm.plugins.target_spec import TargetSpec
+
+
+@dataclass(frozen=True)
+class Artifact:
+    kind: str  # header, object, static, shared, wasm, assembly, ...
+    suffix: str  # of the file name, with its dot
+    contents: bytes
+
+
+@dataclass(frozen=True)
+class Library:
+    """One pipeline, built for one target."""
+
+    target: TargetSpec
+    algorithm: Algorithm
+    options: Options
+    artifacts: tuple[Artifact, ...]
+    compile_s: float
+    link_s: float
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class BufferArgument:
+    """`array` has NumPy's axis order, so dimension 0 is its last axis; its strides are kept. `mins` starts at 0."""
+
+    array: NDArray[Any]
+    mins: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class RunResult:
+    code: int  # what the pipeline returned
+    message: str  # what it gave the error handler
+    printed: str
+    outputs: tuple[NDArray[Any], ...]
+    seconds: float | None  # the best time of one call, where timings are real
+
+
+class Backend(Protocol):
+    """Describes a processor family and packs its code. Entry point group: `farm.backends`, named by arch."""
+
+    def examples(self) -> Sequence[str]:
+        """Target strings to list, and to suggest for a misspelt one."""
+
+    def machine(self, target: TargetSpec) -> Machine:
+        """Raises HalideError, naming the feature or system, for a target that it cannot build."""
+
+    def runtime(self, target: TargetSpec) -> bytes:
+        """The runtime as an object file."""
+
+    def link(self, target: TargetSpec, name: str, code: bytes) -> Sequence[Artifact]:
+        """The `static` artifact, and `shared` or `wasm` where the target has them, from the object `code`."""
+
+
+class Runner(Protocol):
+    """Runs built code. Entry point group: `farm.runners`."""
+
+    name: str
+    emulated: bool
+
+    def handles(self, target: TargetSpec) -> bool:
+        """Whether this runner is one for that target, on this machine."""
+
+    def missing(self, target: TargetSpec) -> str | None:
+        """What must be installed first, with the command that does it."""
+
+    def query(self, library: Library, arguments: Sequence[BufferArgument | float]) -> list[tuple[tuple[int, int], ...]]:
+        """A bounds query: for each buffer in order, the (min, extent) of each dimension that those outputs need."""
+
+    def run(self, library: Library, arguments: Sequence[BufferArgument | float]) -> RunResult:
+        """Call it once, with guard pages around the buffers where there are pages. Raises RunError on a crash."""
+
+
+class RunError(Exception):
+    """Built code crashed, hung or touched memory outside its buffers."""

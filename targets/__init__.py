@@ -1,0 +1,1 @@
+"""The built-in target plugins, reached only through entry points."""
