@@ -1,0 +1,303 @@
+"""Computes each Func on a box, producers first.
+
+There is no interval arithmetic here. The boxes come from computing the coordinates of each call. Coordinates that
+depend on a Func's values are known only when they are reached: the caller then waits while the box is widened.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from farm.compiler.errors import HalideError
+from farm.compiler.ir.algorithm import Algorithm, BufferParam, Function
+from farm.compiler.ir.expr import Expr
+from farm.compiler.reference.boxes import Box, Grid, blocks, box_around, contains, hull, padded, span, volume
+from farm.compiler.reference.conversions import Values, dtype_of, from_storage, scalar, storage_dtype, to_storage
+from farm.compiler.reference.expressions import Arguments, Program, require
+from farm.compiler.reference.operations import NotEvaluable
+from farm.compiler.reference.stages import Stage
+
+# A computation that yields each other one that it must wait for, and is sent its result.
+Task: TypeAlias = Generator["Task", Any, Any]
+
+MAX_POINTS = 1 << 30
+# A pure Func is computed at the points asked for, and not on their box, if that is larger than both of these.
+_SMALL_BOX = 1 << 20
+_BOX_POINTS_PER_USE = 64
+_EXACT_WIDENINGS = 4
+
+
+def evaluate(
+    algorithm: Algorithm,
+    inputs: Mapping[str, float | tuple[NDArray[Any], Sequence[int]]],
+    regions: Sequence[Sequence[tuple[int, int]]],
+    initial: Sequence[NDArray[Any]] | None = None,
+) -> list[NDArray[Any]]:
+    """One array for each output buffer, given one region of (min, extent) pairs for each Output.
+
+    An input is a number or an (array, mins) pair. Arrays have NumPy's axis order; mins and regions have Halide's.
+    `initial` is what the output buffers held before, which shows through `undef`; without it they held zeros.
+    Input sizes are the compiled code's to check: here a read past an edge gives the value at that edge.
+    Raises NotEvaluable for calls to C, and HalideError for a failed requirement.
+    """
+    for function in algorithm.functions:
+        if function.extern:
+            message = f"The reference cannot compute {function.name}: it calls the C function {function.extern.symbol}."
+            raise NotEvaluable(message, function.where)
+    boxes = [tuple(range(start, start + extent) for start, extent in region) for region in regions]
+    arguments = _bind(algorithm, inputs)
+    given = iter(initial or ())
+    before: dict[str, Grid] = {}
+    results = []
+    for output, box in zip(algorithm.outputs, boxes, strict=True):
+        arrays = []
+        for buffer in output.buffers:
+            results.append(np.zeros([len(side) for side in reversed(box)], storage_dtype(buffer.type)))
+            array = results[-1] if initial is None else next(given)
+            arrays.append(_grid(buffer, array, [side.start for side in box], arguments).arrays[0])
+        if initial is not None and volume(box):
+            before[output.func] = Grid(box, tuple(arrays))
+
+    with np.errstate(all="ignore"):
+        for requirement in algorithm.requirements:
+            condition, *parts = Program((requirement.condition, *requirement.message)).values(arguments, {})
+            require(condition, parts)
+        wanted: dict[str, Box] = {}
+        for output, box in zip(algorithm.outputs, boxes, strict=True):
+            if volume(box):
+                wanted[output.func] = hull(wanted.get(output.func), box)
+        evaluator = _Evaluator(algorithm, arguments, before)
+        _finish(evaluator.compute(wanted, release=True))
+
+    unfilled = iter(results)
+    for output, box in zip(algorithm.outputs, boxes, strict=True):
+        for element, buffer in enumerate(output.buffers):
+            result = next(unfilled)
+            if volume(box):
+                result[...] = to_storage(evaluator.grids[output.func].window(element, box), buffer.type)
+    return results
+
+
+def _bind(algorithm: Algorithm, inputs: Mapping[str, float | tuple[NDArray[Any], Sequence[int]]]) -> Arguments:
+    arguments = Arguments()
+    for param in algorithm.inputs:
+        value = inputs.get(param.name)
+        if isinstance(param, BufferParam):
+            if not isinstance(value, tuple):
+                raise HalideError(f"The reference needs an array and its mins for the input {param.name}.")
+            arguments.buffers[param.name] = _grid(param, value[0], value[1], arguments)
+        else:
+            value = param.default if value is None else value
+            if value is None or isinstance(value, tuple):
+                raise HalideError(f"The reference needs a number for the input {param.name}.")
+            arguments.scalars[param.name] = scalar(value, param.type)
+    for buffer in algorithm.embedded:
+        fields = [[0 if e is None else e.value for e in (d.min, d.extent, d.stride)] for d in buffer.dims]
+        extents = [extent for _, extent, _ in reversed(fields)]
+        strides = [stride * buffer.type.bytes for _, _, stride in reversed(fields)]
+        first = -sum((extent - 1) * min(stride, 0) for extent, stride in zip(extents, strides, strict=True))
+        array = np.ndarray(extents, storage_dtype(buffer.type), buffer.contents or b"", first, strides)
+        arguments.buffers[buffer.name] = _grid(buffer, array, [start for start, _, _ in fields], arguments)
+    return arguments
+
+
+def _grid(buffer: BufferParam, array: NDArray[Any], mins: Sequence[int], arguments: Arguments) -> Grid:
+    """Check an array against its parameter, and record its shape."""
+    dtype, rank = storage_dtype(buffer.type), len(buffer.dims)
+    if array.dtype != dtype or array.ndim != rank or len(mins) != rank:
+        raise HalideError(
+            f"{buffer.name} must hold {dtype} in {rank} dimensions, with as many mins, "
+            f"but it holds {array.dtype} in {array.ndim}, with {len(mins)} mins."
+        )
+    strides = [stride // array.itemsize for stride in reversed(array.strides)]
+    shape = list(zip(map(int, mins), reversed(array.shape), strides, strict=True))
+    arguments.shapes[buffer.name] = shape
+    return Grid(tuple(range(start, start + extent) for start, extent, _ in shape), (from_storage(array, buffer.type),))
+
+
+def _finish(task: Task) -> None:
+    """Run a task and all that it waits for on a list, so that a long chain of Funcs needs no Python stack."""
+    waiting, result = [task], None
+    while waiting:
+        try:
+            waiting.append(waiting[-1].send(result))
+            result = None
+        except StopIteration as finished:
+            waiting.pop()
+            result = finished.value
+
+
+class _ReadsOutside(Exception):
+    """An update read its own Func outside the box on which the earlier stages were computed."""
+
+    def __init__(self, box: Box) -> None:
+        self.box = box
+
+
+class _Evaluator:
+    def __init__(self, algorithm: Algorithm, arguments: Arguments, before: Mapping[str, Grid]) -> None:
+        self.functions = algorithm.functions
+        self.by_name = algorithm.by_name
+        self.arguments = arguments
+        self.before = before
+        self.stages = {f.name: [Stage(f, index, arguments) for index in range(len(f.stages))] for f in self.functions}
+        self.grids: dict[str, Grid] = {}  # finished Funcs; right on all of `exact`, which may be less than they hold
+        self.exact: dict[str, Box] = {}
+        self.widenings: Counter[str] = Counter()
+        self.released_after = self._lifetimes({output.func for output in algorithm.outputs})
+
+    def _is_static(self, call: Expr) -> bool:
+        return all(name in self.arguments.buffers for arg in call.args for name in arg.reads)
+
+    def _lifetimes(self, outputs: set[str]) -> dict[str, list[str]]:
+        """For each Func, those that nothing after it reads. What may be widened later keeps its producers."""
+        last = {function.name: index for index, function in enumerate(self.functions)}
+        may_widen: set[str] = set()
+        for index, function in reversed(list(enumerate(self.functions))):
+            for stage in self.stages[function.name]:
+                for call in stage.calls:
+                    if call.name != function.name:
+                        again = function.name in may_widen
+                        last[call.name] = max(last[call.name], last[function.name] if again else index)
+                        if again or not self._is_static(call):
+                            may_widen.add(call.name)
+        released: dict[str, list[str]] = {}
+        for name, index in last.items():
+            if name not in outputs:
+                released.setdefault(self.functions[index].name, []).append(name)
+        return released
+
+    def compute(self, wanted: dict[str, Box], release: bool = False) -> Task:
+        """Make `grids` cover the boxes. The boxes of their producers are added to `wanted`."""
+        for function in reversed(self.functions):
+            name = function.name
+            if name in wanted and name in self.exact and contains(self.exact[name], wanted[name]):
+                del wanted[name]
+            if name in wanted:
+                wanted[name] = hull(self.exact.get(name), wanted[name])
+                for stage, box in zip(self.stages[name], self._stage_boxes(name, wanted[name], {}), strict=True):
+                    for producer, needed in self._static_reads(stage, box, own=False):
+                        needed = hull(wanted.get(producer), needed)
+                        if not self._too_sparse(producer, needed, volume(tuple(s for _, s in stage.domain(box)))):
+                            wanted[producer] = needed
+        for function in self.functions:
+            name = function.name
+            if name in wanted and not (name in self.exact and contains(self.exact[name], wanted[name])):
+                yield self._realize(function, hull(self.exact.get(name), wanted[name]))
+            for dead in self.released_after.get(name, ()) if release else ():
+                self.grids.pop(dead, None)
+                self.exact.pop(dead, None)
+
+    def _too_sparse(self, name: str, box: Box, uses: int) -> bool:
+        return len(self.stages[name]) == 1 and volume(box) > max(_SMALL_BOX, uses * _BOX_POINTS_PER_USE)
+
+    def _static_reads(self, stage: Stage, box: Box, own: bool) -> Iterator[tuple[str, Box]]:
+        """The box of each call, of the stage's own Func or of the others, whose coordinates read no Func."""
+        domain = stage.domain(box)
+        if not all(side for _, side in domain):
+            return
+        spans: dict[Expr, Box | None] = {}
+        for call in stage.calls:
+            if (call.name == stage.func) != own or stage.reads_own_point(call) or not self._is_static(call):
+                continue
+            for arg in call.args:
+                if arg not in spans:
+                    program, spans[arg] = Program((arg,)), None
+                    for block in blocks([(name, side) for name, side in domain if name in arg.free]):
+                        spans[arg] = hull(spans[arg], (span(program.values(self.arguments, block)[0]),))
+            yield call.name, tuple(side for arg in call.args for side in spans[arg] or ())
+
+    def _stage_boxes(self, name: str, box: Box, found: Mapping[int, Box]) -> list[Box]:
+        """Where each stage must leave the Func right: on `box`, and wherever it or a later stage reads."""
+        boxes = []
+        for index, stage in reversed(list(enumerate(self.stages[name]))):
+            for _, read in list(self._static_reads(stage, box, own=True)):
+                box = hull(box, read)
+            box = hull(found.get(index), box)
+            boxes.append(box)
+        return boxes[::-1]
+
+    def _realize(self, function: Function, box: Box) -> Task:
+        found: dict[int, Box] = {}
+        stages = self.stages[function.name]
+        index = 0
+        while index < len(stages):
+            if index == 0:
+                boxes = self._stage_boxes(function.name, box, found)
+                grid = self._allocate(function, boxes[0])
+            try:
+                yield from self._run_stage(stages[index], grid, boxes[index])
+                index += 1
+            except _ReadsOutside as outside:
+                wider = hull(boxes[index], outside.box)
+                if index in found:
+                    pure = {dimension for _, dimension in stages[index].pure}
+                    wider = tuple(wider[d] if d in pure else side for d, side in enumerate(padded(wider)))
+                found[index], index = wider, 0
+        self.grids[function.name], self.exact[function.name] = grid, box
+
+    def _allocate(self, function: Function, box: Box) -> Grid:
+        if volume(box) > MAX_POINTS:
+            sizes = " x ".join(str(len(side)) for side in box)
+            raise NotEvaluable(f"The reference cannot hold {sizes} points of {function.name}.", function.where)
+        shape = [len(side) for side in reversed(box)]
+        grid = Grid(box, tuple(np.zeros(shape, dtype_of(type_)) for type_ in function.types))
+        if (before := self.before.get(function.name)) is not None and contains(box, before.box):
+            for element, array in enumerate(before.arrays):
+                grid.window(element, before.box)[...] = array
+        return grid
+
+    def _run_stage(self, stage: Stage, grid: Grid, box: Box) -> Task:
+        for variables in stage.steps(box):
+            mask = None
+            if stage.predicate:
+                (mask,), _ = yield from self._run(stage.predicate, variables, None, (stage, grid, box))
+                if not mask.any():
+                    continue
+            results, defined = yield from self._run(stage.program, variables, mask, (stage, grid, box))
+            stage.store(grid, variables, results, defined, mask)
+
+    def _run(
+        self,
+        program: Program,
+        variables: Mapping[str, Values],
+        mask: Values | None,
+        within: tuple[Stage, Grid, Box] | None = None,
+    ) -> Task:
+        """Run a program, answering its calls. `within` is the Func being built, and where it is right so far."""
+        running = program.run(self.arguments, variables, mask)
+        values = None
+        while True:
+            try:
+                call, coordinates = running.send(values)
+            except StopIteration as finished:
+                return finished.value
+            if within and call.name == within[0].func:
+                stage, grid, box = within
+                known_inside = stage.reads_own_point(call) or self._is_static(call)
+                if not known_inside and not contains(box, read := box_around(coordinates, mask)):
+                    raise _ReadsOutside(read)
+                values = grid.read(call.value, coordinates)
+            elif call.name in self.exact and contains(self.exact[call.name], box_around(coordinates, None)):
+                values = self.grids[call.name].read(call.value, coordinates)
+            else:
+                values = yield self._fetch(call, coordinates, mask)
+
+    def _fetch(self, call: Expr, coordinates: Sequence[Values], mask: Values | None) -> Task:
+        """The values of a Func at points that may not have been computed."""
+        name, read = call.name, box_around(coordinates, mask)
+        if name not in self.exact or not contains(self.exact[name], read):
+            box = hull(self.exact.get(name), read)
+            uses = int(np.prod(np.broadcast_shapes(*(along.shape for along in coordinates))))
+            if self._too_sparse(name, box, uses):
+                variables = dict(zip(self.by_name[name].args, coordinates, strict=True))
+                results, _ = yield self._run(self.stages[name][0].program, variables, mask)
+                return results[len(coordinates) + call.value]
+            self.widenings[name] += 1
+            yield self.compute({name: padded(box) if self.widenings[name] > _EXACT_WIDENINGS else box})
+        return self.grids[name].read(call.value, coordinates)

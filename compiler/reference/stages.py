@@ -1,0 +1,116 @@
+"""One definition of a Func: which of its points may be computed together, and how their values are stored."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from farm.compiler.ir.algorithm import Function
+from farm.compiler.ir.expr import TRUE, Expr, Op
+from farm.compiler.ir.types import BF16
+from farm.compiler.reference.boxes import Box, Grid, blocks
+from farm.compiler.reference.conversions import Values
+from farm.compiler.reference.expressions import Arguments, Program, both
+
+# `ufunc.at` applies its operands one at a time and in order, so even float sums round as the loop would.
+_ACCUMULATORS: dict[Op, np.ufunc] = {
+    Op.ADD: np.add,
+    Op.SUB: np.subtract,
+    Op.MUL: np.multiply,
+    Op.MIN: np.minimum,
+    Op.MAX: np.maximum,
+    Op.AND: np.bitwise_and,
+    Op.OR: np.bitwise_or,
+    Op.XOR: np.bitwise_xor,
+}
+
+
+class Stage:
+    def __init__(self, function: Function, index: int, arguments: Arguments) -> None:
+        definition = function.stages[index]
+        self.func = function.name
+        self.args = definition.args
+        self.pure = [
+            (name, dimension)
+            for dimension, (name, arg) in enumerate(zip(function.args, self.args, strict=True))
+            if arg.op is Op.VAR and arg.name == name
+        ]
+        self.rvars = []
+        for rvar in definition.rvars:
+            start, extent = map(int, Program((rvar.min, rvar.extent)).values(arguments, {}))
+            self.rvars.append((rvar.name, range(start, start + extent)))
+        self.predicate = None if definition.predicate is TRUE else Program((definition.predicate,))
+
+        terms = [self._term(element, value) for element, value in enumerate(definition.values)]
+        accumulates = None not in terms and all(self.func not in e.reads for e in (*self.args, definition.predicate))
+        values = [term for term in terms if term is not None] if accumulates else definition.values
+        self.accumulators = [_ACCUMULATORS[value.op] for value in definition.values] if accumulates else None
+        self.program = Program((*self.args, *values))
+
+        everything = self.program.order + (self.predicate.order if self.predicate else [])
+        self.calls = [e for e in dict.fromkeys(everything) if e.op is Op.CALL and e.name not in arguments.buffers]
+        own = [call for call in self.calls if call.name == self.func]
+        # An RVar that names the same slice in the store and in each read of this Func carries nothing between steps.
+        sliced = {
+            arg.name for d, arg in enumerate(self.args) if arg.op is Op.VAR and all(c.args[d] is arg for c in own)
+        }
+        self.serial = [name for name, _ in self.rvars if own and name not in sliced]
+
+    def _term(self, element: int, value: Expr) -> Expr | None:
+        """`e`, if this element is updated as `f[args] = f[args] OP e` and `e` does not read `f`."""
+        logical = value.op in (Op.AND, Op.OR, Op.XOR)
+        if value.op not in _ACCUMULATORS or value.type is BF16 or (value.type.is_bool and not logical):
+            return None
+        for old, term in (value.args,) if value.op is Op.SUB else (value.args, value.args[::-1]):
+            if self.reads_own_point(old) and old.value == element and self.func not in term.reads:
+                return term
+        return None
+
+    def reads_own_point(self, e: Expr) -> bool:
+        return e.op is Op.CALL and e.name == self.func and e.args == self.args
+
+    def domain(self, box: Box) -> list[tuple[str, range]]:
+        """The range of each variable, innermost first, when `box` is needed after this stage."""
+        return [(name, box[dimension]) for name, dimension in self.pure] + self.rvars
+
+    def steps(self, box: Box) -> Iterator[dict[str, Values]]:
+        """The values of the variables, for each group of points that can be computed at once."""
+        domain = self.domain(box)
+        serial = [(name, side) for name, side in reversed(domain) if name in self.serial]
+        for block in blocks([(name, side) for name, side in domain if name not in self.serial]):
+            for point in itertools.product(*(side for _, side in serial)):
+                yield block | {name: np.int32(at) for (name, _), at in zip(serial, point, strict=True)}
+
+    def store(
+        self,
+        grid: Grid,
+        variables: dict[str, Values],
+        results: Sequence[Values],
+        defined: Sequence[Values | None],
+        mask: Values | None,
+    ) -> None:
+        """Store what `program` gave. A point outside the grid is dropped, since nothing reads it."""
+        rank = len(self.args)
+        offsets, stride = np.intp(0), 1
+        for along, side, where in zip(results[:rank], grid.box, defined[:rank], strict=True):
+            inside = (along >= side.start) & (along < side.stop)
+            mask = both(both(mask, where), None if inside.all() else inside)
+            offsets = offsets + (along.astype(np.intp) - side.start) * stride
+            stride *= len(side)
+        shape = np.broadcast_shapes(*(variable.shape for variable in variables.values()))
+        for element, (values, where) in enumerate(zip(results[rank:], defined[rank:], strict=True)):
+            places, values = _flattened(offsets, shape), _flattened(values, shape)
+            if (keep := both(mask, where)) is not None:
+                keep = _flattened(keep, shape)
+                places, values = places[keep], values[keep]
+            target = grid.arrays[element].reshape(-1)
+            if self.accumulators:
+                self.accumulators[element].at(target, places, values)
+            else:
+                target[places] = values  # of several values for one place, the last stays
+
+
+def _flattened(values: Values, shape: tuple[int, ...]) -> Values:
+    return (values if values.shape == shape else np.broadcast_to(values, shape)).reshape(-1)
