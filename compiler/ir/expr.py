@@ -20,7 +20,7 @@ class Op(IntEnum):
     # Leaves.
     CONST = auto()  # `value`
     STRING = auto()  # `name` is the text; only among the operands of PRINT, REQUIRE and requirements
-    VAR = auto()  # `name`: a Var, an RVar or a loop counter; int32
+    VAR = auto()  # `name`: a Var, an RVar or a loop counter; int32. `ints` may hold its least and greatest value
     PARAM = auto()  # `name`: a scalar input
     BUFFER_MIN = auto()  # of dimension `value` of the input or output buffer `name`; int32
     BUFFER_EXTENT = auto()
@@ -111,6 +111,8 @@ MATH_ARITY = {
 
 # In `value` of a float operation: round exactly as written.
 STRICT = 1
+# In `value` of a lowered SELECT: the arm that the interior of a loop takes.
+LIKELY_TRUE, LIKELY_FALSE = 1, 2
 # In `reads` of an expression that prints, fails or calls out, so that it is never moved or dropped.
 EFFECTS = "<effects>"
 
@@ -121,7 +123,7 @@ class Expr:
     """One node. Make it with `make`, never directly."""
 
     __slots__ = (
-        *("op", "type", "args", "name", "value", "ints", "origin", "free", "reads", "rank"),
+        *("op", "type", "args", "name", "value", "ints", "origin", "free", "reads", "rank", "height"),
         *("known_range", "known_alignment", "__weakref__"),
     )
 
@@ -135,6 +137,7 @@ class Expr:
     free: frozenset[str]  # names of the variables below
     reads: frozenset[str]  # names of the Funcs and buffers read below
     rank: int  # a hash of the structure, the same in every process, which orders operands
+    height: int
     known_range: tuple[float, float] | None
     known_alignment: tuple[int, int] | None
 
@@ -181,7 +184,10 @@ def make(
         reads = frozenset((name,))
     elif op is Op.PRINT or op is Op.REQUIRE or op is Op.EXTERN:
         reads = frozenset((EFFECTS,))
+    e.height = 0
     for arg in args:
+        if arg.height >= e.height:
+            e.height = arg.height + 1
         if not arg.free <= free:
             free = arg.free if free <= arg.free else free | arg.free
         if not arg.reads <= reads:

@@ -1,0 +1,278 @@
+"""Symbolic bounds: the least and greatest value of an expression while some variables range over intervals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import STRICT, ZERO, Expr, Op, const, i32
+from farm.compiler.ir.linear import is_index
+from farm.compiler.ir.ranges import TRANSPARENT, Range, product_range, typed_range, value_range
+from farm.compiler.ir.types import I32, I64, Type
+from farm.compiler.ir.walk import fold
+
+
+class Interval(NamedTuple):
+    """Both ends are included. None is no limit."""
+
+    low: Expr | None
+    high: Expr | None
+
+
+class Span(NamedTuple):
+    """An interval of coordinates with both of its ends."""
+
+    low: Expr
+    high: Expr
+
+    @property
+    def extent(self) -> Expr:
+        return arith.add(arith.sub(self.high, self.low), 1)
+
+
+Box = tuple[Span, ...]
+ANYTHING = Interval(None, None)
+_RISING = frozenset(("floor", "ceil", "round", "trunc", "sqrt", "exp", "log"))
+
+
+def span_of(low: Expr, extent: Expr) -> Span:
+    return Span(low, arith.add(low, arith.sub(extent, 1)))
+
+
+def union(a: Box | None, b: Box) -> Box:
+    if a is None or a == b:
+        return b
+    return tuple([Span(arith.minimum(p.low, q.low), arith.maximum(p.high, q.high)) for p, q in zip(a, b, strict=True)])
+
+
+def _lifted(operation: Callable[[Expr, Expr], Expr], a: Expr | None, b: Expr | None) -> Expr | None:
+    return None if a is None or b is None else operation(a, b)
+
+
+def _tighter(operation: Callable[[Expr, Expr], Expr], a: Expr | None, b: Expr | None) -> Expr | None:
+    return b if a is None else a if b is None else operation(a, b)
+
+
+def _hull(points: Sequence[Expr]) -> Interval:
+    return Interval(reduce(arith.minimum, points), reduce(arith.maximum, points))
+
+
+def _numbers(a: Interval, type_: Type) -> Range:
+    """Constants around the interval."""
+
+    def limit(end: Expr | None, side: int) -> float:
+        if end is None:
+            return (type_.min, type_.max)[side]
+        return end.number if end.op is Op.CONST else typed_range(end)[side]
+
+    return limit(a.low, 0), limit(a.high, 1)
+
+
+def _may_wrap(type_: Type, exact: Range) -> bool:
+    return type_.is_integer and type_ not in (I32, I64) and not type_.min <= exact[0] <= exact[1] <= type_.max
+
+
+class Bounder:
+    """Bounds under one scope. Memory holds anything of its type, so no bound reads it."""
+
+    def __init__(self, scope: Mapping[str, Span]) -> None:
+        self._scope = scope
+        self._names = frozenset(scope)
+        self._memo: dict[Expr, Interval] = {}
+
+    def __call__(self, e: Expr) -> Interval:
+        if self._is_point(e):
+            return Interval(e, e)
+        return fold(e, self._combine, self._memo, self._operands)
+
+    def _is_point(self, e: Expr) -> bool:
+        return not e.reads and self._names.isdisjoint(e.free)
+
+    def _operands(self, e: Expr) -> Sequence[Expr]:
+        return () if self._is_point(e) or e.op in (Op.CALL, Op.LOAD, Op.EXTERN) else e.args
+
+    def _combine(self, e: Expr, args: list[Interval]) -> Interval:
+        if self._is_point(e):
+            return Interval(e, e)
+        if e.op is Op.VAR:
+            return Interval(*self._scope[e.name])
+        points = [arg.low for arg in args if arg.low is not None and arg.low is arg.high]
+        if args and len(points) == len(args) and e.op not in TRANSPARENT:
+            exact = arith.rebuild(e, points)
+            return Interval(exact, exact)
+        low, high = _bounds(e, args) if args else ANYTHING
+        if e.type.is_integer:
+            # The ends of a type of 32 bits or more say nothing, and arithmetic on them would overflow.
+            least, most = value_range(e)
+            wide = e.type.bits >= 32
+            if low is None and math.isfinite(least) and not (wide and least == e.type.min < 0):
+                low = const(e.type, least)
+            if high is None and math.isfinite(most) and not (wide and most == e.type.max):
+                high = const(e.type, most)
+        return Interval(low, high)
+
+
+def _bounds(e: Expr, args: list[Interval]) -> Interval:
+    a, b = args[0], args[-1]
+    match e.op:
+        case Op.SUM:
+            return _sum(e, args)
+        case Op.ADD | Op.SUB:
+            return _added(e, a, b)
+        case Op.MUL:
+            return _product(e.type, a, b)
+        case Op.DIV:
+            return _quotient(e.type, a, b)
+        case Op.MOD:
+            return _remainder(e.type, b)
+        case Op.MIN:
+            return Interval(_lifted(arith.minimum, a.low, b.low), _tighter(arith.minimum, a.high, b.high))
+        case Op.MAX:
+            return Interval(_tighter(arith.maximum, a.low, b.low), _lifted(arith.maximum, a.high, b.high))
+        case Op.SELECT:
+            return _chosen(*args)
+        case Op.AT_MOST:
+            if a.low is a.high and b.low is b.high and a.low is not None and b.low is not None:
+                kept = arith.rebuild(e, (a.low, b.low))
+                return Interval(kept, kept)
+            return Interval(a.low, _tighter(arith.minimum, a.high, b.high))
+        case Op.AT_LEAST:
+            return Interval(_tighter(arith.maximum, a.low, b.low), a.high)
+        case Op.PROMISE_CLAMPED:
+            return Interval(_tighter(arith.maximum, a.low, args[1].low), _tighter(arith.minimum, a.high, b.high))
+        case Op.CAST | Op.SATURATING_CAST:
+            return _converted(e, a)
+        case Op.ABS if a.low is not None and a.high is not None:
+            return Interval(const(e.type, 0), arith.maximum(arith.rebuild(e, (a.low,)), arith.rebuild(e, (a.high,))))
+        case Op.ABS | Op.ABSD if e.type.is_float:
+            return Interval(const(e.type, 0), None)
+        case Op.ABSD if a.low is not None and a.high is not None and b.low is not None and b.high is not None:
+            farthest = arith.maximum(arith.rebuild(e, (a.low, b.high)), arith.rebuild(e, (a.high, b.low)))
+            return Interval(const(e.type, 0), farthest)
+        case Op.SHL | Op.SHR:
+            return _shifted(e, a, b)
+        case Op.AND if e.type.is_integer:
+            limits = [side.high for side in (a, b) if side.high is not None and _numbers(side, e.type)[0] >= 0]
+            return Interval(const(e.type, 0), reduce(arith.minimum, limits)) if limits else ANYTHING
+        case Op.MATH if e.name in _RISING:
+            if e.name in ("sqrt", "log") and a.low is not None:
+                a = Interval(arith.maximum(a.low, 0), a.high)
+            return Interval(*[end and arith.rebuild(e, (end,)) for end in a])
+        case Op.LERP if not e.type.is_float:
+            return _chosen(ANYTHING, a, args[1])
+    return a if e.op in TRANSPARENT else ANYTHING
+
+
+def _sum(e: Expr, args: list[Interval]) -> Interval:
+    def end(side: int) -> Expr | None:
+        ends = [arg[side if coefficient > 0 else 1 - side] for arg, coefficient in zip(args, e.ints, strict=True)]
+        known = [end for end in ends if end is not None]
+        return arith.rebuild(e, known) if len(known) == len(ends) else None
+
+    return Interval(end(0), end(1))
+
+
+def _added(e: Expr, a: Interval, b: Interval) -> Interval:
+    p, q = _numbers(a, e.type), _numbers(b, e.type)
+    if e.op is Op.SUB:
+        b, q = Interval(b.high, b.low), (-q[1], -q[0])
+    if _may_wrap(e.type, (p[0] + q[0], p[1] + q[1])):
+        return ANYTHING
+    return Interval(*[_lifted(lambda x, y: _strict(e.op, x, y), x, y) for x, y in zip(a, b, strict=True)])
+
+
+def _strict(op: Op, a: Expr, b: Expr) -> Expr:
+    operation = {Op.ADD: arith.add, Op.SUB: arith.sub, Op.MUL: arith.mul, Op.DIV: arith.div}[op]
+    return operation(a, b, STRICT if a.type.is_float else 0)
+
+
+def _scaled(op: Op, type_: Type, a: Interval, by: Expr) -> Interval:
+    ends = [end and _strict(op, end, by) for end in a]
+    least, most = _numbers(Interval(by, by), type_)
+    if least >= 0:
+        return Interval(*ends)
+    if most <= 0:
+        return Interval(*ends[::-1])
+    return ANYTHING if ends[0] is None or ends[1] is None else _hull((ends[0], ends[1]))
+
+
+def _corners(op: Op, a: Interval, b: Interval) -> Interval:
+    points = [_strict(op, x, y) for x in a for y in b if x is not None and y is not None]
+    return _hull(points) if len(points) == 4 else ANYTHING
+
+
+def _product(type_: Type, a: Interval, b: Interval) -> Interval:
+    if _may_wrap(type_, product_range(_numbers(a, type_), _numbers(b, type_))):
+        return ANYTHING
+    for varying, fixed in ((a, b), (b, a)):
+        if fixed.low is not None and fixed.low is fixed.high:
+            return _scaled(Op.MUL, type_, varying, fixed.low)
+    return _corners(Op.MUL, a, b)
+
+
+def _quotient(type_: Type, a: Interval, b: Interval) -> Interval:
+    least, most = _numbers(b, type_)
+    if least <= -1 <= most and _may_wrap(type_, (0, -_numbers(a, type_)[0])):
+        return ANYTHING
+    if b.low is not None and b.low is b.high:
+        return _scaled(Op.DIV, type_, a, b.low)
+    if (least > 0 or most < 0) and None not in b:
+        return _corners(Op.DIV, a, b)
+    if type_.is_float or a.low is None or a.high is None:
+        return ANYTHING
+    zero = const(type_, 0)
+    if least >= 0:
+        return _hull((a.low, a.high, zero))
+    return _hull((a.low, a.high, arith.neg(a.low), arith.neg(a.high))) if type_ in (I32, I64) else ANYTHING
+
+
+def _remainder(type_: Type, b: Interval) -> Interval:
+    if b.low is None or b.high is None:
+        return ANYTHING
+    if type_.is_float:
+        return _hull((b.low, b.high, const(type_, 0)))
+    if _numbers(b, type_)[0] >= 0:
+        return Interval(const(type_, 0), arith.sub(arith.maximum(b.high, 1), 1))
+    if type_ is I32:
+        return Interval(ZERO, arith.sub(arith.maximum(arith.maximum(b.high, arith.neg(b.low)), i32(1)), 1))
+    return ANYTHING
+
+
+def _chosen(condition: Interval, a: Interval, b: Interval) -> Interval:
+    if (fixed := condition.low) is not None and fixed is condition.high:
+        return Interval(*[_lifted(lambda x, y: arith.select(fixed, x, y), x, y) for x, y in zip(a, b, strict=True)])
+    return Interval(_lifted(arith.minimum, a.low, b.low), _lifted(arith.maximum, a.high, b.high))
+
+
+def _converted(e: Expr, a: Interval) -> Interval:
+    source, target = e.args[0].type, e.type
+    if e.op is Op.CAST and target.is_integer:
+        least, most = _numbers(a, source)
+        fits = target.min - 1 < least and most < target.max + 1
+        # Like Halide, take a conversion to a wide signed type not to overflow, unless it certainly can.
+        trusted = (
+            target in (I32, I64)
+            and None not in a
+            and all(end is None or end.op is not Op.CONST or target.min <= end.number <= target.max for end in a)
+        )
+        if not fits and not trusted:
+            return ANYTHING
+    return Interval(*[end and arith.rebuild(e, (end,)) for end in a])
+
+
+def _shifted(e: Expr, a: Interval, b: Interval) -> Interval:
+    least, most = _numbers(b, e.args[1].type)
+    if is_index(e) and b.low is not None and b.low is b.high:
+        return Interval(*[end and arith.rebuild(e, (end, b.low)) for end in a])
+    if least < 0 or b.low is None or b.high is None or a.low is None or a.high is None:
+        return ANYTHING
+    if most >= e.type.bits:
+        return _hull((a.low, a.high, const(e.type, 0))) if e.op is Op.SHR else ANYTHING
+    if e.op is Op.SHL:
+        low, high = product_range(_numbers(a, e.type), (1, 1 << int(most)))
+        if low < e.type.min or high > e.type.max:
+            return ANYTHING
+    return _hull([arith.rebuild(e, (x, y)) for x in (a.low, a.high) for y in (b.low, b.high)])

@@ -1,0 +1,71 @@
+"""Which way an expression moves as one variable grows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Flag
+
+from farm.compiler.ir.expr import Expr, Op
+from farm.compiler.ir.linear import is_index
+from farm.compiler.ir.ranges import TRANSPARENT, value_range
+from farm.compiler.ir.walk import fold
+
+
+class Trend(Flag):
+    """The ways that it may move. A condition rises from false to true."""
+
+    FLAT = 0
+    RISES = 1
+    FALLS = 2
+    UNKNOWN = 3
+
+
+_REVERSED = {Trend.RISES: Trend.FALLS, Trend.FALLS: Trend.RISES}
+
+
+def _reverse(way: Trend) -> Trend:
+    return _REVERSED.get(way, way)
+
+
+def _joined(ways: Iterable[Trend]) -> Trend:
+    result = Trend.FLAT
+    for way in ways:
+        result |= way
+    return result
+
+
+def _times(way: Trend, factor: Expr) -> Trend:
+    low, high = value_range(factor)
+    return way if low >= 0 else _reverse(way) if high <= 0 else Trend.UNKNOWN
+
+
+def trend(root: Expr, name: str) -> Trend:
+    def combine(e: Expr, args: list[Trend]) -> Trend:
+        if e.reads:
+            return Trend.UNKNOWN
+        if name not in e.free:
+            return Trend.FLAT
+        if e.op is Op.VAR:
+            return Trend.RISES
+        if e.type.is_bool:
+            if e.op in (Op.LT, Op.LE) and is_index(e.args[0]):
+                return _reverse(args[0]) | args[1]
+            if e.op is Op.NOT:
+                return _reverse(args[0])
+            return _joined(args) if e.op in (Op.AND, Op.OR) else Trend.UNKNOWN
+        if not is_index(e):
+            return Trend.UNKNOWN
+        match e.op:
+            case Op.SUM:
+                return _joined(way if c > 0 else _reverse(way) for way, c in zip(args, e.ints, strict=True))
+            case Op.MIN | Op.MAX:
+                return _joined(args)
+            case Op.SELECT if not args[0]:
+                return _joined(args)
+            case Op.MUL | Op.DIV if not args[1]:
+                return _times(args[0], e.args[1])
+            case Op.MUL if not args[0]:
+                return _times(args[1], e.args[0])
+        return args[0] if e.op in TRANSPARENT else Trend.UNKNOWN
+
+    return fold(root, combine, {}, lambda e: e.args if name in e.free and not e.reads else ())

@@ -1,0 +1,182 @@
+"""The least and greatest value of an integer expression, and its remainder. Both are cached on the node."""
+
+from __future__ import annotations
+
+import math
+
+from farm.compiler.ir.expr import Expr, Op
+from farm.compiler.ir.linear import is_index
+from farm.compiler.ir.walk import nodes
+
+Range = tuple[float, float]
+UNBOUNDED: Range = (-math.inf, math.inf)
+
+# The operations whose value is their first operand.
+TRANSPARENT = frozenset(
+    (
+        *(Op.LIKELY, Op.LIKELY_IF_INNERMOST, Op.STRICT_FLOAT, Op.MEMOIZE_TAG, Op.PROMISE_CLAMPED),
+        *(Op.PRINT, Op.REQUIRE, Op.AT_MOST, Op.AT_LEAST),
+    )
+)
+
+
+def value_range(e: Expr) -> Range:
+    """Exact integers, or infinite where an index has no known limit. Floats are unbounded."""
+    if e.known_range is None:
+        for node in nodes((e,), _lacks_range):
+            node.known_range = _fitted(node)
+    assert e.known_range is not None
+    return e.known_range
+
+
+def typed_range(e: Expr) -> Range:
+    """As `value_range`, but within the type."""
+    low, high = value_range(e)
+    return max(low, e.type.min), min(high, e.type.max)
+
+
+def _lacks_range(e: Expr) -> bool:
+    return e.known_range is None
+
+
+def _fitted(e: Expr) -> Range:
+    if not e.type.is_integer:
+        return UNBOUNDED
+    low, high = exact_range(e)
+    if e.type.min <= low and high <= e.type.max:
+        return low, high
+    if is_index(e) and e.op in _NEVER_WRAP and low <= e.type.max and high >= e.type.min:
+        return (low if low >= e.type.min else -math.inf), (high if high <= e.type.max else math.inf)
+    return UNBOUNDED if is_index(e) else (e.type.min, e.type.max)
+
+
+_NEVER_WRAP = frozenset((Op.SUM, Op.MUL, Op.DIV, Op.MOD, Op.MIN, Op.MAX, Op.SELECT, Op.BUFFER_EXTENT, Op.VAR))
+_NEVER_WRAP |= TRANSPARENT
+
+
+def product_range(a: Range, b: Range) -> Range:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _floor_div(a: float, b: float) -> float:
+    return a if math.isinf(a) else a // b
+
+
+def exact_range(e: Expr) -> Range:
+    """The range of the operation's result before it wraps into its type."""
+    op, t = e.op, e.type
+    if op is Op.CONST:
+        return e.value, e.value
+    if op is Op.SUM:
+        low: float = e.value
+        high: float = e.value
+        for atom, coefficient in zip(e.args, e.ints, strict=True):
+            least, most = value_range(atom)
+            low += coefficient * (least if coefficient > 0 else most)
+            high += coefficient * (most if coefficient > 0 else least)
+        return low, high
+    if op is Op.VAR or op is Op.PARAM:
+        if not e.ints:
+            return UNBOUNDED
+        return (e.ints[0] if e.ints[0] > t.min else -math.inf), (e.ints[1] if e.ints[1] < t.max else math.inf)
+    if op is Op.BUFFER_EXTENT:
+        return 0, math.inf
+    if op in TRANSPARENT:
+        return value_range(e.args[0])
+    if op is Op.SELECT:
+        a, b = value_range(e.args[1]), value_range(e.args[2])
+        return min(a[0], b[0]), max(a[1], b[1])
+    if op in (Op.CALL, Op.LOAD, Op.EXTERN) or not e.args or not e.args[0].type.is_integer:
+        return UNBOUNDED
+    read = value_range if is_index(e) and op is not Op.CAST else typed_range
+    if len(e.args) == 1:
+        return _unary_range(e, read(e.args[0]))
+    return _binary_range(e, read(e.args[0]), read(e.args[1]))
+
+
+def _unary_range(e: Expr, a: Range) -> Range:
+    match e.op:
+        case Op.CAST:
+            return a
+        case Op.SATURATING_CAST:
+            return _saturated(e, a)
+        case Op.ABS:
+            return max(a[0], -a[1], 0), max(-a[0], a[1])
+        case Op.POPCOUNT | Op.LEADING_ZEROS | Op.TRAILING_ZEROS:
+            return 0, e.type.bits
+    return UNBOUNDED
+
+
+def _saturated(e: Expr, a: Range) -> Range:
+    return min(max(a[0], e.type.min), e.type.max), max(min(a[1], e.type.max), e.type.min)
+
+
+def _binary_range(e: Expr, a: Range, b: Range) -> Range:
+    match e.op:
+        case Op.ADD:
+            return a[0] + b[0], a[1] + b[1]
+        case Op.SUB:
+            return a[0] - b[1], a[1] - b[0]
+        case Op.MUL:
+            return product_range(a, b)
+        case Op.MIN:
+            return min(a[0], b[0]), min(a[1], b[1])
+        case Op.MAX:
+            return max(a[0], b[0]), max(a[1], b[1])
+        case Op.DIV:
+            if b[0] > 0 and b[1] < math.inf:
+                return min(_floor_div(a[0], d) for d in b), max(_floor_div(a[1], d) for d in b)
+            if b[0] >= 0:
+                return min(a[0], 0), max(a[1], 0)
+            return -max(-a[0], a[1]), max(-a[0], a[1])
+        case Op.MOD:
+            most = max(-b[0], b[1], 1) - 1
+            return 0, min(most, a[1]) if a[0] >= 0 else most
+        case Op.ABSD:
+            return 0, max(a[1] - b[0], b[1] - a[0])
+        case Op.AND if a[0] >= 0 or b[0] >= 0:
+            return 0, min(side[1] for side in (a, b) if side[0] >= 0)
+        case Op.OR | Op.XOR if a[0] >= 0 and b[0] >= 0 and max(a[1], b[1]) < math.inf:
+            return 0, (1 << int(max(a[1], b[1])).bit_length()) - 1
+        case Op.SHR if b[0] >= 0:
+            scales = [1 << int(min(amount, e.type.bits)) for amount in b]
+            return min(_floor_div(a[0], d) for d in scales), max(_floor_div(a[1], d) for d in scales)
+        case Op.SHL if b[0] >= 0 and b[1] < e.type.bits:
+            return product_range(a, (1 << int(b[0]), 1 << int(b[1])))
+        case Op.SATURATING_ADD:
+            return _saturated(e, (a[0] + b[0], a[1] + b[1]))
+        case Op.SATURATING_SUB:
+            return _saturated(e, (a[0] - b[1], a[1] - b[0]))
+        case Op.HALVING_ADD | Op.ROUNDING_HALVING_ADD:
+            return _floor_div(a[0] + b[0], 2), _floor_div(a[1] + b[1] + 1, 2)
+    return UNBOUNDED
+
+
+def alignment(e: Expr) -> tuple[int, int]:
+    """(modulus, remainder) of an index. A modulus of 0 means that it equals the remainder."""
+    if e.known_alignment is None:
+        for node in nodes((e,), lambda node: node.known_alignment is None):
+            modulus, remainder = _alignment(node) if is_index(node) else (1, 0)
+            node.known_alignment = modulus, remainder % modulus if modulus else remainder
+    assert e.known_alignment is not None
+    return e.known_alignment
+
+
+def _alignment(e: Expr) -> tuple[int, int]:
+    match e.op:
+        case Op.CONST:
+            return 0, e.value
+        case Op.SUM:
+            parts = [(alignment(atom), c) for atom, c in zip(e.args, e.ints, strict=True)]
+            return math.gcd(*[m * c for (m, _), c in parts]), e.value + sum(r * c for (_, r), c in parts)
+        case Op.MUL:
+            (m, r), (n, s) = alignment(e.args[0]), alignment(e.args[1])
+            return math.gcd(m * n, m * s, n * r), r * s
+        case Op.MIN | Op.MAX | Op.SELECT:
+            (m, r), (n, s) = alignment(e.args[-2]), alignment(e.args[-1])
+            return math.gcd(m, n, r - s), r
+        case Op.MOD if e.args[1].op is Op.CONST and e.args[1].value > 0:
+            m, r = alignment(e.args[0])
+            return math.gcd(m, e.args[1].value), r
+    return 1, 0

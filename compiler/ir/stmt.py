@@ -1,0 +1,304 @@
+"""Statements. They bind no pure values: an expression is a shared graph, and the code generator places each node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from farm.compiler.errors import Location
+from farm.compiler.ir.expr import FALSE, TRUE, ZERO, Expr
+from farm.compiler.ir.schedule import LoopKind, Memory, Partition
+from farm.compiler.ir.types import Type
+
+ExprMap = Callable[[Expr], Expr]
+StmtMap = Callable[["Stmt"], "Stmt"]
+
+
+class Failure(IntEnum):
+    """Halide's error codes."""
+
+    BOUNDS_TOO_SMALL = -2
+    ALLOCATION_TOO_LARGE = -5
+    CONSTRAINTS_SHRINK = -7
+    CONSTRAINT_VIOLATED = -8
+    PARAM_TOO_SMALL = -9
+    PARAM_TOO_LARGE = -10
+    OUT_OF_MEMORY = -11
+    FOLD_TOO_SMALL = -26
+    REQUIREMENT = -27
+    SPECIALIZE_FAIL = -31
+    STORAGE_BOUND_TOO_SMALL = -45
+    SPLIT_FACTOR = -46
+
+
+class Stmt:
+    """Each kind says what it holds, so that a pass need only mention the kinds that it changes."""
+
+    def exprs(self) -> tuple[Expr, ...]:
+        return ()
+
+    def children(self) -> tuple[Stmt, ...]:
+        return ()
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        return self
+
+
+@dataclass(frozen=True)
+class Block(Stmt):
+    stmts: tuple[Stmt, ...]
+
+    def children(self) -> tuple[Stmt, ...]:
+        return self.stmts
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        return block([child(stmt) for stmt in self.stmts])
+
+
+NOTHING = Block(())
+
+
+@dataclass(frozen=True)
+class Interior:
+    """The iterations in [start, stop) run this simpler body."""
+
+    start: Expr
+    stop: Expr
+    body: Stmt
+
+
+@dataclass(frozen=True)
+class For(Stmt):
+    counter: Expr  # a variable that runs over [start, stop)
+    stop: Expr
+    body: Stmt
+    kind: LoopKind = LoopKind.Serial
+    start: Expr = ZERO
+    interior: Interior | None = None
+    partition: Partition = Partition.Auto
+    reduces: bool = False  # it steps through an RVar
+    where: Location | None = None
+
+    def exprs(self) -> tuple[Expr, ...]:
+        inner = self.interior
+        return (self.start, self.stop, inner.start, inner.stop) if inner else (self.start, self.stop)
+
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body, self.interior.body) if self.interior else (self.body,)
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        inner = self.interior and Interior(expr(self.interior.start), expr(self.interior.stop), child(self.interior.body))
+        body = child(self.body)
+        if body is NOTHING and not inner:
+            return NOTHING
+        return replace(self, start=expr(self.start), stop=expr(self.stop), body=body, interior=inner)
+
+
+@dataclass(frozen=True)
+class If(Stmt):
+    condition: Expr
+    then: Stmt
+    otherwise: Stmt = NOTHING
+
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    def children(self) -> tuple[Stmt, ...]:
+        return self.then, self.otherwise
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        condition = expr(self.condition)
+        if condition is TRUE or condition is FALSE:
+            return child(self.then if condition is TRUE else self.otherwise)
+        return branch(condition, child(self.then), child(self.otherwise))
+
+
+@dataclass(frozen=True)
+class Produce(Stmt):
+    """Marks the loops that compute a Func."""
+
+    func: str
+    body: Stmt
+
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        body = child(self.body)
+        return NOTHING if body is NOTHING else Produce(self.func, body)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A Func that needs memory. A sliding one keeps only `window` points of dimension `slides` alive."""
+
+    func: str
+    slides: int | None = None
+    window: int | None = None
+
+
+@dataclass(frozen=True)
+class Realize(Stmt):
+    """These Funcs live within the body. Their extents are not yet known."""
+
+    stored: tuple[Storage, ...]
+    body: Stmt
+
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        return Realize(self.stored, child(self.body))
+
+
+@dataclass(frozen=True)
+class Provide(Stmt):
+    """`func[args] = values`, before storage is laid out. A value that is UNDEF is not stored."""
+
+    func: str
+    args: tuple[Expr, ...]
+    values: tuple[Expr, ...]
+    atomic: bool = False
+
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.args + self.values
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        return Provide(self.func, tuple([expr(e) for e in self.args]), tuple([expr(e) for e in self.values]), self.atomic)
+
+
+@dataclass(frozen=True)
+class Write:
+    buffer: str
+    index: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Store(Stmt):
+    """Every index and value is evaluated before anything is written."""
+
+    writes: tuple[Write, ...]
+    atomic: bool = False
+    streaming: bool = False  # it may bypass the cache
+
+    def exprs(self) -> tuple[Expr, ...]:
+        return tuple([e for write in self.writes for e in (write.index, write.value)])
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        writes = [Write(write.buffer, expr(write.index), expr(write.value)) for write in self.writes]
+        return Store(tuple(writes), self.atomic, self.streaming)
+
+
+@dataclass(frozen=True)
+class Allocate(Stmt):
+    """Memory for `size` (an int64) elements, until a `Free` later in the same block."""
+
+    buffer: str
+    type: Type
+    size: Expr
+    memory: Memory = Memory.Auto
+
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.size,)
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        return Allocate(self.buffer, self.type, expr(self.size), self.memory)
+
+
+@dataclass(frozen=True)
+class Free(Stmt):
+    buffer: str
+
+
+@dataclass(frozen=True)
+class Assert(Stmt):
+    condition: Expr
+    code: Failure
+    message: tuple[Expr, ...]
+
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.condition, *self.message
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        condition = expr(self.condition)
+        return NOTHING if condition is TRUE else Assert(condition, self.code, tuple([expr(e) for e in self.message]))
+
+
+@dataclass(frozen=True)
+class Fetch(Stmt):
+    """A hint that the cache line of `element`, a CALL or a LOAD, is needed soon. It may lie outside the buffer."""
+
+    element: Expr
+
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.element,)
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        return Fetch(expr(self.element))
+
+
+@dataclass(frozen=True)
+class Let(Stmt):
+    """Evaluates `value` here. Later statements of the block may refer to it as NAMED."""
+
+    name: str
+    value: Expr
+
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        return Let(self.name, expr(self.value))
+
+
+@dataclass(frozen=True)
+class Stop(Stmt):
+    """Ends the pipeline with this status, whose cause has been reported already."""
+
+    status: Expr
+
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.status,)
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        return Stop(expr(self.status))
+
+
+def block(stmts: Iterable[Stmt]) -> Stmt:
+    flat = [inner for stmt in stmts for inner in statements(stmt)]
+    return NOTHING if not flat else flat[0] if len(flat) == 1 else Block(tuple(flat))
+
+
+def statements(stmt: Stmt) -> tuple[Stmt, ...]:
+    return stmt.stmts if isinstance(stmt, Block) else (stmt,)
+
+
+def branch(condition: Expr, then: Stmt, otherwise: Stmt = NOTHING) -> Stmt:
+    if condition is TRUE or then is otherwise:
+        return then
+    return otherwise if condition is FALSE else If(condition, then, otherwise)
+
+
+def same(e: Expr) -> Expr:
+    return e
+
+
+def map_exprs(stmt: Stmt, change: ExprMap) -> Stmt:
+    def visit(stmt: Stmt) -> Stmt:
+        return stmt.map(change, visit)
+
+    return visit(stmt)
+
+
+def each_stmt(root: Stmt) -> Iterator[Stmt]:
+    """Parents before their children, in program order."""
+    stack = [root]
+    while stack:
+        yield (stmt := stack.pop())
+        stack += stmt.children()[::-1]
+
+
+def each_expr(root: Stmt) -> Iterator[Expr]:
+    return (e for stmt in each_stmt(root) for e in stmt.exprs())
