@@ -1,0 +1,139 @@
+"""`NAME_argv` and `NAME_metadata`, as LLVM text to append to the module that defines `NAME`."""
+
+from __future__ import annotations
+
+import struct
+
+from farm.compiler.ir.algorithm import Algorithm, BufferParam, ScalarParam
+from farm.compiler.ir.expr import Expr, Op
+from farm.compiler.ir.types import BF16, F16, F32, F64, HANDLE, Type
+from farm.compiler.machine import Machine
+from farm.compiler.options import Options
+
+_INPUT_SCALAR, _INPUT_BUFFER, _OUTPUT_BUFFER = range(3)
+_METADATA_VERSION = 1
+_ARGUMENT = "{ ptr, i32, i32, i8, i8, i16, ptr, ptr, ptr, ptr, ptr }"  # halide_filter_argument_t
+_FLOAT_LAYOUTS = {F16: "<e", F32: "<f", F64: "<d"}
+
+
+def c_arguments(algorithm: Algorithm, options: Options) -> tuple[BufferParam | ScalarParam, ...]:
+    """Every argument of the C function, the user context included."""
+    context = (ScalarParam("__user_context", HANDLE),) if options.user_context else ()
+    return context + algorithm.arguments
+
+
+def scalar_bytes(type_: Type, value: float) -> bytes:
+    """A scalar as it lies in a `halide_scalar_value_t`, or behind a slot of argv."""
+    if type_ is BF16:
+        packed = struct.pack("<f", type_.round(float(value)))[2:]
+    elif type_.is_float:
+        packed = struct.pack(_FLOAT_LAYOUTS[type_], type_.round(float(value)))
+    else:
+        packed = (int(value) % (1 << type_.bits)).to_bytes(8, "little")
+    return packed.ljust(8, b"\0")
+
+
+def entry_points(algorithm: Algorithm, options: Options, machine: Machine) -> str:
+    attributes = f"nounwind {machine.function_attributes}"
+    return "\n".join([*_argv(algorithm, options, attributes), *_metadata(algorithm, options, attributes), ""])
+
+
+def _escaped(raw: bytes) -> str:
+    return "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in raw)
+
+
+def _symbol(name: str) -> str:
+    return f'@"{_escaped(name.encode())}"'
+
+
+def _passed_as(type_: Type) -> tuple[str, str]:
+    """The LLVM type of a scalar argument, and how it is extended."""
+    if type_ is HANDLE:
+        return "ptr", ""
+    if type_ is F32 or type_ is F64:
+        return "float" if type_ is F32 else "double", ""
+    return f"i{type_.bits}", "" if type_.bits >= 32 else " signext" if type_.is_signed else " zeroext"
+
+
+def _argv(algorithm: Algorithm, options: Options, attributes: str) -> list[str]:
+    lines = [f"define i32 {_symbol(options.name + '_argv')}(ptr %args) {attributes} {{"]
+    passed = []
+    for i, argument in enumerate(c_arguments(algorithm, options)):
+        lines += [f"  %at{i} = getelementptr ptr, ptr %args, i32 {i}", f"  %slot{i} = load ptr, ptr %at{i}"]
+        if isinstance(argument, BufferParam):
+            passed.append(f"ptr %slot{i}")
+            continue
+        llvm_type, extension = _passed_as(argument.type)
+        if argument.type.is_bool:
+            lines += [f"  %byte{i} = load i8, ptr %slot{i}", f"  %value{i} = icmp ne i8 %byte{i}, 0"]
+        else:
+            lines.append(f"  %value{i} = load {llvm_type}, ptr %slot{i}")
+        passed.append(f"{llvm_type}{extension} %value{i}")
+    call = f"  %result = call i32 {_symbol(options.name)}({', '.join(passed)}) noinline"
+    return [*lines, call, "  ret i32 %result", "}"]
+
+
+class _Constants:
+    """Private globals, one for each distinct value."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, str] = {}
+
+    def add(self, initialiser: str) -> str:
+        return "ptr " + self.names.setdefault(initialiser, f"@abi.{len(self.names)}")
+
+    def data(self, raw: bytes, alignment: int) -> str:
+        return self.add(f'[{len(raw)} x i8] c"{_escaped(raw)}", align {alignment}')
+
+    def text(self, text: str) -> str:
+        return self.data(text.encode(errors="replace") + b"\0", 1)
+
+    def scalar(self, type_: Type, value: float | None) -> str:
+        return "ptr null" if value is None else self.data(scalar_bytes(type_, value), 8)
+
+    def array(self, element: str, values: list[str]) -> str:
+        return self.add(f"[{len(values)} x {element}] [{', '.join(values)}]")
+
+
+def _constant(e: Expr | None) -> float | None:
+    """A scalar's limit, if the metadata can state it: one that depends on other arguments is left out."""
+    while e is not None and e.op is Op.CAST:
+        e = e.args[0]
+    return e.number if e is not None and e.op is Op.CONST else None
+
+
+def _describe(argument: BufferParam | ScalarParam, is_output: bool, constants: _Constants) -> str:
+    type_ = argument.type
+    scalars: list[float | None] = [None] * 4
+    estimates = "ptr null"
+    if isinstance(argument, ScalarParam):
+        kind, dimensions = _INPUT_SCALAR, 0
+        scalars = [argument.default, _constant(argument.min), _constant(argument.max), argument.estimate]
+    else:
+        kind, dimensions = _OUTPUT_BUFFER if is_output else _INPUT_BUFFER, len(argument.dims)
+        known = [value for dim in argument.dims for value in (dim.min_estimate, dim.extent_estimate)]
+        if any(value is not None for value in known):
+            pointers = ["ptr null" if value is None else constants.add(f"i64 {value}") for value in known]
+            estimates = constants.array("ptr", pointers)
+    fields = [
+        *(constants.text(argument.name), f"i32 {kind}", f"i32 {dimensions}"),
+        *(f"i8 {int(type_.code)}", f"i8 {type_.bits}", "i16 1"),
+        *(constants.scalar(type_, value) for value in scalars),
+        estimates,
+    ]
+    return f"{_ARGUMENT} {{ {', '.join(fields)} }}"
+
+
+def _metadata(algorithm: Algorithm, options: Options, attributes: str) -> list[str]:
+    constants = _Constants()
+    arguments = c_arguments(algorithm, options)
+    first_output = len(arguments) - len(algorithm.output_buffers)
+    table = constants.array(_ARGUMENT, [_describe(a, i >= first_output, constants) for i, a in enumerate(arguments)])
+    names = f"{constants.text(options.target_name)}, {constants.text(options.name)}"
+    record = constants.add(
+        f"{{ i32, i32, ptr, ptr, ptr }} {{ i32 {_METADATA_VERSION}, i32 {len(arguments)}, {table}, {names} }}"
+    )
+    return [
+        *(f"{name} = private constant {initialiser}" for initialiser, name in constants.names.items()),
+        f"define ptr {_symbol(options.name + '_metadata')}() {attributes} {{ ret {record} }}",
+    ]

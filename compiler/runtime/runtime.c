@@ -1,0 +1,11 @@
+/* The whole runtime as one object: a program that needs any of it takes all of it from the same library. */
+#include "system.h"
+
+#include "text.c"
+#include "messages.c"
+#include "checks.c"
+#include "memory.c"
+#include "parallel.c"
+#include "trace.c"
+#include "memoize.c"
+#include "device.c"

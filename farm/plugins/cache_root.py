@@ -1,0 +1,13 @@
+"""Where everything that farm caches is kept."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+
+def cache_root() -> Path:
+    """`FARM_CACHE`, or else `farm` in the user's cache directory. It may not exist yet."""
+    if chosen := os.environ.get("FARM_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "farm"

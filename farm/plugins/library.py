@@ -1,0 +1,76 @@
+"""From an algorithm and a schedule to every file that is shipped for one target."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from farm.compiler.codegen.header import c_header, is_reserved
+from farm.compiler.errors import HalideError
+from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.ir.schedule import Schedule
+from farm.compiler.options import Options
+from farm.plugins import toolchain
+from farm.plugins.contracts import Artifact, Library
+from farm.plugins.discovery import backend_for
+from farm.plugins.target_names import format_target
+from farm.plugins.target_spec import TargetSpec
+
+
+def options_for(target: TargetSpec, name: str) -> Options:
+    """The options that a target's features ask for."""
+    has = target.features
+    return Options(
+        name=name,
+        target_name=format_target(target),
+        user_context="user_context" in has,
+        asserts="no_asserts" not in has,
+        bounds_query="no_bounds_query" not in has,
+        strict_float="strict_float" in has,
+        large_buffers="large_buffers" in has,
+        trace_pipeline="trace_pipeline" in has,
+    )
+
+
+def build_library(algorithm: Algorithm, schedule: Schedule, target: TargetSpec, options: Options) -> Library:
+    """Compile and link. The bytes depend on the arguments alone, not on the machine or the directory."""
+    from farm.compiler.compile import compile_to_llvm
+
+    started = time.perf_counter()
+    _check_name(options.name)
+    compiled = compile_to_llvm(algorithm, schedule, backend_for(target).machine(target), options)
+    return library_from_llvm(compiled.llvm, algorithm, target, options, compiled.remarks, time.perf_counter() - started)
+
+
+def library_from_llvm(
+    text: str,
+    algorithm: Algorithm,
+    target: TargetSpec,
+    options: Options,
+    remarks: tuple[str, ...] = (),
+    lowering_s: float = 0.0,
+) -> Library:
+    """The rest of `build_library`, given the unoptimised module."""
+    from farm.compiler.codegen.llvm import emit_assembly, optimise
+
+    started = time.perf_counter()
+    backend = backend_for(target)
+    machine = backend.machine(target)
+    assembly = emit_assembly(optimise(text, machine), machine)
+    # Assembling the text is quicker than generating code twice, and makes it exactly what is shipped.
+    code = toolchain.assemble(assembly, machine)
+    compiled = time.perf_counter()
+    artifacts = (
+        Artifact("header", ".h", c_header(algorithm, options).encode()),
+        *backend.link(target, options.name, code),
+        Artifact("assembly", ".s", assembly.encode()),
+    )
+    compile_s, link_s = lowering_s + compiled - started, time.perf_counter() - compiled
+    return Library(target, algorithm, options, artifacts, compile_s, link_s, remarks)
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise HalideError(f"{name!r} cannot name a C function. Use letters, digits and _, and start with a letter.")
+    if is_reserved(name):
+        raise HalideError(f"{name!r} cannot name a pipeline: C, C++ or the runtime uses it. Try {name}_pipeline.")

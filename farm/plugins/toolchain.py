@@ -1,0 +1,121 @@
+"""The C compiler, assembler, archiver and linkers, all of which are zig. No other module knows that.
+
+Tools take and give bytes, and run in a scratch directory on relative names, so no path reaches their output.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from farm.compiler.errors import HalideError
+from farm.compiler.machine import Machine
+from farm.plugins.cache_root import cache_root
+
+RUNTIME_SOURCES = Path(__file__).parent.parent / "compiler" / "runtime"
+_OUTPUT = "output"
+_C_FLAGS = (
+    *("-std=gnu11", "-O2", "-ffreestanding", "-nostdinc", "-fno-stack-protector", "-fno-ident"),
+    *("-ffunction-sections", "-fdata-sections", "-fno-addrsig", "-Wall", "-Wextra"),
+)
+
+
+class ToolError(HalideError):
+    """A tool failed. The text holds what it said."""
+
+
+@cache
+def _package() -> Path:
+    found = importlib.util.find_spec("ziglang")
+    if found is None or found.origin is None:
+        raise ToolError("The ziglang package, which links pipelines, is missing. Reinstall pipefarm.")
+    return Path(found.origin).parent
+
+
+def _zig(arguments: Sequence[str], inputs: Mapping[str, bytes]) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
+        for name, contents in inputs.items():
+            Path(scratch, name).write_bytes(contents)
+        environment = {"ZIG_GLOBAL_CACHE_DIR": f"{scratch}/zig", "ZIG_LOCAL_CACHE_DIR": f"{scratch}/zig"}
+        done = subprocess.run(
+            [_package() / "zig", *arguments], cwd=scratch, env=environment, capture_output=True, check=False
+        )
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip()[:4000]
+            raise ToolError(f"{arguments[0]} failed with status {done.returncode}: {said}")
+        return Path(scratch, _OUTPUT).read_bytes()
+
+
+def _cached(label: str, key: Iterable[bytes | str], build: Callable[[], bytes]) -> bytes:
+    """What `build` gives, kept on disk behind its digest so that a damaged file is rebuilt."""
+    digest = hashlib.sha256(str((_package() / "zig").stat().st_size).encode())
+    for part in key:
+        digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+    path = cache_root() / "toolchain" / f"{label}-{digest.hexdigest()[:24]}"
+    with suppress(OSError):
+        kept = path.read_bytes()
+        if hashlib.sha256(kept[32:]).digest() == kept[:32]:
+            return kept[32:]
+    contents = build()
+    # A cache that cannot be written costs time and nothing else.
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".partial-", delete=False) as partial:
+            partial.write(hashlib.sha256(contents).digest() + contents)
+        os.replace(partial.name, path)
+    return contents
+
+
+@cache
+def compile_source(source: Path, flags: tuple[str, ...]) -> bytes:
+    """A freestanding C file as an object. It may include its neighbours and the runtime's headers."""
+    files = [*RUNTIME_SOURCES.glob("*.h"), *source.parent.glob("*.[ch]")]
+    return _compile(source.name, {file.name: file.read_bytes() for file in sorted(files)}, flags)
+
+
+def compile_text(name: str, text: str, flags: tuple[str, ...]) -> bytes:
+    """Freestanding C, as an object."""
+    return _compile(name, {name: text.encode()}, flags)
+
+
+def _compile(name: str, sources: Mapping[str, bytes], flags: tuple[str, ...]) -> bytes:
+    headers = ("-isystem", str(_package() / "lib" / "include"))
+    command = ("clang", *_C_FLAGS, *flags, "-c", name, "-o", _OUTPUT)
+    key = [*command, *sorted(sources), *(sources[file] for file in sorted(sources))]
+    return _cached(Path(name).stem, key, lambda: _zig([*command, *headers], sources))
+
+
+def assemble(text: str, machine: Machine) -> bytes:
+    features = [word for feature in machine.features.split(",") if feature for word in ("-target-feature", feature)]
+    target = ("-triple", machine.triple, "-target-cpu", machine.cpu, *features)
+    output = ("-filetype", "obj", "-mrelocation-model", machine.relocation, "-o", _OUTPUT)
+    return _zig(["clang", "-cc1as", *target, *output, "code.s"], {"code.s": text.encode()})
+
+
+def archive(members: Mapping[str, bytes]) -> bytes:
+    """A static library with an index, and without dates or owners."""
+    return _zig(["ar", "--format=gnu", "rcsD", _OUTPUT, *members], members)
+
+
+def link_elf(inputs: Mapping[str, bytes], flags: Sequence[str]) -> bytes:
+    return _zig(["ld.lld", "--threads=1", *flags, *inputs, "-o", _OUTPUT], inputs)
+
+
+def link_wasm(inputs: Mapping[str, bytes], flags: Sequence[str]) -> bytes:
+    return _zig(["wasm-ld", "--threads=1", *flags, *inputs, "-o", _OUTPUT], inputs)
+
+
+def stand_in(soname: str, flags: tuple[str, ...]) -> bytes:
+    """An empty shared library. Linking against it records that the real one of that name is needed."""
+    return _cached(
+        "stand-in",
+        (soname, *flags),
+        lambda: link_elf({"empty.o": compile_text("empty.c", "", flags)}, ("-shared", "-soname", soname)),
+    )

@@ -1,0 +1,96 @@
+"""x86-64 on Linux and Android, from SSE2 to AVX-512."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from farm.compiler.ir.expr import Op
+from farm.compiler.ir.types import I16, U8, U16
+from farm.compiler.machine import Instruction, Machine
+from farm.plugins.elf import ElfBackend, c_library
+from farm.plugins.features import require_supported
+from farm.plugins.target_spec import TargetSpec
+
+
+@dataclass(frozen=True)
+class _Level:
+    """A generation of the instruction set. Each includes those listed after it."""
+
+    feature: str
+    cpu: str
+    extra: tuple[str, ...]  # LLVM features beyond the cpu's
+    float_bytes: int
+    narrow_bytes: int  # of the widest register with 8-bit and 16-bit arithmetic
+    tuning: str = ""
+
+
+_LEVELS = (
+    _Level("avx512_sapphirerapids", "icelake-server", ("+avx512bf16", "+avxvnni"), 64, 64, "sapphirerapids"),
+    _Level("avx512_zen5", "icelake-server", ("+avx512bf16", "+avxvnni"), 64, 64, "znver5"),
+    _Level("avx512_zen4", "icelake-server", ("+avx512bf16",), 64, 64, "znver4"),
+    _Level("avx512_cannonlake", "cannonlake", (), 64, 64),
+    _Level("avx512_skylake", "skylake-avx512", (), 64, 64),
+    _Level("avx512_knl", "haswell", ("+avx512f", "+avx512cd"), 64, 32, "knl"),
+    _Level("avx512", "haswell", ("+avx512f", "+avx512cd"), 64, 32),
+    _Level("avxvnni", "haswell", (), 32, 32, "alderlake"),
+    _Level("avx2", "haswell", (), 32, 32),
+    *(_Level(feature, "sandybridge", (), 32, 16) for feature in ("fma", "fma4", "f16c", "avx")),
+    _Level("sse41", "penryn", (), 16, 16, "generic"),
+)
+_BASELINE = _Level("", "x86-64", (), 16, 16, "generic")
+_ADD_ONS = ("avxvnni", "f16c", "fma", "fma4")  # LLVM spells these the same way
+
+
+def _instructions(widest: int) -> Iterator[Instruction]:
+    for size, family, suffix in ((64, "avx512", ".512"), (32, "avx2", ""), (16, "sse2", "")):
+        if size > widest:
+            continue
+        for op, type_, name in (
+            (Op.ROUNDING_HALVING_ADD, U8, "pavg.b"),
+            (Op.ROUNDING_HALVING_ADD, U16, "pavg.w"),
+            (Op.MUL_HIGH, I16, "pmulh.w"),
+            (Op.MUL_HIGH, U16, "pmulhu.w"),
+        ):
+            intrinsic = f"llvm.x86.{family}.{name}{suffix}"
+            yield Instruction(op, type_, (type_, type_), size // type_.bytes, intrinsic, name.replace(".", ""))
+
+
+class X86Backend(ElfBackend):
+    def examples(self) -> Sequence[str]:
+        return tuple(f"x86-64-linux{level}" for level in ("", "-sse41", "-avx", "-avx2", "-avx512_skylake"))
+
+    def machine(self, target: TargetSpec) -> Machine:
+        require_supported(target, (64,), ("linux", "android"), [level.feature for level in _LEVELS], tunes=True)
+        level = next((level for level in _LEVELS if level.feature in target.features), _BASELINE)
+        add_ons = [name for name in _ADD_ONS if name in target.features]
+        tuning = target.processor.removeprefix("tune_").replace("_", "-") or level.tuning or level.cpu
+        has_avx2 = level.narrow_bytes >= 32
+        # Left alone, LLVM splits 512-bit vectors in two on most Intel processors.
+        width = level.float_bytes * 8
+        attributes = f'"tune-cpu"="{tuning}" "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}"'
+        maskable = (1, 2, 4, 8) if level.narrow_bytes == 64 else (4, 8) if level.float_bytes >= 32 else ()
+        return Machine(
+            triple=_triple(target),
+            cpu=level.cpu,
+            features=",".join((*level.extra, *(f"+{name}" for name in add_ons))),
+            pointer_bits=64,
+            vector_bytes=level.float_bytes,
+            function_attributes=attributes,
+            masked_access=frozenset(maskable),
+            gathers=frozenset((4, 8) if has_avx2 else ()),
+            fused_multiply_add=has_avx2 or "fma" in add_ons or "fma4" in add_ons,
+            native_float16=has_avx2 or "f16c" in add_ons,
+            streaming_stores=True,
+            instructions=tuple(_instructions(level.narrow_bytes)),
+        )
+
+    def c_flags(self, target: TargetSpec) -> tuple[str, ...]:
+        return ("--target=x86_64-unknown-linux-gnu", "-fPIC", "-fasynchronous-unwind-tables")
+
+
+def _triple(target: TargetSpec) -> str:
+    return f"x86_64-unknown-linux-{c_library(target)}"
+
+
+backend = X86Backend()
