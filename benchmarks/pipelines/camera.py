@@ -32,7 +32,9 @@ class camera:
         red, green_r, green_b, blue = (plane(site, n) for n in range(4))
 
         def along_smoother(a, b, p, q):
-            return hl.select(hl.absd(a, b) < hl.absd(p, q), hl.rounding_halving_add(a, b), hl.rounding_halving_add(p, q))
+            return hl.select(
+                hl.absd(a, b) < hl.absd(p, q), hl.rounding_halving_add(a, b), hl.rounding_halving_add(p, q)
+            )
 
         green_at_red[x, y] = along_smoother(green_r(-1, 0), green_r(), green_b(0, -1), green_b())
         green_at_blue[x, y] = along_smoother(green_b(), green_b(1, 0), green_r(), green_r(0, 1))

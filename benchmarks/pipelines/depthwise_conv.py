@@ -1,4 +1,4 @@
-"""A depthwise separable layer: a zero-padded 3x3 filter for each channel, ReLU6, then a 1x1 mix. NHWC in numpy terms."""
+"""A depthwise separable layer on NHWC data: a zero-padded 3x3 filter for each channel, ReLU6, then a 1x1 mix."""
 
 import halide as hl
 

@@ -1,0 +1,1 @@
+"""Measures farm beside Halide. Run `python -m benchmarks --help` from the repository's root."""
