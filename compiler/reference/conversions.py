@@ -10,12 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from farm.compiler.ir.types import BF16, F16, Type
+from farm.compiler.ir.types import BF16, Type
 
 # An array or a NumPy scalar. The two mix freely, which NumPy's own annotations cannot say.
 Values: TypeAlias = Any
-
-_LARGEST_FLOAT16 = 65504.0
 
 
 @cache
@@ -83,11 +81,7 @@ def cast(values: Values, source: Type, target: Type) -> Values:
 
 
 def saturating_cast(values: Values, source: Type, target: Type) -> Values:
-    if source is target:
-        return values
-    if target is F16:
-        return round_to(np.clip(values.astype(np.float64), -_LARGEST_FLOAT16, _LARGEST_FLOAT16), target)
-    if target.is_float:
+    if source is target or target.is_float:
         return cast(values, source, target)
     if not source.is_float:
         low, high = scalar(max(source.min, target.min), source), scalar(min(source.max, target.max), source)
