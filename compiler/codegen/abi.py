@@ -46,7 +46,7 @@ def _symbol(name: str) -> str:
     return f'@"{_escaped(name.encode())}"'
 
 
-def _passed_as(type_: Type) -> tuple[str, str]:
+def passed_as(type_: Type) -> tuple[str, str]:
     """The LLVM type of a scalar argument, and how it is extended."""
     if type_ is HANDLE:
         return "ptr", ""
@@ -63,7 +63,7 @@ def _argv(algorithm: Algorithm, options: Options, attributes: str) -> list[str]:
         if isinstance(argument, BufferParam):
             passed.append(f"ptr %slot{i}")
             continue
-        llvm_type, extension = _passed_as(argument.type)
+        llvm_type, extension = passed_as(argument.type)
         if argument.type.is_bool:
             lines += [f"  %byte{i} = load i8, ptr %slot{i}", f"  %value{i} = icmp ne i8 %byte{i}, 0"]
         else:

@@ -9,3 +9,4 @@
 #include "trace.c"
 #include "memoize.c"
 #include "device.c"
+#include "features.c"

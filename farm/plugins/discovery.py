@@ -75,4 +75,7 @@ def runner_for(target: TargetSpec) -> Runner | None:
                 able.append(runner)
     if broken and not able:
         raise broken[0]
-    return min(able, key=lambda runner: (runner.missing(target) is not None, runner.emulated), default=None)
+    if ready := [runner for runner in able if runner.missing(target) is None]:
+        return min(ready, key=lambda runner: runner.emulated)
+    # An emulator can be installed, and a better processor cannot.
+    return max(able, key=lambda runner: runner.emulated, default=None)

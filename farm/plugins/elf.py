@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from farm.plugins import toolchain
+from farm.plugins import routines, toolchain
 from farm.plugins.contracts import Artifact
 from farm.plugins.target_spec import TargetSpec
 
@@ -44,6 +44,10 @@ class ElfBackend(ABC):
     def c_flags(self, target: TargetSpec) -> tuple[str, ...]:
         """Flags for the oldest processor of the family, since one copy of the runtime serves a whole program."""
 
+    @abstractmethod
+    def platform(self, target: TargetSpec) -> routines.Platform:
+        """What helper routines and libm are built for."""
+
     def runtime(self, target: TargetSpec) -> bytes:
         return toolchain.compile_source(toolchain.RUNTIME_SOURCES / "runtime.c", self.c_flags(target))
 
@@ -60,4 +64,4 @@ class ElfBackend(ABC):
     def shared(self, target: TargetSpec, objects: dict[str, bytes]) -> bytes | None:
         flags = self.c_flags(target)
         needed = {name: toolchain.stand_in(name, flags) for name in system_libraries(target)}
-        return toolchain.link_elf(objects | needed, _SHARED_FLAGS)
+        return toolchain.link_elf(objects | routines.helpers(self.platform(target)) | needed, _SHARED_FLAGS)

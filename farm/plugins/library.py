@@ -37,7 +37,7 @@ def build_library(algorithm: Algorithm, schedule: Schedule, target: TargetSpec, 
     from farm.compiler.compile import compile_to_llvm
 
     started = time.perf_counter()
-    _check_name(options.name)
+    check_name(options.name)
     compiled = compile_to_llvm(algorithm, schedule, backend_for(target).machine(target), options)
     return library_from_llvm(compiled.llvm, algorithm, target, options, compiled.remarks, time.perf_counter() - started)
 
@@ -69,7 +69,7 @@ def library_from_llvm(
     return Library(target, algorithm, options, artifacts, compile_s, link_s, remarks)
 
 
-def _check_name(name: str) -> None:
+def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise HalideError(f"{name!r} cannot name a C function. Use letters, digits and _, and start with a letter.")
     if is_reserved(name):

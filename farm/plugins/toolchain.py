@@ -39,10 +39,13 @@ def _package() -> Path:
     return Path(found.origin).parent
 
 
-def _zig(arguments: Sequence[str], inputs: Mapping[str, bytes]) -> bytes:
+def _zig(arguments: Sequence[str], inputs: Mapping[str, bytes | Path]) -> bytes:
     with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
         for name, contents in inputs.items():
-            Path(scratch, name).write_bytes(contents)
+            if isinstance(contents, Path):
+                Path(scratch, name).symlink_to(contents)
+            else:
+                Path(scratch, name).write_bytes(contents)
         environment = {"ZIG_GLOBAL_CACHE_DIR": f"{scratch}/zig", "ZIG_LOCAL_CACHE_DIR": f"{scratch}/zig"}
         done = subprocess.run(
             [_package() / "zig", *arguments], cwd=scratch, env=environment, capture_output=True, check=False
@@ -90,6 +93,23 @@ def _compile(name: str, sources: Mapping[str, bytes], flags: tuple[str, ...]) ->
     command = ("clang", *_C_FLAGS, *flags, "-c", name, "-o", _OUTPUT)
     key = [*command, *sorted(sources), *(sources[file] for file in sorted(sources))]
     return _cached(Path(name).stem, key, lambda: _zig([*command, *headers], sources))
+
+
+@cache
+def build_routines(target: str, cpu: str, names: tuple[str, ...], more: str = "") -> bytes:
+    """Those of `names` that zig's compiler runtime has for a target, and the Zig source `more`, as an object."""
+    library = _package() / "lib"
+    # Zig compiles only what is exported, so filtering the exports is what makes this quick.
+    root = (library / "compiler_rt.zig").read_text(encoding="utf-8")
+    root = root.replace("if (!builtin.is_test) @export", "if (@hasField(Wanted, name)) @export")
+    root += f"const Wanted = enum {{ {', '.join(names)} }};\n{more}"
+    command = (
+        *("build-obj", "compiler_rt.zig", "-target", target, "-mcpu", cpu, "-OReleaseFast", "-fstrip", "-fno-builtin"),
+        *("-ffunction-sections", "-fdata-sections", "-fno-unwind-tables", f"-femit-bin={_OUTPUT}"),
+        *(("-fPIC",) if "arm" in target else ()),
+    )
+    sources: dict[str, bytes | Path] = {"compiler_rt.zig": root.encode(), "compiler_rt": library / "compiler_rt"}
+    return _cached("routines", (*command, root), lambda: _zig(command, sources))
 
 
 def assemble(text: str, machine: Machine) -> bytes:

@@ -10,6 +10,7 @@ from farm.compiler.ir.types import I16, U8, U16
 from farm.compiler.machine import Instruction, Machine
 from farm.plugins.elf import ElfBackend, c_library
 from farm.plugins.features import require_supported
+from farm.plugins.routines import Platform
 from farm.plugins.target_spec import TargetSpec
 
 
@@ -87,6 +88,9 @@ class X86Backend(ElfBackend):
 
     def c_flags(self, target: TargetSpec) -> tuple[str, ...]:
         return ("--target=x86_64-unknown-linux-gnu", "-fPIC", "-fasynchronous-unwind-tables")
+
+    def platform(self, target: TargetSpec) -> Platform:
+        return Platform("x86_64-linux-none", "x86_64")
 
 
 def _triple(target: TargetSpec) -> str:

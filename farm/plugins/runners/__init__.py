@@ -1,0 +1,1 @@
+"""The built-in runners: this processor, qemu and wasmtime."""

@@ -1,0 +1,124 @@
+"""Arguments as the bytes that built code sees, and outputs back from those bytes."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from farm.compiler.codegen.abi import c_arguments, scalar_bytes
+from farm.compiler.ir.algorithm import BufferParam
+from farm.compiler.ir.types import BF16, BOOL, Type, TypeCode
+from farm.plugins.contracts import BufferArgument, Library, RunError
+
+Region = tuple[tuple[int, int], ...]
+
+FILLER = 0xA5  # of bytes that belong to no element
+TIMEOUT_S = 120.0
+_CODES = {"i": TypeCode.INT, "u": TypeCode.UINT, "f": TypeCode.FLOAT}
+_MOST_BYTES = 2**31 - 1
+
+
+class Kind(IntEnum):
+    SCALAR = 0
+    INPUT = 1
+    OUTPUT = 2
+
+
+@dataclass(frozen=True)
+class Packed:
+    """One argument. A buffer's contents run from its lowest element to its highest, whatever its strides."""
+
+    name: str
+    kind: Kind
+    type: Type
+    contents: bytes
+    dims: tuple[tuple[int, int, int], ...] = ()  # (min, extent, stride)
+    host_offset: int = 0
+    alignment: int = 8
+    dtype: np.dtype[Any] | None = None
+
+    @property
+    def type_bytes(self) -> bytes:
+        return struct.pack("<BBH", self.type.code, self.type.bits, 1)
+
+    @property
+    def dim_bytes(self) -> bytes:
+        return b"".join(struct.pack("<4i", *dim, 0) for dim in self.dims)
+
+    def elements(self, memory: bytearray) -> NDArray[Any]:
+        """A view of the buffer, given memory laid out like its contents."""
+        shape = [extent for _, extent, _ in reversed(self.dims)]
+        strides = [stride * self.type.bytes for _, _, stride in reversed(self.dims)]
+        return np.ndarray(shape, self.dtype, memory, self.host_offset, strides)
+
+    def result(self, after: bytes) -> NDArray[Any]:
+        """The output that a run left. Raises RunError if it wrote between the elements."""
+        memory = bytearray(after)
+        values = self.elements(memory).copy()
+        self.elements(memory)[...] = self.elements(bytearray(self.contents))
+        if memory != self.contents:
+            raise RunError(f"The pipeline wrote between the elements of {self.name}.")
+        return values
+
+
+def artifact(library: Library, kind: str) -> bytes:
+    return next(found.contents for found in library.artifacts if found.kind == kind)
+
+
+def region_from(dim_bytes: bytes) -> Region:
+    return tuple((low, extent) for low, extent, _, _ in struct.iter_unpack("<4i", dim_bytes))
+
+
+def pack(library: Library, arguments: Sequence[BufferArgument | float], with_contents: bool) -> list[Packed]:
+    """Every argument of the C function: `arguments` are the inputs and then the outputs, with no user context."""
+    algorithm = library.algorithm
+    if len(arguments) != len(algorithm.arguments):
+        raise ValueError(f"{library.options.name} takes {len(algorithm.arguments)} arguments, not {len(arguments)}.")
+    declared = c_arguments(algorithm, library.options)
+    first_output = len(declared) - len(algorithm.output_buffers)
+    values = [0, *arguments] if library.options.user_context else arguments
+    packed = []
+    for i, (parameter, value) in enumerate(zip(declared, values, strict=True)):
+        if isinstance(parameter, BufferParam) and isinstance(value, BufferArgument):
+            kind = Kind.OUTPUT if i >= first_output else Kind.INPUT
+            packed.append(_pack_buffer(parameter, kind, value, with_contents))
+        elif isinstance(parameter, BufferParam) or isinstance(value, BufferArgument):
+            raise ValueError(f"A buffer and a scalar are confused at the argument {parameter.name}.")
+        else:
+            packed.append(Packed(parameter.name, Kind.SCALAR, parameter.type, scalar_bytes(parameter.type, value)))
+    return packed
+
+
+def _element_type(declared: Type, dtype: np.dtype[Any]) -> Type:
+    """The array's own type, so that a wrong one gets the pipeline's error. NumPy has no bfloat16 or handle."""
+    if (declared is BF16 or declared.code == TypeCode.HANDLE) and dtype.itemsize == declared.bytes:
+        return declared
+    return BOOL if dtype.kind == "b" else Type(_CODES[dtype.kind], dtype.itemsize * 8)
+
+
+def _pack_buffer(parameter: BufferParam, kind: Kind, argument: BufferArgument, with_contents: bool) -> Packed:
+    array = argument.array
+    type_ = _element_type(parameter.type, array.dtype)
+    extents = array.shape[::-1]
+    strides = [stride // array.itemsize for stride in array.strides[::-1]]
+    if array.size == 0:  # NumPy gives such an array strides of 0
+        strides = [math.prod(extents[:d]) for d in range(array.ndim)]
+    mins = (*argument.mins, *[0] * array.ndim)
+    dims = tuple(zip(mins, extents, strides, strict=False))
+    alignment = max(parameter.host_alignment, array.itemsize)
+    if not with_contents or array.size == 0:
+        return Packed(parameter.name, kind, type_, b"", dims, 0, alignment, array.dtype)
+    reaches = [(extent - 1) * stride * array.itemsize for _, extent, stride in dims]
+    below, size = -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + array.itemsize
+    if size > _MOST_BYTES:
+        raise RunError(f"The buffer {parameter.name} spans {size} bytes, and a runner takes {_MOST_BYTES} at most.")
+    memory = bytearray([FILLER]) * size
+    np.ndarray(array.shape, array.dtype, memory, below, [s * array.itemsize for s in strides[::-1]])[...] = array
+    return Packed(parameter.name, kind, type_, bytes(memory), dims, below, alignment, array.dtype)

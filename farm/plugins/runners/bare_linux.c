@@ -1,0 +1,107 @@
+/* The harness as a whole program, with just the C library that it and the runtime call. A real one would take a
+   minute to build for each target. */
+#include "bare_libc.h"
+#include "harness.c"
+
+#if defined(__x86_64__)
+enum { READ = 0, WRITE = 1, MPROTECT = 10, MUNMAP = 11, YIELD = 24, MADVISE = 28, AFFINITY = 204, CLOCK = 228, EXIT = 231 };
+#elif defined(__arm__)
+enum { READ = 3, WRITE = 4, MPROTECT = 125, MUNMAP = 91, YIELD = 158, MADVISE = 220, AFFINITY = 242, CLOCK = 263, EXIT = 248 };
+#else
+enum { READ = 63, WRITE = 64, MPROTECT = 226, MUNMAP = 215, YIELD = 124, MADVISE = 233, AFFINITY = 123, CLOCK = 113, EXIT = 94 };
+#endif
+
+/* _start passes the first stack pointer to `begin`. `spawn` is clone: the new thread finds a function and its argument
+   at the top of its stack. */
+long trap(long, long, long, long, long, long, long number);
+long spawn(long flags, void *stack);
+__asm__(".text\n.p2align 4\n.globl _start, trap, spawn\n"
+#if defined(__x86_64__)
+        "_start: mov %rsp, %rdi\n and $-16, %rsp\n call begin\n"
+        "trap: mov %rcx, %r10\n mov 8(%rsp), %rax\n syscall\n ret\n"
+        "spawn: mov $56, %eax\n syscall\n test %rax, %rax\n jz 1f\n ret\n"
+        "1: pop %rax\n pop %rdi\n call *%rax\n mov $60, %eax\n syscall\n"
+#elif defined(__aarch64__)
+        "_start: mov x0, sp\n bl begin\n"
+        "trap: mov x8, x6\n svc 0\n ret\n"
+        "spawn: mov x8, 220\n svc 0\n cbz x0, 1f\n ret\n"
+        "1: ldp x1, x0, [sp]\n blr x1\n mov x8, 93\n svc 0\n"
+#elif defined(__arm__)
+        "_start: mov r0, sp\n bl begin\n"
+        "trap: mov ip, sp\n push {r4, r5, r7, lr}\n ldm ip, {r4, r5, r7}\n svc 0\n pop {r4, r5, r7, pc}\n"
+        "spawn: push {r7, lr}\n mov r7, #120\n svc 0\n cmp r0, #0\n popne {r7, pc}\n"
+        "ldr r1, [sp]\n ldr r0, [sp, #4]\n blx r1\n mov r7, #1\n svc 0\n"
+#elif defined(__hexagon__)
+        "_start: r0 = r29\n r29 = and(r29, #-16)\n call begin\n"
+        "trap: r6 = memw(r29+#0)\n trap0(#1)\n jumpr r31\n"
+        "spawn: r6 = #220\n trap0(#1)\n p0 = cmp.eq(r0, #0)\n if (!p0) jumpr r31\n"
+        "r1 = memw(r29+#0)\n r0 = memw(r29+#4)\n callr r1\n r6 = #93\n trap0(#1)\n"
+#endif
+);
+
+static long call(long number, long a, long b, long c) { return trap(a, b, c, 0, 0, 0, number); }
+
+long syscall(long number, ...) {
+    long a[6] = {0};
+    __builtin_va_list list;
+    __builtin_va_start(list, number);
+    for (int i = 0; i < (number == SYS_mmap ? 6 : 4); i++) a[i] = __builtin_va_arg(list, long);
+    __builtin_va_end(list);
+    const long result = trap(a[0], a[1], a[2], a[3], a[4], a[5], number);
+    return result < 0 && result > -4096 ? -1 : result;
+}
+
+intptr_t read(int file, void *data, size_t bytes) { return call(READ, file, (long)data, bytes); }
+intptr_t write(int file, const void *data, size_t bytes) { return call(WRITE, file, (long)data, bytes); }
+int mprotect(void *pages, size_t bytes, int access) { return call(MPROTECT, (long)pages, bytes, access); }
+int munmap(void *pages, size_t bytes) { return call(MUNMAP, (long)pages, bytes, 0); }
+int madvise(void *pages, size_t bytes, int advice) { return call(MADVISE, (long)pages, bytes, advice); }
+int sched_yield(void) { return call(YIELD, 0, 0, 0); }
+int sched_getaffinity(int thread, size_t bytes, void *cores) { return call(AFFINITY, thread, bytes, (long)cores); }
+int clock_gettime(int clock, long time[2]) { return call(CLOCK, clock, (long)time, 0); }
+
+/* It never forks, and opens no files. */
+int getpid(void) { return 1; }
+void *fopen(const char *path, const char *mode) { return (void)path, (void)mode, NULL; }
+int fileno(void *file) { return (void)file, -1; }
+
+/* A multiple of every page size in use. */
+int getpagesize(void) { return 65536; }
+
+void abort(void) {
+    for (;;) call(EXIT, 134, 0, 0);
+}
+
+static void *more_memory(size_t *bytes) { return map_pages(*bytes = (*bytes + 0xfffff) & ~0xfffff); }
+
+static char **environment;
+
+char *getenv(const char *name) {
+    const size_t length = strlen(name);
+    for (char **entry = environment; *entry; entry++)
+        if (strlen(*entry) > length && !memcmp(*entry, name, length) && (*entry)[length] == '=')
+            return *entry + length + 1;
+    return NULL;
+}
+
+/* An attributes object is just the stack size. */
+int pthread_attr_init(void *attributes) { return pthread_attr_setstacksize(attributes, 1 << 20); }
+int pthread_attr_setstacksize(void *attributes, size_t bytes) { return *(size_t *)attributes = bytes, 0; }
+int pthread_attr_destroy(void *attributes) { return (void)attributes, 0; }
+
+int pthread_create(uintptr_t *handle, const void *attributes, void *(*function)(void *), void *argument) {
+    const long share_everything = 0x50f00;
+    const size_t bytes = *(const size_t *)attributes;
+    char *stack = checked(map_pages(GUARD + bytes));
+    mprotect(stack, GUARD, NO_ACCESS);
+    void **top = (void **)(stack + GUARD + bytes - 16);
+    top[0] = function, top[1] = argument;
+    const long thread = spawn(share_everything, top);
+    *handle = thread;
+    return thread < 0;
+}
+
+__attribute__((used)) static void begin(char **stack) {
+    environment = stack + (intptr_t)stack[0] + 2;
+    call(EXIT, farm_harness_main(), 0, 0);
+}

@@ -1,0 +1,156 @@
+"""Runs a static library in a process of its own, linked with harness.c."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import struct
+import subprocess
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from enum import IntEnum
+from pathlib import Path
+
+from farm.plugins.contracts import BufferArgument, Library, RunError, RunResult
+from farm.plugins.discovery import backend_for
+from farm.plugins.elf import ElfBackend
+from farm.plugins.runners.arguments import TIMEOUT_S, Kind, Packed, Region, artifact, pack, region_from
+from farm.plugins.target_spec import TargetSpec
+from farm.plugins.toolchain import ToolError
+
+SOURCES = Path(__file__).parent
+
+
+class _Mode(IntEnum):
+    QUERY = 0
+    RUN = 1
+    RUN_AND_TIME = 2
+
+
+class _Record(IntEnum):
+    STARTED = 0
+    RETURNED = 1
+    BUFFER = 2
+    MESSAGE = 3
+    PRINTED = 4
+    NANOSECONDS = 5
+
+
+_Records = dict[_Record, list[bytes]]
+
+
+class HarnessRunner(ABC):
+    """A run is two calls: one with the end of each buffer against a guard page, one with its start."""
+
+    emulated: bool
+    timeout_s = TIMEOUT_S
+
+    @abstractmethod
+    def missing(self, target: TargetSpec) -> str | None:
+        """As for any Runner."""
+
+    @abstractmethod
+    def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], flags: Sequence[str]) -> bytes:
+        """The harness, joined with `inputs`."""
+
+    @abstractmethod
+    def command(self, target: TargetSpec, program: Path) -> Sequence[str]:
+        """What runs the linked harness."""
+
+    def query(self, library: Library, arguments: Sequence[BufferArgument | float]) -> list[Region]:
+        records = self._execute(library, _Mode.QUERY, pack(library, arguments, with_contents=False))
+        if code := _code(records):
+            raise RunError(f"The bounds query failed with code {code}: {_text(records[_Record.MESSAGE][:1])}")
+        return [region_from(dims) for dims in records[_Record.BUFFER]]
+
+    def run(self, library: Library, arguments: Sequence[BufferArgument | float]) -> RunResult:
+        packed = pack(library, arguments, with_contents=True)
+        records = self._execute(library, _Mode.RUN if self.emulated else _Mode.RUN_AND_TIME, packed)
+        outputs = [argument for argument in packed if argument.kind is Kind.OUTPUT]
+        results = [outputs[i % len(outputs)].result(after) for i, after in enumerate(records[_Record.BUFFER])]
+        times = [int.from_bytes(record, "little") / 1e9 for record in records[_Record.NANOSECONDS]]
+        message, printed = _text(records[_Record.MESSAGE][:1]), _text(records[_Record.PRINTED])
+        return RunResult(_code(records), message, printed, tuple(results[: len(outputs)]), min(times, default=None))
+
+    def _program(self, library: Library) -> bytes:
+        target = library.target
+        backend = backend_for(target)
+        if not isinstance(backend, ElfBackend):
+            raise RunError(f"The {target.arch} back end does not make Linux libraries, so this runner cannot run them.")
+        inputs = {"pipeline.a": artifact(library, "static")}
+        if "no_runtime" in target.features:
+            inputs["runtime.o"] = backend.runtime(target)
+        flags = ("--gc-sections", f'--defsym=farm_harness_entry="{library.options.name}_argv"')
+        try:
+            return self.link(backend, target, inputs, flags)
+        except ToolError as error:
+            if absent := re.findall(r"undefined symbol: (\S+)", error.message):
+                raise RunError(f"The pipeline calls {', '.join(absent)}, which only your program defines.") from error
+            raise
+
+    def _execute(self, library: Library, mode: _Mode, packed: Sequence[Packed]) -> _Records:
+        if reason := self.missing(library.target):
+            raise RunError(reason)
+        # Even one core runs two threads, so that a check always goes through the pool.
+        threads = os.environ.get("HL_NUM_THREADS") or str(2 if self.emulated else max(2, len(os.sched_getaffinity(0))))
+        environment = {key: os.environ[key] for key in ("PATH", "LD_LIBRARY_PATH") if key in os.environ}
+        with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
+            program = Path(scratch, "harness")
+            program.write_bytes(self._program(library))
+            program.chmod(0o700)
+            try:
+                done = subprocess.run(
+                    self.command(library.target, program),
+                    input=_request(mode, packed),
+                    capture_output=True,
+                    cwd=scratch,  # where a core dump would go
+                    env=environment | {"HL_NUM_THREADS": threads},
+                    timeout=self.timeout_s,
+                    check=False,
+                )
+            except subprocess.TimeoutExpired:
+                raise RunError(f"The pipeline was stopped after running for {self.timeout_s:g} s.") from None
+        records = _records(done.stdout)
+        if done.returncode:
+            raise RunError(_describe_crash(done.returncode, done.stderr, len(records[_Record.STARTED])))
+        return records
+
+
+def _request(mode: _Mode, packed: Sequence[Packed]) -> bytes:
+    parts = [struct.pack("<2I", mode, len(packed))]
+    for a in packed:
+        head = struct.pack("<I4s4I", a.kind, a.type_bytes, len(a.dims), len(a.contents), a.host_offset, a.alignment)
+        parts += [head, a.dim_bytes, a.contents]
+    return b"".join(parts)
+
+
+def _records(stream: bytes) -> _Records:
+    records: _Records = {kind: [] for kind in _Record}
+    at = 0
+    while at + 8 <= len(stream):
+        kind, size = struct.unpack_from("<2I", stream, at)
+        if kind not in records:
+            raise RunError("The pipeline wrote to the harness's own output.")
+        records[_Record(kind)].append(stream[at + 8 : at + 8 + size])
+        at += 8 + size
+    return records
+
+
+def _code(records: _Records) -> int:
+    return int.from_bytes(records[_Record.RETURNED][-1], "little", signed=True)
+
+
+def _text(records: Sequence[bytes]) -> str:
+    return b"".join(records).decode(errors="replace")
+
+
+def _describe_crash(status: int, errors: bytes, calls_started: int) -> str:
+    ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    if not calls_started:
+        return f"The harness did not start ({ending}): {errors.decode(errors='replace').strip()[-500:]}"
+    if status != -signal.SIGSEGV:
+        return f"The pipeline crashed: {ending}."
+    side = "end" if calls_started == 1 else "start"
+    return f"The pipeline touched memory outside its buffers: {ending}, with a guard page at the {side} of each."

@@ -1,0 +1,51 @@
+"""Runs code on this processor, against this system's own C library."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from farm.plugins import routines, toolchain
+from farm.plugins.elf import ElfBackend
+from farm.plugins.host import absent_features, host_target
+from farm.plugins.runners.harness import SOURCES, HarnessRunner
+from farm.plugins.target_spec import TargetSpec
+
+# Python is the one program known to be here that has the C and maths libraries loaded.
+_LOADER = """
+import ctypes, os, sys
+try:
+    harness = ctypes.CDLL(sys.argv[1])
+except OSError as error:
+    sys.exit(str(error).removeprefix(sys.argv[1] + ": "))
+os._exit(harness.farm_harness_main())
+"""
+
+
+class NativeRunner(HarnessRunner):
+    name = "native"
+    emulated = False
+
+    def handles(self, target: TargetSpec) -> bool:
+        host = host_target()
+        # Android's 32-bit ARM passes floats differently; its 64-bit code needs nothing that Linux lacks.
+        systems = ("linux", "android") if target.bits == 64 else ("linux",)
+        same_calls = target.os in systems and "soft_float_abi" not in target.features
+        return host.os == "linux" and (target.arch, target.bits) == (host.arch, host.bits) and same_calls
+
+    def missing(self, target: TargetSpec) -> str | None:
+        if absent := absent_features(target):
+            return f"This processor lacks {', '.join(absent)}, and no emulator has it: run on a machine that does."
+        return None
+
+    def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], flags: Sequence[str]) -> bytes:
+        harness = {"harness.o": toolchain.compile_source(SOURCES / "harness.c", backend.c_flags(target))}
+        helpers = routines.helpers(backend.platform(target))
+        return toolchain.link_elf(harness | inputs | helpers, ("-shared", "-Bsymbolic", "-z", "now", *flags))
+
+    def command(self, target: TargetSpec, program: Path) -> Sequence[str]:
+        return (sys.executable, "-I", "-S", "-c", _LOADER, str(program))
+
+
+runner = NativeRunner()

@@ -1,0 +1,57 @@
+"""Runs another processor's code under qemu-user."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from farm.plugins import toolchain
+from farm.plugins.elf import ElfBackend
+from farm.plugins.host import host_target
+from farm.plugins.routines import link_with_routines
+from farm.plugins.runners.harness import SOURCES, HarnessRunner
+from farm.plugins.target_spec import TargetSpec
+
+# The program, and its processor model. ARMv7 gets the oldest that we build for, so that a newer instruction traps.
+_EMULATORS = {
+    ("x86", 64): ("qemu-x86_64", "max"),
+    ("arm", 64): ("qemu-aarch64", "max"),
+    ("arm", 32): ("qemu-arm", "cortex-a9"),
+    ("hexagon", 32): ("qemu-hexagon", "v67"),
+}
+_NOT_EMULATED = ("avx512", "avxvnni", "fma4")
+
+
+def _find(program: str) -> str | None:
+    return shutil.which(program) or shutil.which(f"{program}-static")
+
+
+class QemuRunner(HarnessRunner):
+    name = "qemu"
+    emulated = True
+
+    def handles(self, target: TargetSpec) -> bool:
+        return (
+            host_target().os == "linux"
+            and (target.arch, target.bits) in _EMULATORS
+            and target.os in ("linux", "android", "noos")
+            and not any(feature.startswith(_NOT_EMULATED) for feature in target.features)
+        )
+
+    def missing(self, target: TargetSpec) -> str | None:
+        program, _ = _EMULATORS[target.arch, target.bits]
+        return None if _find(program) else f"{program} is not installed: sudo apt-get install qemu-user"
+
+    def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], flags: Sequence[str]) -> bytes:
+        harness = {"harness.o": toolchain.compile_source(SOURCES / "bare_linux.c", backend.c_flags(target))}
+        return link_with_routines(
+            backend.platform(target), harness | inputs, lambda files, _: toolchain.link_elf(files, ("-static", *flags))
+        )
+
+    def command(self, target: TargetSpec, program: Path) -> Sequence[str]:
+        emulator, model = _EMULATORS[target.arch, target.bits]
+        return (_find(emulator) or emulator, "-cpu", model, str(program))
+
+
+runner = QemuRunner()

@@ -1,0 +1,160 @@
+"""Runs a WebAssembly module in wasmtime, whose sandbox does for it what a process does for native code."""
+
+from __future__ import annotations
+
+import importlib.util
+import struct
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from farm.plugins.contracts import BufferArgument, Library, RunError, RunResult
+from farm.plugins.runners.arguments import FILLER, TIMEOUT_S, Kind, Packed, Region, artifact, pack, region_from
+from farm.plugins.target_spec import TargetSpec
+
+_PAGE = 65536
+_MARGIN = bytes([FILLER]) * 4096
+_BUFFER = struct.Struct("<QIIQ4siII")  # halide_buffer_t
+
+
+@lru_cache(maxsize=1)
+def _compile(contents: bytes) -> tuple[Any, Any]:
+    import wasmtime
+
+    config = wasmtime.Config()
+    config.epoch_interruption = True
+    config.parallel_compilation = False  # its threads would not survive a fork of this process
+    engine = wasmtime.Engine(config)
+    return engine, wasmtime.Module(engine, contents)
+
+
+class _Instance:
+    """A module with its arguments in memory."""
+
+    def __init__(self, store: Any, exports: Any, name: str, packed: Sequence[Packed]) -> None:
+        self.store, self.exports, self.memory = store, exports, exports["memory"]
+        self.name, self.packed = name, packed
+        self.dims = [self.put(argument.dim_bytes) for argument in packed]
+        self.slots = [self.put(a.contents if a.kind is Kind.SCALAR else bytes(_BUFFER.size)) for a in packed]
+        self.argv = self.put(struct.pack(f"<{len(packed)}I", *self.slots))
+        self.buffers = [i for i, argument in enumerate(packed) if argument.kind is not Kind.SCALAR]
+        for i in self.buffers:
+            self.set_host(i, 0)
+
+    def read(self, address: int, size: int) -> bytes:
+        return bytes(self.memory.read(self.store, address, address + size))
+
+    def write(self, address: int, data: bytes) -> None:
+        if data:
+            self.memory.write(self.store, data, address)
+
+    def put(self, data: bytes) -> int:
+        address = int(self.exports["malloc"](self.store, len(data))) % 2**32
+        if not address:
+            raise RunError("The arguments do not fit in the module's memory.")
+        self.write(address, data)
+        return address
+
+    def text(self, getter: str) -> str:
+        address, text = self.exports[getter](self.store) % 2**32, bytearray()
+        while b"\0" not in (piece := self.read(address + len(text), _PAGE)):
+            text += piece
+        return (text + piece.partition(b"\0")[0]).decode(errors="replace")
+
+    def set_host(self, i: int, host: int) -> None:
+        argument = self.packed[i]
+        self.write(self.slots[i], _BUFFER.pack(0, 0, host, 0, argument.type_bytes, len(argument.dims), self.dims[i], 0))
+
+    def place_at_end(self, i: int) -> tuple[int, bytes]:
+        """Put a buffer in new memory, flush with the end of it. Returns the address and bytes of it with its margins."""
+        argument = self.packed[i]
+        size = len(_MARGIN) + len(argument.contents) + argument.alignment
+        self.memory.grow(self.store, -(-size // _PAGE))
+        end = self.memory.data_len(self.store)
+        spare = (end - len(argument.contents) + argument.host_offset) % argument.alignment
+        image = _MARGIN + argument.contents + bytes([FILLER]) * spare
+        self.write(end - len(image), image)
+        self.set_host(i, end - len(image) + len(_MARGIN) + argument.host_offset)
+        return end - len(image), image
+
+    def call(self) -> int:
+        return int(self.exports[f"{self.name}_argv"](self.store, self.argv))
+
+
+class WasmRunner:
+    """Linear memory has one guard, its end, so each buffer takes a turn there. Margins show writes before a buffer."""
+
+    name = "wasmtime"
+    emulated = False
+    timeout_s = TIMEOUT_S
+
+    def handles(self, target: TargetSpec) -> bool:
+        return target.arch == "wasm"
+
+    def missing(self, target: TargetSpec) -> str | None:
+        return None if importlib.util.find_spec("wasmtime") else "wasmtime is not installed: pip install wasmtime"
+
+    def query(self, library: Library, arguments: Sequence[BufferArgument | float]) -> list[Region]:
+        with self._instance(library, pack(library, arguments, with_contents=False)) as instance:
+            if code := instance.call():
+                raise RunError(f"The bounds query failed with code {code}: {instance.text('farm_take_error')}")
+            sizes = [(instance.dims[i], len(instance.packed[i].dim_bytes)) for i in instance.buffers]
+            return [region_from(instance.read(address, size)) for address, size in sizes]
+
+    def run(self, library: Library, arguments: Sequence[BufferArgument | float]) -> RunResult:
+        packed = pack(library, arguments, with_contents=True)
+        with self._instance(library, packed) as instance:
+            placed = {i: instance.place_at_end(i) for i in instance.buffers}
+            code = instance.call()
+            message, printed = instance.text("farm_take_error"), instance.text("farm_take_printed")
+            outputs = []
+            for i, (address, before) in placed.items():
+                after = instance.read(address, len(before))
+                inside = slice(len(_MARGIN), len(_MARGIN) + len(packed[i].contents))
+                if packed[i].kind is Kind.OUTPUT:
+                    outputs.append(packed[i].result(after[inside]))
+                    after = after[: inside.start] + packed[i].contents + after[inside.stop :]
+                if after != before:
+                    raise RunError(f"The pipeline touched memory outside its buffers, in or near {packed[i].name}.")
+            # The first call has grown the heap, so the buffer placed last now stays last.
+            times = []
+            for i in () if code else instance.buffers:
+                instance.place_at_end(i)
+                started = time.perf_counter()
+                instance.call()
+                times.append(time.perf_counter() - started)
+            return RunResult(code, message, printed, tuple(outputs), min(times, default=None))
+
+    @contextmanager
+    def _instance(self, library: Library, packed: Sequence[Packed]) -> Iterator[_Instance]:
+        if reason := self.missing(library.target):
+            raise RunError(reason)
+        import wasmtime
+
+        engine, module = _compile(artifact(library, "wasm"))
+        if absent := [str(wanted.name) for wanted in module.imports]:
+            raise RunError(f"The pipeline calls {', '.join(absent)}, which only your program defines.")
+        store = wasmtime.Store(engine)
+        store.set_epoch_deadline(1)
+        timer = threading.Timer(self.timeout_s, engine.increment_epoch)
+        timer.start()
+        try:
+            yield _Instance(store, wasmtime.Instance(store, module, []).exports(store), library.options.name, packed)
+        except wasmtime.Trap as trap:
+            if trap.trap_code is wasmtime.TrapCode.INTERRUPT:
+                raise RunError(f"The pipeline was stopped after running for {self.timeout_s:g} s.") from None
+            if trap.trap_code is wasmtime.TrapCode.MEMORY_OUT_OF_BOUNDS:
+                raise RunError("The pipeline touched memory outside its buffers.") from None
+            raise RunError(f"The pipeline crashed: {trap.message}") from None
+        except wasmtime.WasmtimeError as error:
+            raise RunError(f"The module failed: {error}") from None
+        finally:
+            timer.cancel()
+            timer.join()
+            store.close()
+
+
+runner = WasmRunner()

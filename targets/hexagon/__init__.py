@@ -1,0 +1,53 @@
+"""Hexagon with 128-byte HVX vectors, against musl's C interface."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from farm.compiler.machine import Machine
+from farm.plugins.elf import ElfBackend
+from farm.plugins.features import refusal, require_supported
+from farm.plugins.routines import Platform
+from farm.plugins.target_spec import TargetSpec
+
+_TRIPLE = "hexagon-unknown-linux-musl"
+_VERSIONS = {f"hvx_v{number}": number for number in (62, 65, 66, 68)}
+_OLDEST = min(_VERSIONS.values())
+
+
+class HexagonBackend(ElfBackend):
+    def examples(self) -> Sequence[str]:
+        return ("hexagon-32-noos-hvx", "hexagon-32-noos-hvx-hvx_v66")
+
+    def machine(self, target: TargetSpec) -> Machine:
+        require_supported(target, (32,), ("noos", "linux"), ("hvx", *_VERSIONS))
+        if "hvx" not in target.features:
+            raise refusal(target, "Hexagon needs the feature hvx. Add -hvx to the target.")
+        version = max(_VERSIONS.get(name, _OLDEST) for name in target.features)
+        return Machine(
+            triple=_TRIPLE,
+            cpu=f"hexagonv{version}",
+            # Small data needs a relocation that LLD lacks.
+            features=f"+hvxv{version},+hvx-length128b,-small-data",
+            pointer_bits=32,
+            vector_bytes=128,
+            relocation="static",
+            # This pass shifts the full product where the wrapped one is meant, and aligns loads past their buffer.
+            llvm_options=("-hexagon-vector-combine=false",),
+            # HVX floats came with v68, and no emulator can check them.
+            float_vectors=False,
+            # InstCombine turns masks into truncations to i1, which the back end gets wrong or aborts on.
+            combine_instructions=False,
+        )
+
+    def c_flags(self, target: TargetSpec) -> tuple[str, ...]:
+        return (f"--target={_TRIPLE}", f"-mv{_OLDEST}", "-G0", "-fno-pic")
+
+    def platform(self, target: TargetSpec) -> Platform:
+        return Platform("hexagon-linux-none", f"hexagonv{_OLDEST}-small_data", needs_helpers=True)
+
+    def shared(self, target: TargetSpec, objects: dict[str, bytes]) -> None:
+        """There is no system here to load one."""
+
+
+backend = HexagonBackend()

@@ -1,0 +1,154 @@
+"""The runners, on hand-written LLVM functions that do what a correct compiler never would."""
+
+import math
+import os
+
+import numpy as np
+import pytest
+
+from farm.compiler.codegen.abi import entry_points
+from farm.compiler.ir.algorithm import Algorithm, BufferParam, Dimension, Output, ScalarParam
+from farm.compiler.ir.types import F64, I32
+from farm.plugins.contracts import BufferArgument, RunError
+from farm.plugins.discovery import backend_for, runner_for
+from farm.plugins.library import library_from_llvm, options_for
+from farm.plugins.runners import native, qemu
+from farm.plugins.target_names import parse_target
+
+TARGETS = ["host", "arm-64-linux", "arm-32-linux", "wasm-32-wasmrt-wasm_simd128", "hexagon-32-noos-hvx"]
+ALGORITHM = Algorithm(
+    (),
+    (BufferParam("src", F64, (Dimension(),)), ScalarParam("a", I32), ScalarParam("b", I32)),
+    (Output("dst", (BufferParam("dst", F64, (Dimension(),)),)),),
+)
+COPY = """
+  %from = getelementptr double, ptr %in, i32 %a
+  %to = getelementptr double, ptr %out, i32 %b
+  %value = load double, ptr %from
+  store double %value, ptr %to
+  ret i32 0
+"""
+
+
+def build(target, body, declarations=""):
+    spec = parse_target(target)
+    options = options_for(spec, "probe")
+    text = f"""
+define i32 @probe(ptr %src, i32 %a, i32 %b, ptr %dst) nounwind {{
+  %in.field = getelementptr {{ i64, ptr, ptr }}, ptr %src, i32 0, i32 2
+  %out.field = getelementptr {{ i64, ptr, ptr }}, ptr %dst, i32 0, i32 2
+  %in = load ptr, ptr %in.field
+  %out = load ptr, ptr %out.field
+{body}
+}}
+{declarations}
+{entry_points(ALGORITHM, options, backend_for(spec).machine(spec))}"""
+    return library_from_llvm(text, ALGORITHM, spec, options)
+
+
+def run(library, src, a, b, dst, runner=None):
+    runner = runner or runner_for(library.target)
+    if (reason := runner.missing(library.target)) and not os.environ.get("CI"):
+        pytest.skip(reason)
+    return runner.run(library, [BufferArgument(src, (0,)), a, b, BufferArgument(dst, (0,))])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_stray_accesses_are_caught(target):
+    library = build(target, COPY)
+    src, dst = np.arange(5.0), np.zeros(5)
+    result = run(library, src, 4, 0, dst)
+    assert (result.code, result.outputs[0].tolist()) == (0, [4, 0, 0, 0, 0])
+    assert (result.seconds is None) == runner_for(library.target).emulated
+    # Nothing can fault before a buffer in wasm, and a read there leaves no mark.
+    for a, b in [(5, 0), (0, 5), (0, -1)] + [(-1, 0)] * ("wasm" not in target):
+        with pytest.raises(RunError, match="outside its buffers"):
+            run(library, src, a, b, dst)
+    with pytest.raises(RunError, match="between the elements of dst"):
+        run(library, src, 1, 1, np.zeros(10)[::2])
+
+
+@pytest.mark.parametrize("target", ["host", "wasm32-wasi"])
+def test_negative_strides_are_kept(target):
+    result = run(build(target, COPY), np.arange(5.0)[::-1], -1, -2, np.zeros(4)[::-1])
+    assert result.outputs[0].tolist() == [0, 0, 3, 0]
+
+
+@pytest.mark.parametrize("target", ["host", "wasm32-wasi"])
+def test_a_hang_is_stopped(target):
+    library = build(target, "br label %again\nagain:\nstore volatile i8 0, ptr %out\nbr label %again")
+    runner = type(runner_for(library.target))()
+    runner.timeout_s = 0.2
+    with pytest.raises(RunError, match="stopped after"):
+        run(library, np.zeros(1), 0, 0, np.zeros(1), runner)
+
+
+@pytest.mark.parametrize("target", ["host", "arm-64-linux", "wasm32-wasi"])
+def test_an_undefined_function_is_named(target):
+    library = build(target, "%r = call i32 @of_the_app()\nret i32 %r", "declare i32 @of_the_app()")
+    with pytest.raises(RunError, match="of_the_app"):
+        run(library, np.zeros(1), 0, 0, np.zeros(1))
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "arm-32-android", "qemu"])
+def test_threads_messages_maths_and_helpers(target):
+    unary = ["exp", "log", "sin", "tan", "asin", "sinh", "atanh", "rint", "sqrt"]
+    calls = "".join(
+        f"%v{i} = call double @{name}(double %x)\n%p{i} = getelementptr double, ptr %out, i32 {i + 8}\n"
+        f"store double %v{i}, ptr %p{i}\n"
+        for i, name in enumerate(unary)
+    )
+    body = f"""
+  %x = load double, ptr %in
+  {calls}
+  %loop = call i32 @halide_do_par_for(ptr null, ptr @task, i32 0, i32 8, ptr %out)
+  %values = alloca [2 x i64]
+  %wide = sext i32 %a to i64
+  %large = mul i64 %wide, 1000000007
+  %divisor = sext i32 %b to i64
+  %quotient = sdiv i64 %large, %divisor
+  store i64 %quotient, ptr %values
+  %second = getelementptr i64, ptr %values, i32 1
+  store double %x, ptr %second
+  call void @farm_print(ptr null, ptr @format, ptr %values)
+  %code = call i32 @farm_fail(ptr null, i32 -27, ptr @format, ptr %values)
+  ret i32 %code"""
+    declarations = """
+@format = private constant [6 x i8] c"%i %e\\00"
+define internal i32 @task(ptr %context, i32 %i, ptr %out) nounwind {
+  %block = call ptr @halide_malloc(ptr null, SIZE 100000)
+  %value = sitofp i32 %i to double
+  store volatile double %value, ptr %block
+  %back = load volatile double, ptr %block
+  call void @halide_free(ptr null, ptr %block)
+  %to = getelementptr double, ptr %out, i32 %i
+  store double %back, ptr %to
+  ret i32 0
+}
+declare ptr @halide_malloc(ptr, SIZE)
+declare void @halide_free(ptr, ptr)
+declare i32 @halide_do_par_for(ptr, ptr, i32, i32, ptr)
+declare void @farm_print(ptr, ptr, ptr)
+declare i32 @farm_fail(ptr, i32, ptr, ptr)
+""" + "".join(f"declare double @{name}(double)\n" for name in unary)
+    target, runner = ("x86-64-linux-avx2", qemu.runner) if target == "qemu" else (target, None)
+    library = build(target, body, declarations.replace("SIZE", f"i{parse_target(target).bits}"))
+    result = run(library, np.array([0.75]), -50, 3, np.zeros(8 + len(unary)), runner)
+    assert (result.code, result.message, result.printed) == (-27, *["-16666666783 7.500000e-01"] * 2)
+    expected = [getattr(math, name, round)(0.75) for name in unary]
+    np.testing.assert_allclose(result.outputs[0], [*range(8), *expected], rtol=1e-14)
+
+
+def test_a_missing_emulator_gives_the_install_command(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    spec = parse_target("hexagon-32-noos-hvx")
+    assert runner_for(spec).missing(spec) == "qemu-hexagon is not installed: sudo apt-get install qemu-user"
+
+
+@pytest.mark.skipif(parse_target("host").arch != "x86", reason="about x86 hosts")
+def test_an_older_processor_falls_back_to_qemu_or_says_why_not(monkeypatch):
+    monkeypatch.setattr("farm.plugins.host._first_processor", lambda: {"flags": "sse4_1"})
+    assert runner_for(parse_target("x86-64-linux-sse41")) is native.runner
+    assert runner_for(parse_target("x86-64-linux-avx2")) is qemu.runner
+    spec = parse_target("x86-64-linux-avx512_skylake")
+    assert "lacks avx512_skylake" in runner_for(spec).missing(spec)
