@@ -1,0 +1,112 @@
+"""What a manifest says, once it has been validated. Light to import, so that a cached build can skip the reader."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from farm.plugins.target_spec import TargetSpec
+
+
+class UsageError(Exception):
+    """A mistake in the manifest or on the command line, found before anything was built."""
+
+
+def suggest(word: str, choices: Iterable[str], plural: str) -> str:
+    """A sentence that offers the choice nearest to `word`, or else lists them."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if near := difflib.get_close_matches(word[:100].casefold(), by_folded, n=1):
+        return f"Did you mean `{by_folded[near[0]]}`?"
+    listed = list(by_folded.values())
+    if not listed:
+        return f"There are no {plural}."
+    return f"The {plural} are {', '.join(listed[:20])}{', ...' if len(listed) > 20 else ''}."
+
+
+def scalar_sample(text: str) -> float | None:
+    """The number or truth value that an entry of `inputs` holds, or None if it names a file."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for convert in (int, float):
+        try:
+            return convert(text)
+        except ValueError:
+            continue
+    return None
+
+
+@dataclass(frozen=True)
+class Target:
+    text: str  # as the manifest spells it
+    spec: TargetSpec  # `host` is already resolved, so a job means the same on any node
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """How far a result that floats feed may lie from the reference. None leaves the choice to the check."""
+
+    relative: float | None = None
+    steps: int | None = None
+    outliers: float | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One item of `generators`. Values are kept as they were typed: only the generator knows their types."""
+
+    source: str
+    generator: str | None
+    name: str | None
+    params: Mapping[str, str]
+    matrix: Mapping[str, list[str]]
+    targets: tuple[Target, ...]
+    inputs: Mapping[str, str]
+    shapes: Mapping[str, list[int]]
+    depends: list[str]
+    tolerance: Tolerance
+    timeout: float
+    lines: Mapping[str, int]  # of "" (the entry), "name", "params.radius" and so on
+
+    @property
+    def files(self) -> list[str]:
+        """Every file that the entry names."""
+        return [self.source, *(text for text in self.inputs.values() if scalar_sample(text) is None), *self.depends]
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    license: str | None
+    description: str | None
+
+
+@dataclass(frozen=True)
+class Registry:
+    type: str
+    url: str
+
+
+@dataclass(frozen=True)
+class Project:
+    entries: tuple[Entry, ...]
+    package: Package | None
+    publish: tuple[Registry, ...]
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Project:
+        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+
+        def target(text: str, spec: dict[str, Any]) -> Target:
+            return Target(text, TargetSpec(**{**spec, "features": frozenset(spec["features"])}))
+
+        def entry(targets: list[dict[str, Any]], tolerance: dict[str, Any], **rest: Any) -> Entry:
+            return Entry(targets=tuple(target(**each) for each in targets), tolerance=Tolerance(**tolerance), **rest)
+
+        return Project(
+            tuple(entry(**each) for each in data["entries"]),
+            Package(**data["package"]) if data["package"] else None,
+            tuple(Registry(**each) for each in data["publish"]),
+        )
