@@ -85,9 +85,9 @@ class _Section(BaseModel):
 
 
 class _Tolerance(_Section):
-    relative: float | None = Field(None, ge=0, allow_inf_nan=False)
-    steps: int | None = Field(None, ge=0)
-    outliers: float | None = Field(None, ge=0, lt=1)
+    relative: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    steps: int | None = Field(default=None, ge=0)
+    outliers: float | None = Field(default=None, ge=0, lt=1)
 
 
 _AnyTolerance = Annotated[_Tolerance, BeforeValidator(_tolerance_from_number)]

@@ -6,6 +6,7 @@ parser's events, which lets the limits act before an alias bomb or deep nesting 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,13 @@ import yaml
 
 MAX_DEPTH = 20
 MAX_VALUES = 200_000  # counting each alias as a copy
+
+# Why a pasted file does not parse, when the parser's own words would not tell.
+_HARD_TO_SEE = {
+    rb" *\t\s*[^#\s]": "this line is indented with a tab. Indent with spaces, never tabs.",
+    rb"[^#]*\xc2\xa0": "this line holds a non-breaking space (U+00A0). Replace it with an ordinary one.",
+    rb"```": "this is a Markdown code fence. Remove it, and the one that closes it.",
+}
 
 Place = tuple[str | int, ...]
 
@@ -57,7 +65,11 @@ def parse_document(data: bytes) -> Node:
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
         context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-        fix = "Indent with spaces, never tabs, and quote text that holds `: `, `#` or a bracket."
+        for number, text in enumerate(data.splitlines()[:line], 1):
+            for pattern, cause in _HARD_TO_SEE.items():
+                if re.match(pattern, text):
+                    raise DocumentError(number, cause) from None
+        fix = "Check the indentation, and quote text that holds `: `, `#` or a bracket."
         raise DocumentError(line, f"this is not valid YAML: {error.problem}{context}. {fix}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1

@@ -92,6 +92,8 @@ def test_anchors_and_merge_keys(read):
     ("old", "new", "line", "said"),
     [
         ("version: 1\n", "version: 2\n", 1, "write `version: 1`"),
+        ("version: 1\n", "version:\xa01\n", 1, "non-breaking space"),
+        ("version: 1\n", "```yaml\n", 1, "code fence"),
         ("generators:", "generatrs:", 5, "Did you mean `generators`?"),
         ("  - host", "  - hsot", 3, "Did you mean host?"),
         ("  - host", "  - x86-64-linux-avx3", 3, "Did you mean x86-64-linux-avx"),

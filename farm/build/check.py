@@ -1,0 +1,181 @@
+"""Runs a built library and compares what it computes with the reference evaluator, which reads no schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from farm.build.compare import EXACT, allowance_for, compare
+from farm.build.job import Check
+from farm.build.layout import Layout, Region, Shape, allocate, region_of
+from farm.build.samples import Samples
+from farm.build.sizes import Refused, Sizer, definition_roots
+from farm.compiler.errors import HalideError
+from farm.compiler.ir.algorithm import BufferParam
+from farm.compiler.ir.expr import Op
+from farm.compiler.ir.schedule import Schedule
+from farm.compiler.ir.walk import nodes
+from farm.compiler.reference import NotEvaluable, evaluate, storage_dtype
+from farm.plugins.contracts import BufferArgument, Library, RunError, Runner
+from farm.plugins.library import build_library
+from farm.project import Tolerance
+
+# Error codes by which a pipeline declines its arguments: explicit bounds, constraints, specialize_fail.
+_DECLINED = (-2, -7, -8, -31)
+# A fast path's size is the user's choice, so it gets more room than the sizes that we choose.
+_FAST_PATH_WORK = {False: 4_000_000_000, True: 200_000_000}  # by whether the runner is emulated
+_UNWRITTEN = 0x5B
+
+
+class _Wrong(Exception):
+    pass
+
+
+def check_library(
+    library: Library, schedule: Schedule, runner: Runner, samples: Samples, tolerance: Tolerance, has_samples: bool
+) -> Check:
+    """With `has_samples` the user chose the arguments, so a refusal of them is a failure."""
+    base = Check("skipped", runner=runner.name, emulated=runner.emulated)
+    algorithm = library.algorithm
+    externs = [f.extern.symbol for f in algorithm.functions if f.extern]
+    externs += [e.name for e in nodes(definition_roots(algorithm)) if e.op is Op.EXTERN]
+    if externs:
+        return replace(base, reason=f"it calls the C function {externs[0]}, which only your program can supply")
+    trial = _Trial(library, schedule, runner, samples, tolerance)
+    try:
+        trial.run_small()
+        note = trial.run_fast_path()
+    except Refused as refusal:
+        if has_samples:
+            return replace(base, status="failed", reason=f"it refuses the manifest's `inputs`: {refusal}")
+        fix = "Give it estimates, or samples under `inputs`."
+        return replace(base, reason=f"it refused every size and input that farm tried ({refusal}). {fix}")
+    except NotEvaluable as error:
+        return replace(base, reason=str(error))
+    except (_Wrong, RunError) as error:
+        return trial.record(replace(base, status="failed", reason=str(error)))
+    return trial.record(replace(base, status="passed", note=note))
+
+
+class _Trial:
+    def __init__(
+        self, library: Library, schedule: Schedule, runner: Runner, samples: Samples, tolerance: Tolerance
+    ) -> None:
+        self.library = self.queried = library
+        self.algorithm = library.algorithm
+        self.runner = runner
+        self.samples = samples
+        self.tolerance = tolerance
+        if not library.options.bounds_query:
+            options = replace(library.options, bounds_query=True)
+            self.queried = build_library(self.algorithm, schedule, library.target, options)
+        self.layout = Layout(self.algorithm, samples.scalars)
+        extents = {name: array.shape[::-1] for name, array in samples.arrays.items()}
+        self.sizer = Sizer(self.algorithm, schedule, self.layout, self.query, extents)
+        self.sizes: list[dict[str, list[int]]] = []
+        self.errors: list[float] = []
+        self.inexact: dict[str, dict[str, Any]] = {}
+
+    def record(self, check: Check) -> Check:
+        return replace(check, sizes=self.sizes, max_error=max(self.errors, default=None), outputs=self.inexact or None)
+
+    def run_small(self) -> None:
+        refusals = []
+        for choose in self.sizer.candidates():
+            try:
+                return self.run(choose())
+            except Refused as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+    def run_fast_path(self) -> str | None:
+        """Code for `shapes` runs at no other size. Gives the reason if it was not run."""
+        if not self.library.options.shapes:
+            return None
+        try:
+            shapes = self.sizer.at(dict(self.library.options.shapes))
+            if self.sizer.work(shapes) > _FAST_PATH_WORK[self.runner.emulated]:
+                return "the fast path for `shapes` was not run: it is too large to check here"
+            self.run(shapes)
+        except (Refused, NotEvaluable) as refusal:
+            return f"the fast path for `shapes` was not run: {refusal}"
+        return None
+
+    def arguments(
+        self, shapes: Mapping[str, Shape], arrays: Mapping[str, NDArray[Any]]
+    ) -> list[BufferArgument | float]:
+        return [
+            BufferArgument(arrays[param.name], tuple(axis.min for axis in shapes[param.name]))
+            if isinstance(param, BufferParam)
+            else self.samples.scalars[param.name]
+            for param in self.algorithm.arguments
+        ]
+
+    def query(self, shapes: Mapping[str, Shape]) -> dict[str, Region]:
+        """A query reads no element, so its arrays need no memory."""
+        arrays = {}
+        for buffer in self.layout.buffers:
+            axes, one = shapes[buffer.name][::-1], np.zeros(1, storage_dtype(buffer.type))
+            extents, strides = [max(axis.extent, 0) for axis in axes], [axis.stride * one.itemsize for axis in axes]
+            arrays[buffer.name] = np.lib.stride_tricks.as_strided(one, extents, strides, writeable=False)
+        try:
+            regions = self.runner.query(self.queried, self.arguments(shapes, arrays))
+        except RunError as error:
+            if any(f"code {code}:" in str(error) for code in _DECLINED):
+                raise Refused(str(error)) from None
+            raise
+        return {buffer.name: region for buffer, region in zip(self.layout.buffers, regions, strict=True)}
+
+    def run(self, shapes: Mapping[str, Shape]) -> None:
+        algorithm = self.algorithm
+        arrays = {b.name: self.samples.fill(b, shapes[b.name]) for b in algorithm.inputs if isinstance(b, BufferParam)}
+        for buffer in algorithm.output_buffers:
+            # A point that is never written must not pass for a right zero.
+            arrays[buffer.name] = allocate(buffer, shapes[buffer.name])
+            arrays[buffer.name][...] = _UNWRITTEN
+        arguments = self.arguments(shapes, arrays)
+        inputs = {
+            param.name: (argument.array, argument.mins) if isinstance(argument, BufferArgument) else argument
+            for param, argument in zip(algorithm.inputs, arguments, strict=False)
+        }
+        regions = [region_of(shapes[output.buffers[0].name]) for output in algorithm.outputs]
+        try:
+            right = evaluate(algorithm, inputs, regions, [arrays[b.name].copy() for b in algorithm.output_buffers])
+        except NotEvaluable:
+            raise
+        except HalideError as error:
+            raise Refused(str(error)) from None
+
+        self.sizes.append({name: [axis.extent for axis in shape] for name, shape in shapes.items()})
+        result = self.runner.run(self.library, arguments)
+        if result.code in _DECLINED:
+            self.sizes.pop()
+            raise Refused(result.message.strip())
+        if result.code:
+            raise _Wrong(f"it returned error {result.code}: {result.message.strip()}")
+        buffers = [(output.func, buffer) for output in algorithm.outputs for buffer in output.buffers]
+        for (func, buffer), got, wanted in zip(buffers, result.outputs, right, strict=True):
+            self.judge(func, buffer, tuple(axis.min for axis in shapes[buffer.name]), got, wanted)
+
+    def judge(
+        self, func: str, buffer: BufferParam, mins: tuple[int, ...], got: NDArray[Any], right: NDArray[Any]
+    ) -> None:
+        allowance = allowance_for(self.algorithm, func, buffer.type, self.tolerance)
+        difference = compare(got, right, buffer.type, mins, allowance or EXACT)
+        self.errors.append(difference.max_error)
+        if allowance is not None:
+            so_far = self.inexact.setdefault(buffer.name, {"tolerance": asdict(allowance)})
+            for measure in ("max_error", "max_relative_error", "outliers"):
+                so_far[measure] = max(so_far.get(measure, 0), getattr(difference, measure))
+        if difference.mismatch is not None:
+            advice = ""
+            if allowance is not None:
+                advice = (
+                    f" Floats feed it, and the largest relative error is {difference.max_relative_error:.2g} where"
+                    f" {allowance.relative:.2g} is allowed. If that is only rounding, set `tolerance` in the manifest."
+                )
+            raise _Wrong(f"{buffer.name} does not match the reference: {difference.mismatch}.{advice}")

@@ -1,0 +1,96 @@
+"""A job is plain data in, and bytes with their digests out."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from farm.project import Entry, Target
+
+# survey: list a file's generators. trace: run one and note what it reads. build: compile, link and check it too.
+Task = Literal["survey", "trace", "build"]
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def digest_of_json(value: object) -> str:
+    """Sets count as sorted lists."""
+    return digest(json.dumps(value, sort_keys=True, default=sorted).encode())
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """What a generator needs on a node that shares no files with the driver, under the driver's absolute paths."""
+
+    files: Mapping[str, bytes]
+    folders: tuple[str, ...]
+    environment: Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One generator, with one choice of params, for one target."""
+
+    manifest: str  # as the user named it, for errors
+    root: str  # the manifest's folder, absolute
+    entry: Entry
+    generator: str
+    name: str
+    params: Mapping[str, str]
+    target: Target
+    check: bool = True
+    bundle: Bundle | None = None
+
+    def place(self, key: str) -> str:
+        """`pipeline.yaml:12`, for a key of the entry such as `inputs.src`."""
+        return f"{self.manifest}:{self.entry.lines.get(key, self.entry.lines[''])}"
+
+
+@dataclass(frozen=True)
+class File:
+    kind: str
+    suffix: str
+    sha256: str
+    contents: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Check:
+    status: Literal["passed", "failed", "skipped"]
+    reason: str | None = None
+    runner: str | None = None
+    emulated: bool | None = None
+    sizes: list[dict[str, list[int]]] | None = None  # for each run, the extents of each buffer
+    max_error: float | None = None
+    outputs: dict[str, dict[str, Any]] | None = None  # for each output that floats feed, its tolerance and errors
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A generator that a file holds."""
+
+    name: str
+    class_name: str
+    is_alias: bool
+    params: list[str]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    error: str | None = None
+    files: tuple[File, ...] = ()
+    check: Check = Check("skipped", "the build failed")
+    generators: tuple[Listed, ...] = ()
+    reads: Mapping[str, str] = field(default_factory=dict)  # see `farm.build.reads`
+    repeatable: bool = True  # False if the generator ran a program, whose reads nobody saw
+    awaits_tools: bool = False  # the check was skipped for want of something that can be installed
+    timings: Mapping[str, float] = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()
+    printed: str = ""
+    node: str = ""

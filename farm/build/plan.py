@@ -1,0 +1,154 @@
+"""From a manifest to its jobs: which generator each entry means, its matrix, its names and the filters."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from farm.build.cache import Cache
+from farm.build.job import Job, Listed, Outcome
+from farm.compiler.codegen.header import is_reserved
+from farm.compiler.errors import HalideError
+from farm.plugins.host import host_target
+from farm.plugins.target_names import parse_target
+from farm.project import Entry, Project, Target, UsageError, suggest
+
+MAX_NAME = 200
+
+
+@dataclass(frozen=True)
+class Planned:
+    job: Job
+    failure: Outcome | None  # if its source could not even be loaded
+
+
+def load_project(manifest: Path, cache: Cache) -> Project:
+    """The reader takes longer to import than a cached build takes in all, so its answer is cached too."""
+    if not os.path.isfile(manifest):
+        raise UsageError(
+            f"there is no manifest {manifest}. Name one, or write it: `generators: [{{source: blur.py}}]`."
+        )
+    question = ["manifest", cache.world.state(f"file:{manifest.name}"), asdict(host_target())]
+    for record in cache.records(question):
+        project = Project.from_json(record["project"])
+        if all(os.path.isfile(manifest.parent / name) for entry in project.entries for name in entry.files):
+            return project
+    from farm.manifest import read_manifest
+
+    project = read_manifest(manifest)
+    cache.store(question, {"reads": {}, "project": asdict(project)})
+    return project
+
+
+def select_targets(targets: Sequence[Target], patterns: Sequence[str]) -> list[Target]:
+    """Those that any pattern names: by spelling, by glob or by meaning."""
+    chosen: dict[str, Target] = {}
+    for pattern in patterns or ["*"]:
+        try:
+            spec = parse_target(pattern.lower()) if pattern else None
+        except HalideError:
+            spec = None
+        matches = [target for target in targets if fnmatchcase(target.text.lower(), pattern.lower())]
+        if not (matches := matches or [target for target in targets if target.spec == spec]):
+            raise UsageError(
+                f"-t {pattern} matches no target. {suggest(pattern, (t.text for t in targets), 'targets')}"
+            )
+        chosen.update({target.text: target for target in matches})
+    return [target for target in targets if target.text in chosen]
+
+
+def plan(
+    manifest: Path,
+    project: Project,
+    survey: Callable[[Sequence[Job]], Sequence[Outcome]],
+    generators: Sequence[str],
+    targets: Sequence[str],
+    check: bool,
+) -> list[Planned]:
+    """In the manifest's order. `survey` lists the generators in each job's source."""
+    root = os.path.realpath(manifest.parent)
+    every_target = list({target.text: target for entry in project.entries for target in entry.targets}.values())
+    wanted_targets = {target.text for target in select_targets(every_target, targets)}
+    probes = {e.source: Job(str(manifest), root, e, "", "", {}, e.targets[0]) for e in project.entries}
+    surveys = dict(zip(probes, survey(list(probes.values())), strict=True))
+
+    planned: list[Planned] = []
+    taken: dict[tuple[str, str], Job] = {}
+    known: dict[str, None] = {}
+    for entry in project.entries:
+        found = surveys[entry.source]
+        failure = found if found.error is not None else None
+        listed = None if failure else _choose(manifest, entry, found.generators)
+        generator = listed.name if listed else entry.generator or Path(entry.source).stem
+        for name, params in _variants(entry.name or generator, entry):
+            names = [name, entry.name or generator, generator, *([listed.class_name] if listed else [])]
+            known.update(dict.fromkeys(names))
+            is_wanted = not generators or any(fnmatchcase(each, pattern) for each in names for pattern in generators)
+            for target in entry.targets:
+                job = Job(str(manifest), root, entry, generator, name, params, target, check)
+                if listed:
+                    _claim_name(job, taken)
+                if is_wanted and target.text in wanted_targets:
+                    planned.append(Planned(job, failure))
+    for pattern in generators:
+        if not any(fnmatchcase(name, pattern) for name in known):
+            unread = "".join(f"\n{found.error}" for found in surveys.values() if found.error)
+            raise UsageError(f"-g {pattern} matches no generator. {suggest(pattern, known, 'generators')}{unread}")
+    if not planned:
+        raise UsageError(f"{manifest} builds none of those generators for those targets. Drop -g or -t.")
+    return planned
+
+
+def _choose(manifest: Path, entry: Entry, found: Sequence[Listed]) -> Listed:
+    def refuse(key: str, message: str) -> UsageError:
+        return UsageError(f"{manifest}:{entry.lines[key]}: {message}")
+
+    names = [listed.name for listed in found]
+    if not found:
+        raise refuse("source", f"{entry.source} holds no generator. Put `@hl.generator()` above its class.")
+    if entry.generator is None:
+        matches = [listed for listed in found if not listed.is_alias] or list(found)
+        if len(matches) > 1:
+            raise refuse("source", f"{entry.source} holds several generators. Add `generator:` and one of {names}.")
+    else:
+        matches = [listed for listed in found if listed.name == entry.generator]
+        matches += [listed for listed in found if listed.class_name == entry.generator]
+        if not matches:
+            advice = suggest(entry.generator, names, "generators there")
+            raise refuse("generator", f"{entry.source} holds no generator `{entry.generator}`. {advice}")
+    chosen = matches[0]
+    for section, params in (("params", entry.params), ("matrix", entry.matrix)):
+        for param in params:
+            # A dotted name sets a port's type or rank, and `configure` may add ports.
+            if "." not in param and param not in chosen.params:
+                advice = suggest(param, chosen.params, "params")
+                raise refuse(f"{section}.{param}", f"{chosen.name} has no GeneratorParam `{param}`. {advice}")
+    return chosen
+
+
+def _variants(name: str, entry: Entry) -> Iterator[tuple[str, Mapping[str, str]]]:
+    for values in itertools.product(*entry.matrix.values()):
+        chosen = dict(zip(entry.matrix, values, strict=True))
+        words = (re.sub("^-", "minus", word) for pair in chosen.items() for word in pair)
+        yield "_".join([name, *(re.sub(r"[^A-Za-z0-9_]", "_", word) for word in words)]), {**entry.params, **chosen}
+
+
+def _claim_name(job: Job, taken: dict[tuple[str, str], Job]) -> None:
+    """Names that differ only in case collide too, since they would share a file on some systems."""
+    place = job.place("name")
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", job.name) or len(job.name) > MAX_NAME:
+        fix = f"Set `name` to at most {MAX_NAME} letters, digits and `_`, starting with a letter."
+        raise UsageError(f"{place}: `{job.name[:MAX_NAME]}` cannot name a C function. {fix}")
+    if is_reserved(job.name):
+        raise UsageError(f"{place}: C or its library already uses `{job.name}`. Set `name: {job.name}_pipeline`.")
+    first = taken.setdefault((job.name.lower(), job.target.text.lower()), job)
+    if first is not job and first.entry is job.entry:
+        raise UsageError(f"{job.place('matrix')}: two of the matrix's builds are named `{job.name}`. Remove one value.")
+    if first is not job:
+        clash = f"`{job.name}` is already built for {job.target.text} by {first.place('')}"
+        raise UsageError(f"{place}: {clash}. Give one of them another `name`.")

@@ -1,0 +1,90 @@
+"""The output folder: each job's artifacts, and `report.json`."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from farm.build.atomic import write_files
+from farm.build.job import Check, Job, Outcome, digest
+from farm.build.reads import file_state
+
+Status = Literal["built", "cached", "failed"]
+REPORT_NAME = "report.json"
+
+
+@dataclass(frozen=True)
+class ArtifactReport:
+    kind: str
+    path: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class JobReport:
+    name: str
+    target: str
+    status: Status
+    error: str | None
+    node: str
+    schedule: str
+    source: str
+    params: dict[str, str]
+    artifacts: tuple[ArtifactReport, ...]
+    check: Check
+    timings: dict[str, float]
+    remarks: tuple[str, ...]
+    printed: str
+
+
+@dataclass(frozen=True)
+class Report:
+    seconds: float
+    jobs: tuple[JobReport, ...]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return all(job.status != "failed" for job in self.jobs)
+
+    def to_json(self) -> str:
+        jobs: list[dict[str, Any]] = [asdict(job) for job in self.jobs]
+        for job in jobs:
+            job["check"] = {key: value for key, value in job["check"].items() if value is not None}
+        document = {"version": 1, "ok": self.ok, "seconds": self.seconds, "warnings": self.warnings, "jobs": jobs}
+        return json.dumps(document, indent=1)
+
+
+def folder_name(target: str) -> str:
+    """The target as it is spelled, unless that would not be one short, ordinary name."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]|^[.-]|\.$", "_", target)[:100]
+    return safe if safe == target else f"{safe}-{digest(target.encode())[:8]}"
+
+
+def deliver(folder: Path, job: Job, outcome: Outcome, was_cached: bool) -> JobReport:
+    """Write a job's artifacts. Those that have not changed keep their dates, so that `make` has nothing to do."""
+    paths = {f"{folder_name(job.target.text)}/{job.name}{file.suffix}": file for file in outcome.files}
+    error = outcome.error
+    try:
+        stale = {folder / path: file for path, file in paths.items() if file_state(str(folder / path)) != file.sha256}
+        write_files({path: file.contents for path, file in stale.items()})
+    except OSError as failure:
+        error, paths = f"cannot write to {folder / folder_name(job.target.text)}: {failure.strerror}.", {}
+    return JobReport(
+        name=job.name,
+        target=job.target.text,
+        status="failed" if error is not None else "cached" if was_cached else "built",
+        error=error,
+        node=outcome.node,
+        schedule="manual",
+        source=job.entry.source,
+        params=dict(job.params),
+        artifacts=tuple(ArtifactReport(file.kind, path, file.sha256) for path, file in paths.items()),
+        check=outcome.check,
+        timings={name: round(seconds, 4) for name, seconds in outcome.timings.items()},
+        remarks=outcome.remarks,
+        printed=outcome.printed,
+    )

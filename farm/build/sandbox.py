@@ -1,0 +1,64 @@
+"""Runs each job in a process of its own, since LLVM can abort and a generator can do anything."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from multiprocessing.connection import Connection
+
+from farm.build.job import Job, Outcome, Task
+from farm.plugins.cache_root import cache_root
+
+# One BLAS thread, because a process with threads cannot fork safely. One hash seed, so that a generator that
+# walks a set gives the same bytes each time.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+
+
+class Sandbox:
+    """A warm process (`farm.build.warm`) that forks a child for each job, one at a time."""
+
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        ours, theirs = socket.socketpair()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "farm.build.warm", str(theirs.fileno())],
+                env={**os.environ, **_ENVIRONMENT, "FARM_CACHE": str(cache_root()), **(environment or {})},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                start_new_session=True,  # Ctrl-C is for the driver, which then stops us in order
+            )
+        self._connection = Connection(ours.detach())
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def run(self, task: Task, job: Job) -> Outcome:
+        try:
+            self._connection.send((task, job))
+            outcome: Outcome = pickle.loads(self._connection.recv_bytes())
+        except (EOFError, OSError):
+            status = self._process.wait()
+            self._log.seek(0)
+            last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            outcome = Outcome(error=f"farm's worker process ended with status {status}. {last_words}".strip())
+        return replace(outcome, node=socket.gethostname())
+
+    def stop(self) -> None:
+        """Ends the running job too. Any thread may call it."""
+        self._process.terminate()
+
+    def close(self) -> None:
+        self.stop()
+        self._process.wait()
+        self._connection.close()
+        self._log.close()

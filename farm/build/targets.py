@@ -1,0 +1,53 @@
+"""What can be built and run on this machine, and what to install for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.build.plan import select_targets
+from farm.build.run import Request, list_jobs
+from farm.compiler.errors import HalideError
+from farm.plugins.discovery import backend_for, backends, runner_for
+from farm.plugins.target_names import format_target, parse_target
+from farm.project import Target
+
+
+@dataclass(frozen=True)
+class Support:
+    target: str
+    resolved: str
+    can_build: bool
+    can_run: bool
+    triple: str | None = None
+    vector_bytes: int | None = None
+    runner: str | None = None
+    emulated: bool | None = None
+    missing: str | None = None  # why not, with the command that installs it where there is one
+
+
+def survey_targets(manifest: Path | None, generators: Sequence[str], patterns: Sequence[str]) -> list[Support]:
+    """Of a manifest's targets, or else of each back end's examples. A pattern may also be any target at all."""
+    if manifest is not None or generators:
+        request = Request(manifest or Request.manifest, generators=generators)
+        targets = {job.target.text: job.target for job in list_jobs(request)}
+    else:
+        texts = ["host", *(text for backend in backends().values() for text in backend.examples())]
+        texts += [pattern for pattern in patterns if not any(sign in pattern for sign in "*?[")]
+        targets = {text: Target(text, parse_target(text.lower())) for text in texts}
+    return [_support(target) for target in select_targets(list(targets.values()), patterns)]
+
+
+def _support(target: Target) -> Support:
+    names = target.text, format_target(target.spec)
+    try:
+        machine = backend_for(target.spec).machine(target.spec)
+        runner = runner_for(target.spec)
+    except HalideError as error:
+        return Support(*names, can_build=False, can_run=False, missing=str(error))
+    described = machine.triple, machine.vector_bytes
+    if runner is None:
+        return Support(*names, True, False, *described, missing="nothing on this machine can run it")
+    missing = runner.missing(target.spec)
+    return Support(*names, True, missing is None, *described, runner.name, runner.emulated, missing)

@@ -1,0 +1,59 @@
+"""Digests of what makes the artifacts, and of the machine that checks them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from dataclasses import asdict
+from functools import cache
+from importlib import metadata, util
+
+from farm.build.job import digest_of_json
+from farm.build.reads import PACKAGES, file_state, state_of
+from farm.plugins.host import host_target
+
+_LIBRARIES = ("llvmlite", "numpy", "ziglang", "wasmtime", "pillow")
+_PLUGIN_GROUPS = ("farm.backends", "farm.runners")
+
+
+def package_folders(name: str) -> list[str]:
+    spec = util.find_spec(name)
+    return list(spec.submodule_search_locations or ()) if spec else []
+
+
+def _code_digest(package: str, leave_out: tuple[str, ...] = ()) -> str:
+    """Of every file in a package. An editable install changes without changing its version."""
+    spec = util.find_spec(package)
+    states = {"": file_state(spec.origin)} if spec and spec.origin else {}
+    for top in package_folders(package):
+        for folder, below, names in os.walk(top):
+            below[:] = [name for name in below if name not in ("__pycache__", *leave_out)]
+            for path in (os.path.join(folder, name) for name in names if not name.startswith(".")):
+                states[path.removeprefix(top)] = file_state(path)
+    return digest_of_json(states)
+
+
+@cache
+def toolchain() -> dict[str, str]:
+    """The version or digest of each part. It is the same on any machine with the same things installed."""
+    parts = {"python": ".".join(map(str, sys.version_info[:2]))}
+    # In a checkout these two are links, and in a wheel folders.
+    code = [_code_digest("farm", ("compiler", "targets")), _code_digest("farm.compiler"), _code_digest("farm.targets")]
+    parts["farm"] = digest_of_json(code)[:16]
+    for name in _LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            parts[name] = metadata.version(name)
+    points = metadata.entry_points()
+    for point in (point for group in _PLUGIN_GROUPS for point in points.select(group=group)):
+        package = point.module.partition(".")[0]
+        outside = "" if package == "farm" else f" {_code_digest(package)[:16]}"
+        parts[f"{point.group}:{point.name}"] = point.value + outside
+    return parts
+
+
+@cache
+def installed_tools() -> str:
+    """Changes whenever a program or a Python package is installed, such as an emulator."""
+    folders = [(folder, os.stat(folder).st_mtime_ns) for folder in os.get_exec_path() if os.path.isdir(folder)]
+    return digest_of_json([folders, state_of(*PACKAGES.split(":")), os.uname(), asdict(host_target())])

@@ -1,0 +1,157 @@
+"""What a job's child process does: load the generator, compile it, link it and check it."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from dataclasses import replace
+from pathlib import Path
+
+from farm.build.cache import NOT_CHECKED
+from farm.build.check import check_library
+from farm.build.job import Bundle, Check, File, Job, Listed, Outcome, Task, digest
+from farm.build.recorder import Recorder, is_users
+from farm.build.samples import Samples, load_samples
+from farm.compiler.errors import HalideError
+from farm.compiler.ir.algorithm import Algorithm, BufferParam
+from farm.compiler.ir.schedule import Schedule
+from farm.hl import GeneratorParam
+from farm.hl.drivers.loading import bind_halide, instantiate, load_generators
+from farm.plugins.contracts import Library
+from farm.plugins.discovery import backends, runner_for
+from farm.plugins.library import build_library, options_for
+from farm.project import suggest
+
+
+class _OutOfTime(BaseException):
+    """Not an Exception, so that a generator's own `except Exception` lets it pass."""
+
+
+def preload() -> None:
+    """Import what every job needs, before the fork."""
+    bind_halide()
+    for module in ("farm.compiler.compile", "farm.compiler.codegen.llvm", "numpy.random"):
+        importlib.import_module(module)
+    # A broken plugin is reported by the jobs that need it.
+    with contextlib.suppress(HalideError):
+        backends()
+
+
+def too_slow(job: Job) -> str:
+    return f"the job was stopped at its limit of {job.entry.timeout:g} s. If it needs longer, set `timeout`."
+
+
+def perform(task: Task, job: Job) -> Outcome:
+    """Whatever goes wrong becomes the outcome's error."""
+
+    def stop(*_: object) -> None:
+        raise _OutOfTime(too_slow(job))
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, job.entry.timeout)
+    base = os.path.join(tempfile.gettempdir(), "driver") if job.bundle else ""
+    recorder = Recorder(job.root, base)
+    try:
+        if job.bundle:
+            _unpack(job.bundle, base)
+        os.chdir(base + job.root)
+        outcome = _perform(task, job, recorder)
+    except BaseException as error:
+        outcome = Outcome(error=_describe(error, job).replace(base, ""))
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return replace(outcome, reads=recorder.reads, repeatable=recorder.repeatable)
+
+
+def _unpack(bundle: Bundle, base: str) -> None:
+    for folder in (*bundle.folders, *map(os.path.dirname, bundle.files)):
+        os.makedirs(base + folder, exist_ok=True)
+    for path, contents in bundle.files.items():
+        Path(base + path).write_bytes(contents)
+    for name, value in bundle.environment.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
+    import_path = (bundle.environment.get("PYTHONPATH") or "").split(os.pathsep)
+    sys.path[:0] = [base + folder for folder in import_path if os.path.isabs(folder)]
+
+
+def _perform(task: Task, job: Job, recorder: Recorder) -> Outcome:
+    def located(name: str) -> str:
+        return recorder.base + os.path.normpath(os.path.join(job.root, name))
+
+    with recorder:
+        for name in [job.entry.source] if task == "survey" else job.entry.files:
+            recorder.note("file", located(name))
+        generators = load_generators(located(job.entry.source))
+        if task == "survey":
+            return Outcome(generators=tuple(_listed(name, found) for name, found in generators.items()))
+        frozen = instantiate(generators[job.generator], job.target.spec, job.params)
+    samples = load_samples(frozen.algorithm, job, located)
+    options = replace(options_for(job.target.spec, job.name), shapes=_shapes(frozen.algorithm, job))
+    if task == "trace":
+        return Outcome()
+
+    library = build_library(frozen.algorithm, frozen.schedule, job.target.spec, options)
+    started = time.perf_counter()
+    check, awaits_tools = _check(library, frozen.schedule, samples, job)
+    timings = {"compile_s": library.compile_s, "link_s": library.link_s, "check_s": time.perf_counter() - started}
+    outcome = Outcome(check=check, awaits_tools=awaits_tools, timings=timings, remarks=library.remarks)
+    if check.status == "failed":
+        return replace(outcome, error=f"{job.entry.source}: the check of {job.name} failed: {check.reason}")
+    files = (File(made.kind, made.suffix, digest(made.contents), made.contents) for made in library.artifacts)
+    return replace(outcome, files=tuple(files))
+
+
+def _listed(name: str, generator: type) -> Listed:
+    params = [member for member in dir(generator) if isinstance(getattr(generator, member, None), GeneratorParam)]
+    return Listed(name, generator.__name__, "_preset" in vars(generator), params)
+
+
+def _shapes(algorithm: Algorithm, job: Job) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    ranks = {param.name: len(param.dims) for param in algorithm.arguments if isinstance(param, BufferParam)}
+    for name, extents in job.entry.shapes.items():
+        place = job.place(f"shapes.{name}")
+        if name not in ranks:
+            raise HalideError(f"{place}: {job.generator} has no buffer `{name}`. {suggest(name, ranks, 'buffers')}")
+        if len(extents) != ranks[name]:
+            raise HalideError(f"{place}: `{name}` has {ranks[name]} dimensions. Give an extent for each, width first.")
+    return tuple((name, tuple(extents)) for name, extents in sorted(job.entry.shapes.items()))
+
+
+def _check(library: Library, schedule: Schedule, samples: Samples, job: Job) -> tuple[Check, bool]:
+    """The check, and whether installing something could change it."""
+    if not job.check:
+        return NOT_CHECKED, False
+    runner = runner_for(library.target)
+    if runner is None:
+        return Check("skipped", f"nothing on this machine can run {library.options.target_name}"), True
+    if missing := runner.missing(library.target):
+        return Check("skipped", missing, runner.name, runner.emulated), True
+    return check_library(library, schedule, runner, samples, job.entry.tolerance, bool(job.entry.inputs)), False
+
+
+def _describe(error: BaseException, job: Job) -> str:
+    """One message, which starts with the user's own file and line wherever there is one."""
+    if isinstance(error, HalideError) and (error.where or error.message.startswith(f"{job.manifest}:")):
+        return str(error)
+    if isinstance(error, SyntaxError) and error.filename and is_users(error.filename):
+        return f"{error.filename}:{error.lineno or 1}: {type(error).__name__}: {error.msg}"
+    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    users = [f"{file}:{line}" for file, line in frames if is_users(file)]
+    if isinstance(error, HalideError | _OutOfTime):
+        text = str(error)
+    elif isinstance(error, SystemExit):
+        text = (
+            f'the generator called sys.exit({error.code!r}). Put a script\'s code under `if __name__ == "__main__":`.'
+        )
+    else:
+        text = f"{type(error).__name__}: {error}"
+        if not users and not isinstance(error, OSError | MemoryError | SyntaxError):
+            file, line = frames[-1]
+            text = f"farm itself failed, at {'/'.join(Path(file).parts[-2:])}:{line}: {text}. Please report it."
+    return f"{users[-1] if users else job.place('params' if 'GeneratorParam' in text else '')}: {text}"

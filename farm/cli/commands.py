@@ -1,0 +1,138 @@
+"""The commands and their options. Each imports what it needs when it runs."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from farm import __version__
+from farm.compiler.errors import HalideError
+from farm.project import UsageError
+
+JOB_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+
+app = typer.Typer(
+    help="Compile Halide generators into fast, checked libraries for many processors.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Generators = Annotated[
+    list[str] | None,
+    typer.Option("-g", "--generator", metavar="NAME", help="Only this generator. Repeatable; takes * and ?."),
+]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option("-t", "--target", metavar="TARGET", help="Only this target. Repeatable; takes * and ?."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout, and all else on stderr.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"farm {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@contextlib.contextmanager
+def _plain_errors(as_json: bool) -> Iterator[None]:
+    """Any failure becomes a message and an exit status. With --json, stray prints go to stderr."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+            yield
+        return
+    except (UsageError, HalideError) as error:
+        message, status = str(error), BAD_USAGE
+    except KeyboardInterrupt:
+        message, status = "stopped. Finished jobs are kept, and the next build does the rest.", INTERRUPTED
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        message, status = f"{error.filename or 'farm'}: {error.strerror or error}", JOB_FAILED
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{Path(frame.filename).name}:{frame.lineno}"
+        message, status = f"farm itself failed, at {place}: {error!r}. Please report it.", JOB_FAILED
+    from farm.cli.display import printable
+
+    print(printable(message), file=sys.stderr)
+    if as_json:
+        print(json.dumps({"version": 1, "ok": False, "error": message, "jobs": []}))
+    raise typer.Exit(status)
+
+
+def _manifest_in(path: Path) -> Path:
+    return path / "pipeline.yaml" if path.is_dir() else path
+
+
+@app.command()
+def build(
+    manifest: Annotated[Path, typer.Argument(help="The manifest, or its folder.")] = Path("pipeline.yaml"),
+    generators: Generators = None,
+    targets: Targets = None,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")] = Path("farm-out"),
+    cluster: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", envvar="RAY_ADDRESS", help="A Ray cluster, or `local` for a private one."),
+    ] = None,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither use nor keep cached jobs.")] = False,
+    no_check: Annotated[bool, typer.Option("--no-check", help="Do not run what is built.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compile, link, run and check each generator for each target."""
+    with _plain_errors(as_json):
+        from farm.build import run
+        from farm.cli.display import BuildDisplay
+
+        filters = generators or (), targets or ()
+        request = run.Request(_manifest_in(manifest), output, *filters, cluster or None, not no_cache, not no_check)
+        with contextlib.closing(BuildDisplay()) as display:
+            report = run.build(request, display)
+        display.summarise(report, output)
+    if as_json:
+        print(report.to_json())
+    raise typer.Exit(0 if report.ok else JOB_FAILED)
+
+
+@app.command("targets")
+def list_targets(
+    manifest: Annotated[Path | None, typer.Argument(help="List this manifest's targets, not examples.")] = None,
+    generators: Generators = None,
+    targets: Targets = None,
+    as_json: AsJson = False,
+) -> None:
+    """List what can be built and run here, and what to install for the rest."""
+    with _plain_errors(as_json):
+        from farm.build.targets import survey_targets
+        from farm.cli.display import show_targets
+
+        found = survey_targets(manifest and _manifest_in(manifest), generators or (), targets or ())
+        if not as_json:
+            show_targets(found)
+    if as_json:
+        print(json.dumps({"version": 1, "ok": True, "targets": [asdict(support) for support in found]}, indent=1))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app(prog_name="farm")

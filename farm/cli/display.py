@@ -1,0 +1,151 @@
+"""What a person sees: live progress, the closing table and the errors."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from farm.build.job import Check, Job
+from farm.build.report import REPORT_NAME, JobReport, Report
+from farm.build.run import Progress
+
+if TYPE_CHECKING:
+    import rich.progress
+
+    from farm.build.targets import Support
+
+MAX_ROWS = 100  # past this the table shows only the jobs that need attention
+_STYLES = {"built": "green", "passed": "green", "cached": "dim", "skipped": "yellow", "failed": "bold red"}
+
+
+def printable(text: str) -> str:
+    """Users' text, without the control characters that would drive a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def _console(stderr: bool = False) -> Console:
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 200)
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table
+
+
+def _how(runner: str | None, emulated: bool | None) -> str:
+    return f"{runner}, emulated" if emulated else runner or ""
+
+
+def _verdict(check: Check) -> Text:
+    verdict = Text(check.status, _STYLES[check.status])
+    return verdict + Text(f" ({_how(check.runner, check.emulated)})", "dim") if check.status != "skipped" else verdict
+
+
+class BuildDisplay(Progress):
+    """A live bar on a terminal, and otherwise a line for each job as it ends."""
+
+    def __init__(self) -> None:
+        self._errors = _console(stderr=True)
+        self._bar: rich.progress.Progress | None = None
+        self._lock = threading.Lock()
+        self._running: list[str] = []
+        self._done = self._total = 0
+
+    def running(self, count: int) -> None:
+        self._total = count
+        if self._errors.is_interactive:
+            from rich import progress
+
+            columns = (progress.SpinnerColumn(), progress.BarColumn(20), progress.MofNCompleteColumn())
+            text = progress.TextColumn("{task.description}", markup=False)
+            self._bar = progress.Progress(
+                *columns, progress.TimeElapsedColumn(), text, console=self._errors, transient=True
+            )
+            self._bar.add_task("starting", total=count)
+            self._bar.start()
+
+    def started(self, job: Job) -> None:
+        with self._lock:
+            self._running.append(f"{job.name} for {job.target.text}")
+            self._refresh()
+
+    def finished(self, report: JobReport) -> None:
+        with self._lock:
+            self._done += 1
+            self._running.remove(label := f"{report.name} for {report.target}")
+            self._refresh()
+        if self._bar is None:
+            self._say(f"[{self._done}/{self._total}] {label}: {report.status}")
+
+    def _refresh(self) -> None:
+        if self._bar is not None:
+            others = f" and {len(self._running) - 1} more" if len(self._running) > 1 else ""
+            self._bar.update(
+                self._bar.task_ids[0], completed=self._done, description="".join(self._running[:1]) + others
+            )
+
+    def _say(self, text: str, style: str | None = None) -> None:
+        self._errors.print(printable(text), style=style, soft_wrap=True)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def summarise(self, report: Report, output: Path) -> None:
+        rows = [job for job in report.jobs if len(report.jobs) <= MAX_ROWS or job.check.status != "passed"]
+        table = _table("name", "target", "status", "check", "max error", "time")
+        for job in rows[:MAX_ROWS]:
+            error = "" if job.check.max_error is None else f"{job.check.max_error:.2g}"
+            seconds = f"{sum(job.timings.values()):.1f} s" if job.status == "built" else ""
+            status = Text(job.status, _STYLES[job.status])
+            table.add_row(printable(job.name), job.target, status, _verdict(job.check), error, seconds)
+        console = _console()
+        if rows:
+            console.print(table)
+
+        self._tell(report, "printed", [job.printed for job in report.jobs], "dim")
+        skips = [job.check.reason if job.check.status == "skipped" else job.check.note for job in report.jobs]
+        self._tell(report, "not checked", [None if j.error else s for j, s in zip(report.jobs, skips, strict=True)])
+        self._tell(report, "failed", [job.error for job in report.jobs], "bold red")
+        for warning in report.warnings:
+            self._say(warning, "yellow")
+        counts = Counter(job.status for job in report.jobs)
+        totals = ", ".join(f"{counts[status]} {status}" for status in ("built", "cached", "failed") if counts[status])
+        console.print(printable(f"{totals} in {report.seconds:.1f} s. Report: {output / REPORT_NAME}"), soft_wrap=True)
+
+    def _tell(self, report: Report, what: str, messages: Sequence[str | None], style: str = "yellow") -> None:
+        """Each message once, however many jobs gave it."""
+        givers: dict[str, list[JobReport]] = {}
+        for job, message in zip(report.jobs, messages, strict=True):
+            if message:
+                givers.setdefault(message, []).append(job)
+        for message, jobs in givers.items():
+            others = f" and {len(jobs) - 1} more" if len(jobs) > 1 else ""
+            self._say(f"{jobs[0].name} for {jobs[0].target}{others}, {what}:", style)
+            self._say(message)
+
+
+def show_targets(found: Sequence[Support]) -> None:
+    table = _table("target", "triple", "vectors", "build", "run")
+    for support in found:
+        runs = Text(_how(support.runner, support.emulated), "green") if support.can_run else Text("no", "yellow")
+        vectors = f"{support.vector_bytes * 8} bits" if support.vector_bytes else ""
+        table.add_row(support.target, support.triple, vectors, "yes" if support.can_build else "no", runs)
+    console = _console()
+    console.print(table)
+    for missing in dict.fromkeys(support.missing for support in found if support.missing):
+        names = ", ".join(support.target for support in found if support.missing == missing)
+        console.print(printable(f"{names}: {missing}"), soft_wrap=True)
