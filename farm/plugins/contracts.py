@@ -87,4 +87,8 @@ class Runner(Protocol):
 
 
 class RunError(Exception):
-    """Built code crashed, hung or touched memory outside its buffers."""
+    """Built code crashed, hung or touched memory outside its buffers, or it declined a bounds query."""
+
+    def __init__(self, message: str = "", code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code  # what a declined query returned

@@ -29,20 +29,21 @@ PROCESSORS = _words(
 )
 _WIDE_AVX512 = _words("avx512_skylake avx512_cannonlake avx512_zen4 avx512_zen5 avx512_sapphirerapids")
 _TRACE_ALL = _words("trace_loads trace_stores trace_realizations")
+# Halide lets a few newer features pass on any architecture. Those are left to the back ends to refuse.
 _FEATURES_OF_ARCH = {
     "x86": _WIDE_AVX512 | _words("sse41 avx avx2 avxvnni fma fma4 f16c avx512 avx512_knl"),
-    "arm": _words("armv7s no_neon arm_dot_prod arm_fp16 sve sve2"),
+    "arm": _words("armv7s no_neon arm_dot_prod arm_fp16 sve sve2 armv81a"),
     "wasm": _words("wasm_mvponly wasm_simd128 wasm_threads wasm_bulk_memory"),
     "powerpc": _words("vsx power_arch_2_07"),
     "riscv": _words("rvv"),
-    "hexagon": _words("hvx hvx_v62 hvx_v65 hvx_v66 hvx_v68 hexagon_dma"),
+    "hexagon": _words("hvx hvx_v62 hvx_v65 hvx_v66 hvx_v68"),
 }
 FEATURES = _TRACE_ALL.union(*_FEATURES_OF_ARCH.values()) | _words(
     """jit debug enable_backtraces no_asserts no_bounds_query no_runtime user_context profile profile_by_timer
     c_plus_plus_name_mangling large_buffers fuzz_float_stores soft_float_abi msan tsan asan sanitizer_coverage
     trace_pipeline strict_float check_unsafe_promises embed_bitcode enable_llvm_loop_opt llvm_large_code_model
-    semihosting simulator avx10_1 x86apx
-    armv8a armv81a armv82a armv83a armv84a armv85a armv86a armv87a armv88a armv89a
+    semihosting simulator avx10_1 x86apx hexagon_dma
+    armv8a armv82a armv83a armv84a armv85a armv86a armv87a armv88a armv89a
     cuda cuda_capability_30 cuda_capability_32 cuda_capability_35 cuda_capability_50 cuda_capability_61
     cuda_capability_70 cuda_capability_75 cuda_capability_80 cuda_capability_86
     opencl cl_doubles cl_half cl_atomics64 egl metal d3d12compute webgpu spirv

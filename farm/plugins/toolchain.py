@@ -91,7 +91,7 @@ def compile_text(name: str, text: str, flags: tuple[str, ...]) -> bytes:
 def _compile(name: str, sources: Mapping[str, bytes], flags: tuple[str, ...]) -> bytes:
     headers = ("-isystem", str(_package() / "lib" / "include"))
     command = ("clang", *_C_FLAGS, *flags, "-c", name, "-o", _OUTPUT)
-    key = [*command, *sorted(sources), *(sources[file] for file in sorted(sources))]
+    key: list[bytes | str] = [*command, *sorted(sources), *(sources[file] for file in sorted(sources))]
     return _cached(Path(name).stem, key, lambda: _zig([*command, *headers], sources))
 
 

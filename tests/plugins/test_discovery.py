@@ -31,7 +31,7 @@ def install(tmp_path, monkeypatch):
 
 
 def test_anyones_back_end_is_found(install):
-    with pytest.raises(HalideError, match="No back end for the architecture riscv.*arm, hexagon, wasm, x86"):
+    with pytest.raises(HalideError, match=r"No back end for the architecture riscv.*arm, hexagon, wasm, x86"):
         discovery.backend_for(parse_target("riscv-64-linux"))
     install("farm.backends", "class plugin:\n    examples = machine = runtime = link = 'mine'")
     assert discovery.backend_for(parse_target("riscv-64-linux")).link == "mine"

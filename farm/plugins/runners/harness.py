@@ -62,7 +62,7 @@ class HarnessRunner(ABC):
     def query(self, library: Library, arguments: Sequence[BufferArgument | float]) -> list[Region]:
         records = self._execute(library, _Mode.QUERY, pack(library, arguments, with_contents=False))
         if code := _code(records):
-            raise RunError(f"The bounds query failed with code {code}: {_text(records[_Record.MESSAGE][:1])}")
+            raise RunError(f"The bounds query failed with code {code}: {_text(records[_Record.MESSAGE][:1])}", code)
         return [region_from(dims) for dims in records[_Record.BUFFER]]
 
     def run(self, library: Library, arguments: Sequence[BufferArgument | float]) -> RunResult:

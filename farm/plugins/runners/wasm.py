@@ -69,7 +69,7 @@ class _Instance:
         self.write(self.slots[i], _BUFFER.pack(0, 0, host, 0, argument.type_bytes, len(argument.dims), self.dims[i], 0))
 
     def place_at_end(self, i: int) -> tuple[int, bytes]:
-        """Put a buffer in new memory, flush with the end of it. Returns the address and bytes of it with its margins."""
+        """Put a buffer flush with the end of memory. Returns its address and bytes, margins included."""
         argument = self.packed[i]
         size = len(_MARGIN) + len(argument.contents) + argument.alignment
         self.memory.grow(self.store, -(-size // _PAGE))
@@ -100,7 +100,7 @@ class WasmRunner:
     def query(self, library: Library, arguments: Sequence[BufferArgument | float]) -> list[Region]:
         with self._instance(library, pack(library, arguments, with_contents=False)) as instance:
             if code := instance.call():
-                raise RunError(f"The bounds query failed with code {code}: {instance.text('farm_take_error')}")
+                raise RunError(f"The bounds query failed with code {code}: {instance.text('farm_take_error')}", code)
             sizes = [(instance.dims[i], len(instance.packed[i].dim_bytes)) for i in instance.buffers]
             return [region_from(instance.read(address, size)) for address, size in sizes]
 
