@@ -1,0 +1,104 @@
+"""Callable: a compiled pipeline as a Python function of its inputs and then its outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from farm.compiler.ir.algorithm import BufferParam, ScalarParam
+from farm.hl.drivers.buffer import Buffer
+from farm.hl.drivers.elements import to_bytes
+from farm.hl.drivers.layout import Layout, RawBuffer
+from farm.hl.freeze import Frozen
+from farm.hl.location import mistake
+
+if TYPE_CHECKING:
+    from farm.hl.drivers.program import Program
+
+
+class Callable:
+    """Takes arrays, Buffers and numbers, by position or by name, and returns None. It runs without the GIL."""
+
+    _entry: Any
+
+    def __init__(self) -> None:
+        raise TypeError("halide.Callable: No constructor defined! Use compile_to_callable.")
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: object, **kwargs: object) -> None: ...
+
+    else:
+        # A method would add a Python frame, which takes as long as the rest of a small call.
+        __call__ = property(attrgetter("_entry"))
+
+
+def make_callable(program: Program, frozen: Frozen, names: Sequence[str]) -> Callable:
+    """`names` are those of the inputs that the caller passes. Any others are Buffers that the pipeline reads."""
+    from farm.hl.drivers.entry import native_entry
+
+    bound = [source for source in frozen.sources[len(names) :] if isinstance(source, Buffer)]
+    result = Callable.__new__(Callable)
+    result._entry = native_entry(frozen.algorithm, program.code.address, bound, _GeneralCall(program, frozen, names))
+    return result
+
+
+class _GeneralCall:
+    """The path for all that the native entry declines: keywords, bounds queries, rare types and mistakes."""
+
+    def __init__(self, program: Program, frozen: Frozen, input_names: Sequence[str]) -> None:
+        self._program = program
+        self._parameters = frozen.algorithm.arguments
+        self._passed_inputs, self._inputs = len(input_names), len(frozen.algorithm.inputs)
+        self._bound = list(frozen.sources[len(input_names) :])
+        self._names = [*input_names, *(buffer.name for buffer in frozen.algorithm.output_buffers)]
+
+    def __call__(self, /, *args: object, **kwargs: object) -> None:
+        values = self._in_order(args, kwargs)
+        values[self._passed_inputs : self._passed_inputs] = self._bound
+        pairs = enumerate(zip(self._parameters, values, strict=True))
+        arguments = [_converted(parameter, value, index >= self._inputs) for index, (parameter, value) in pairs]
+        self._program.run(arguments)
+        keep_answers(values, arguments)
+
+    def _in_order(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
+        names, takes = self._names, f"The arguments are: {', '.join(self._names)}."
+        if len(args) > len(names):
+            raise mistake(f"Expected at most {len(names)} positional arguments, but saw {len(args)}. {takes}")
+        if not kwargs and len(args) < len(names):
+            raise mistake(f"Expected exactly {len(names)} positional arguments, but saw {len(args)}. {takes}")
+        for name in kwargs:
+            if name not in names:
+                raise mistake(f"Unknown argument '{name}' specified via keyword. {takes}")
+            if names.index(name) < len(args):
+                raise mistake(f"Argument {name} specified multiple times.")
+        for name in names[len(args) :]:
+            if name not in kwargs:
+                raise mistake(f"Argument {name} was not specified by either positional or keyword argument.")
+        return [*args, *(kwargs[name] for name in names[len(args) :])]
+
+
+def _converted(parameter: BufferParam | ScalarParam, value: object, is_output: bool) -> RawBuffer | bytes:
+    if isinstance(parameter, ScalarParam):
+        try:
+            return to_bytes(parameter.type, value)
+        except RuntimeError as error:
+            raise mistake(f"Argument {parameter.name}: {error}") from None
+    if isinstance(value, Buffer):
+        return value.layout.raw()
+    try:
+        layout = Layout.of_array(value, writable=is_output)
+    except TypeError:
+        raise mistake(
+            f"Argument {parameter.name}: Object of type '{type(value).__name__}' is not an instance of 'buffer'. "
+            "Pass a NumPy array or an hl.Buffer."
+        ) from None
+    return layout.raw()
+
+
+def keep_answers(values: Sequence[object], arguments: Sequence[RawBuffer | bytes | None]) -> None:
+    """Give each Buffer that has no memory the shape that a bounds query wrote for it."""
+    for value, raw in zip(values, arguments, strict=True):
+        if isinstance(value, Buffer) and isinstance(raw, RawBuffer) and not raw.host:
+            value.layout = Layout.of_answer(raw)

@@ -1,0 +1,140 @@
+"""The process's one JIT. It turns LLVM text into machine code, linked to one shared runtime."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import re
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+
+from farm.compiler.codegen import llvm
+from farm.compiler.errors import HalideError
+from farm.compiler.machine import Machine
+from farm.hl.drivers.object_cache import ObjectCache
+from farm.hl.location import mistake
+from farm.plugins import toolchain
+from farm.plugins.cache_root import cache_root
+from farm.plugins.discovery import backend_for
+from farm.plugins.target_names import host_target
+
+_Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
+_RUNTIME = "runtime"
+_ENTRY = "farm_python_entry"
+_DECLARED = re.compile(r'^declare [^@\n]*@"?([^"(]+)', re.MULTILINE)
+
+# What failed calls told the error handler, by the user context of the call.
+_messages: dict[int, list[str]] = {}
+
+
+@_Handler
+def _on_error(context: int | None, text: bytes) -> None:
+    _messages.setdefault(context or 0, []).append(text.decode(errors="replace"))
+
+
+@_Handler
+def _on_print(context: int | None, text: bytes) -> None:
+    if sys.stdout is not None:
+        sys.stdout.write(text.decode(errors="replace"))
+
+
+def report_failure(code: int, context: int) -> None:
+    """Raise the error of the call that had this user context and returned `code`, in Halide's very words."""
+    # Several threads of one call may fail, and an extern stage may report with no context.
+    messages = _messages.pop(context, None) or _messages.pop(0, None)
+    text = messages[0].rstrip("\n") if messages else f"The pipeline returned exit status {code} but gave no message."
+    raise HalideError(f"Error: {text}\n")
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    """A function that stays in memory for as long as this object does."""
+
+    address: int
+    library: object
+
+
+def _compile_entry() -> bytes:
+    triple = backend_for(host_target()).machine(host_target()).triple
+    return toolchain.compile_source(Path(__file__).with_name("entry.c"), (f"--target={triple}", "-fPIC"))
+
+
+class Jit:
+    def __init__(self) -> None:
+        # On a first run the C compiler takes a while. It works while the first pipeline is being compiled.
+        helpers = ThreadPoolExecutor(2)
+        self._runtime = helpers.submit(backend_for(host_target()).runtime, host_target())
+        self._entry = helpers.submit(_compile_entry)
+        helpers.shutdown(wait=False)
+        self._lock = threading.Lock()
+        self._numbers = itertools.count()
+        self._engine: Any = None
+        self._permanent: list[Any] = []
+        self.entry_address = 0
+
+    def compile(self, text: str, machine: Machine, symbol: str) -> MachineCode:
+        identity = (text, repr(machine), llvmlite.__version__, _optimiser_source())
+        code = ObjectCache(cache_root() / "jit").get(
+            identity, lambda: llvm.emit_object(llvm.optimise(text, machine), machine)
+        )
+        with self._lock:
+            if not self.entry_address:
+                self._start()
+            try:
+                library = self._link(f"pipeline{next(self._numbers)}", code, [symbol], _RUNTIME)
+            except RuntimeError as error:
+                raise mistake(self._why_unlinked(text, error)) from None
+        return MachineCode(library[symbol], library)
+
+    def _start(self) -> None:
+        runtime, entry = self._runtime.result(), self._entry.result()
+        self._engine = llvm.binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+        handlers = {"halide_set_error_handler": _on_error, "halide_set_custom_print": _on_print}
+        self._permanent = [self._link(_RUNTIME, runtime, list(handlers)), self._link("entry", entry, [_ENTRY])]
+        for setter, handler in handlers.items():
+            ctypes.CFUNCTYPE(ctypes.c_void_p, _Handler)(self._permanent[0][setter])(handler)
+        # Never freed, even at exit, when the pool's threads may still be in the runtime's code.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self, _on_error, _on_print)))
+        self.entry_address = self._permanent[1][_ENTRY]
+
+    def _link(self, name: str, code: bytes, exports: list[str], *libraries: str) -> Any:
+        builder = llvm.binding().JITLibraryBuilder().add_object_img(code)
+        for library in libraries:
+            builder.add_jit_library(library)
+        for symbol in exports:
+            builder.export_symbol(symbol)
+        return builder.add_current_process().link(self._engine, name)
+
+    def _why_unlinked(self, text: str, error: RuntimeError) -> str:
+        ours, process = ("llvm.", "halide_", "farm_"), ctypes.CDLL(None)
+        missing = [name for name in _DECLARED.findall(text) if not name.startswith(ours) and not hasattr(process, name)]
+        if not missing:
+            return f"The pipeline could not be linked: {error}"
+        return (
+            f"Symbols not found: {', '.join(missing)}. "
+            "Load their library first, with ctypes.CDLL(path, mode=ctypes.RTLD_GLOBAL)."
+        )
+
+
+@cache
+def _optimiser_source() -> str:
+    """Part of the cache's key, since another choice of passes makes other code from the same text."""
+    return Path(llvm.__file__).read_text(encoding="utf-8")
+
+
+_the_jit: list[Jit] = []
+_making = threading.Lock()
+
+
+def the_jit() -> Jit:
+    with _making:
+        if not _the_jit:
+            _the_jit.append(Jit())
+    return _the_jit[0]

@@ -1,0 +1,183 @@
+"""Pipeline: output Funcs, and everything that compiles or runs them."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from farm.compiler.ir.algorithm import Requirement
+from farm.hl.drivers.ahead_of_time import AheadOfTime, Arguments
+from farm.hl.drivers.arguments import Argument, sources_of
+from farm.hl.drivers.autoscheduling import AutoschedulerParams, AutoSchedulerResults
+from farm.hl.drivers.buffer import Buffer
+from farm.hl.drivers.callable import Callable, make_callable
+from farm.hl.drivers.layout import Axis
+from farm.hl.drivers.realization import Realizer
+from farm.hl.drivers.target import Target, chosen_target
+from farm.hl.expr import condition_node
+from farm.hl.freeze import Frozen, freeze, revision
+from farm.hl.func import Func
+from farm.hl.intrinsics import failure_parts
+from farm.hl.location import mistake
+from farm.hl.reachable import Reachable
+from farm.plugins.target_spec import TargetSpec
+
+if TYPE_CHECKING:
+    from farm.hl.drivers.program import Program
+
+
+def _buffer_shapes(frozen: Frozen) -> list[tuple[Axis, ...]]:
+    """These are compiled in, and a Buffer changes them with no new revision."""
+    return [source.layout.axes for source in frozen.sources if isinstance(source, Buffer)]
+
+
+@dataclass(frozen=True)
+class _Jitted:
+    spec: TargetSpec
+    revision: int
+    shapes: list[tuple[Axis, ...]]
+    frozen: Frozen
+    program: Program
+
+
+class Pipeline(AheadOfTime):
+    """`Pipeline(func)` or `Pipeline([funcs])`. The JIT's target defaults to `HL_JIT_TARGET` or the host."""
+
+    def __init__(self, outputs: Func | Sequence[Func] | None = None, /) -> None:
+        self._outputs = [] if outputs is None else [outputs] if isinstance(outputs, Func) else list(outputs)
+        if not all(isinstance(output, Func) for output in self._outputs):
+            raise TypeError(f"A Pipeline takes a Func or a list of Funcs, not {outputs!r}.")
+        self._requirements: list[Requirement] = []
+        self._jitted: _Jitted | None = None
+
+    def defined(self) -> bool:
+        return bool(self._outputs)
+
+    def outputs(self) -> list[Func]:
+        if not self._outputs:
+            raise mistake("Pipeline is undefined. Make it from its outputs, as in hl.Pipeline(f).")
+        return list(self._outputs)
+
+    def __repr__(self) -> str:
+        names = ",".join(f"'{output.name()}'" for output in self._outputs)
+        return f"<halide.Pipeline {f'[{names}]' if names else 'Pipeline()'}>"
+
+    def get_func(self, index: int) -> Func:
+        """The Funcs are numbered with producers before their consumers."""
+        funcs = Reachable([output.state for output in self.outputs()], (), ()).scheduled
+        if not 0 <= index < len(funcs):
+            raise mistake(
+                f"Index value passed is {index}; however, there are only {len(funcs)} functions in the pipeline."
+            )
+        return Func.of(funcs[index])
+
+    def add_requirement(self, condition: object, *args: Any) -> None:
+        """Make each run fail, with `args` as its message, unless a condition on the parameters holds."""
+        node = condition_node(condition, "A requirement")
+        message = failure_parts(args)
+        for part in (node, *message):
+            if part.free:
+                raise mistake(f"Requirement {condition} refers to Var or RVar {min(part.free)}. Use only parameters.")
+        self._requirements.append(Requirement(node, message))
+        self.invalidate_cache()
+
+    def apply_autoscheduler(self, target: Target, autoscheduler_params: AutoschedulerParams) -> AutoSchedulerResults:
+        raise mistake(
+            f"apply_autoscheduler is not supported, so the autoscheduler {autoscheduler_params.name} cannot run. "
+            "Write a schedule, or leave the pipeline unscheduled."
+        )
+
+    def _freeze(self, arguments: Arguments | None, target: Target, embed: bool = False) -> Frozen:
+        inputs = None if arguments is None else sources_of(arguments, self.infer_arguments)
+        return freeze(self.outputs(), inputs, target, self._requirements, embed)
+
+    def infer_arguments(self) -> list[Argument]:
+        """The ImageParams and then the Params that it uses, each in the order of their names."""
+        sources = self._freeze(None, chosen_target(None, jit=False)).sources
+        return [Argument(source) for source in sources if not isinstance(source, Buffer)]
+
+    def print_loop_nest(self) -> None:
+        from farm.hl.loop_nest_text import describe_loop_nest
+
+        sys.stderr.write(describe_loop_nest(self.outputs()))
+
+    # The JIT.
+
+    def invalidate_cache(self) -> None:
+        self._jitted = None
+
+    def _compiled(self, target: Target | None) -> _Jitted:
+        target, last, now = chosen_target(target, jit=True), self._jitted, revision()
+        if last and last.spec != target.spec:
+            last = None
+        if last and last.revision == now and last.shapes == _buffer_shapes(last.frozen):
+            return last
+        frozen = self._freeze(None, target)
+        if last and (last.frozen.algorithm, last.frozen.schedule) == (frozen.algorithm, frozen.schedule):
+            program = last.program
+        else:
+            program = _compile(frozen, target)
+        self._jitted = _Jitted(target.spec, now, _buffer_shapes(frozen), frozen, program)
+        return self._jitted
+
+    def compile_jit(self, target: Target | None = None) -> None:
+        self._compiled(target)
+
+    def compile_to_callable(self, arguments: Arguments, target: Target | None = None) -> Callable:
+        target = chosen_target(target, jit=True)
+        sources = sources_of(arguments, self.infer_arguments)
+        frozen = self._freeze(sources, target)
+        return make_callable(_compile(frozen, target), frozen, [source.name() for source in sources])
+
+    def _realizer(self, target: Target | None) -> Realizer:
+        jitted = self._compiled(target)
+        return Realizer(jitted.program, jitted.frozen, "no_bounds_query" not in jitted.spec.features)
+
+    def realize(
+        self,
+        sizes: Sequence[int] | Buffer | Sequence[Buffer] = (),
+        target: Target | None = None,
+        *,
+        dst: Buffer | Sequence[Buffer] | None = None,
+    ) -> Any:
+        """With sizes, return a new Buffer for each output, in a tuple if there are several. With Buffers, fill them."""
+        wanted = sizes if dst is None else dst
+        if buffers := _as_buffers(wanted):
+            return self._realizer(target).fill(buffers)
+        if (extents := _as_sizes(wanted)) is None:
+            raise TypeError(
+                f"realize takes a list of sizes, a Buffer or a list of Buffers, not {type(wanted).__name__}."
+            )
+        results = self._realizer(target).compute(extents)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def infer_input_bounds(self, dst: Sequence[int] | Buffer | Sequence[Buffer], target: Target | None = None) -> None:
+        """Bind each unbound ImageParam to a new Buffer that is large enough for outputs of this size."""
+        if buffers := _as_buffers(dst):
+            self._realizer(target).bind_inputs([buffer.layout for buffer in buffers])
+        elif (extents := _as_sizes(dst)) is not None:
+            realizer = self._realizer(target)
+            realizer.bind_inputs(realizer.unallocated_outputs(extents))
+        else:
+            raise ValueError("Invalid arguments to infer_input_bounds. Give sizes, a Buffer or a list of Buffers.")
+
+
+def _compile(frozen: Frozen, target: Target) -> Program:
+    from farm.hl.drivers.program import Program  # the compiler takes a while to import
+
+    return Program(frozen, target.spec)
+
+
+def _as_buffers(value: object) -> list[Buffer]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return list(items) if all(isinstance(item, Buffer) for item in items) else []
+
+
+def _as_sizes(value: Any) -> list[int] | None:
+    try:
+        return None if isinstance(value, Buffer) else [operator.index(size) for size in value]
+    except TypeError:
+        return None
