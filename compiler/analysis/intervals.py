@@ -103,7 +103,7 @@ class Bounder:
         if args and len(points) == len(args) and e.op not in TRANSPARENT:
             exact = arith.rebuild(e, points)
             return Interval(exact, exact)
-        low, high = _bounds(e, args) if args else ANYTHING
+        low, high = _bounds(e, args) if args and not _overflows(e, args) else ANYTHING
         if e.type.is_integer:
             # The ends of a type of 32 bits or more say nothing, and arithmetic on them would overflow.
             least, most = value_range(e)
@@ -113,6 +113,18 @@ class Bounder:
             if high is None and math.isfinite(most) and not (wide and most == e.type.max):
                 high = const(e.type, most)
         return Interval(low, high)
+
+
+def _overflows(e: Expr, args: list[Interval]) -> bool:
+    """Whether arithmetic on data, which may be junk, certainly can overflow."""
+    if not e.reads or e.op not in (Op.ADD, Op.SUB, Op.MUL) or not e.type.is_integer:
+        return False
+    if any(end is None or end.op is not Op.CONST for arg in args for end in arg):
+        return False
+    p, q = (_numbers(arg, e.type) for arg in args)
+    q = (-q[1], -q[0]) if e.op is Op.SUB else q
+    low, high = product_range(p, q) if e.op is Op.MUL else (p[0] + q[0], p[1] + q[1])
+    return low < e.type.min or high > e.type.max
 
 
 def _bounds(e: Expr, args: list[Interval]) -> Interval:
@@ -154,9 +166,10 @@ def _bounds(e: Expr, args: list[Interval]) -> Interval:
             return Interval(const(e.type, 0), farthest)
         case Op.SHL | Op.SHR:
             return _shifted(e, a, b)
-        case Op.AND if e.type.is_integer:
-            limits = [side.high for side in (a, b) if side.high is not None and _numbers(side, e.type)[0] >= 0]
-            return Interval(const(e.type, 0), reduce(arith.minimum, limits)) if limits else ANYTHING
+        case Op.AND | Op.OR | Op.XOR if not e.type.is_bool:
+            return _masked(e, a, b)
+        case Op.NOT if not e.type.is_bool:
+            return Interval(*[end and arith.sub(const(e.type, -1), end) for end in (a.high, a.low)])
         case Op.MATH if e.name in _RISING:
             if e.name in ("sqrt", "log") and a.low is not None:
                 a = Interval(arith.maximum(a.low, 0), a.high)
@@ -261,6 +274,28 @@ def _converted(e: Expr, a: Interval) -> Interval:
         if not fits and not trusted:
             return ANYTHING
     return Interval(*[end and arith.rebuild(e, (end,)) for end in a])
+
+
+def _masked(e: Expr, a: Interval, b: Interval) -> Interval:
+    limits = [side.high for side in (a, b) if side.high is not None and _numbers(side, e.type)[0] >= 0]
+    if e.op is Op.AND and limits:
+        return Interval(const(e.type, 0), reduce(arith.minimum, limits))
+    if e.type is not I32:
+        return ANYTHING
+    # Changing only low bits moves a value by at most their sum.
+    for value, mask in ((a, b), (b, a)):
+        least, most = _numbers(mask, I32)
+        reach = -least - 1 if e.op is Op.AND and most < 0 else most if e.op is not Op.AND and least >= 0 else math.inf
+        if reach < 1 << 24:
+            low = value.low and arith.sub(value.low, 0 if e.op is Op.OR else reach)
+            return Interval(low, value.high and arith.add(value.high, 0 if e.op is Op.AND else reach))
+    ends = [end for end in (*a, *b) if end is not None]
+    if len(ends) < 4:
+        return ANYTHING
+    # No bit above the operands' highest can differ from the sign.
+    reach_of = arith.mul(reduce(arith.maximum, [*ends, *map(arith.neg, ends)]), 2)
+    negative = arith.lt(arith.minimum(ends[0], ends[2]), 0)
+    return Interval(arith.select(negative, arith.neg(reach_of), 0), reach_of)
 
 
 def _shifted(e: Expr, a: Interval, b: Interval) -> Interval:

@@ -407,7 +407,7 @@ _BINARY: dict[Op, Callable[[Expr, Expr], Expr]] = {
     **{Op.EQ: eq, Op.NE: ne, Op.LT: lt, Op.LE: le, Op.GT: gt, Op.GE: ge},
     **{Op.AND: both, Op.OR: either, Op.XOR: xor, Op.SHL: shl, Op.SHR: shr},
 }
-_NEVER_FOLDED = frozenset((Op.CALL, Op.LOAD, Op.ADDRESS, Op.EXTERN, Op.PRINT, Op.REQUIRE))
+_NEVER_FOLDED = frozenset((Op.CALL, Op.LOAD, Op.TRACE, Op.EXTERN, Op.PRINT, Op.REQUIRE))
 
 
 def rebuild(e: Expr, args: Sequence[Expr]) -> Expr:
@@ -420,7 +420,7 @@ def rebuild(e: Expr, args: Sequence[Expr]) -> Expr:
     if op in _WITH_FLAG:
         return _WITH_FLAG[op](args[0], args[1], e.value)
     if op in _NEVER_FOLDED:
-        return make(op, e.type, tuple(args), e.name, e.value)
+        return make(op, e.type, tuple(args), e.name, e.value, e.ints)
     if op in _BINARY:
         return _BINARY[op](args[0], args[1])
     match op:

@@ -96,8 +96,8 @@ class Op(IntEnum):
     AT_MOST = auto()  # (value, limit): the value, which a guard around it keeps within the limit
     AT_LEAST = auto()
     MUL_HIGH = auto()  # the high half of the double-width product
-    ADDRESS = auto()  # of element number `args[0]` of the buffer `name`
-    NAMED = auto()  # the value that an enclosing `Let` gave `name`
+    ANSWER = auto()  # field number `value` of the dimensions that the bounds query `name` gave
+    TRACE = auto()  # (value, coordinates...): reports event `ints[0]` on element `ints[1]` of the Func `name`
 
 
 MATH_ARITY = {
@@ -178,11 +178,11 @@ def make(
     e.op, e.type, e.args, e.name, e.value, e.ints, e.origin = op, type_, args, name, value, ints, origin
     e.known_range = e.known_alignment = None
     free = reads = _NOTHING
-    if op is Op.VAR or op is Op.NAMED:
+    if op is Op.VAR:
         free = frozenset((name,))
-    elif op is Op.CALL or op is Op.LOAD or op is Op.ADDRESS:
+    elif op is Op.CALL or op is Op.LOAD:
         reads = frozenset((name,))
-    elif op is Op.PRINT or op is Op.REQUIRE or op is Op.EXTERN:
+    elif op is Op.PRINT or op is Op.REQUIRE or op is Op.EXTERN or op is Op.TRACE:
         reads = frozenset((EFFECTS,))
     e.height = 0
     for arg in args:

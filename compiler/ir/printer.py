@@ -39,14 +39,16 @@ def _node_text(e: Expr, args: list[str]) -> str:
             return str(e.value) if e.type is I32 else f"{e.type}({e.value})"
         case Op.STRING:
             return repr(e.name)
-        case Op.VAR | Op.PARAM | Op.NAMED:
+        case Op.VAR | Op.PARAM:
             return e.name
+        case Op.ANSWER:
+            return f"{e.name}.{e.value}"
         case Op.SUM:
             return _sum_text(e, args)
         case Op.CALL:
             return f"{e.name}({listed})" + (f"[{e.value}]" if e.value else "")
-        case Op.LOAD | Op.ADDRESS:
-            return f"{'&' * (e.op is Op.ADDRESS)}{e.name}[{listed}]"
+        case Op.LOAD:
+            return f"{e.name}[{listed}]"
         case Op.CAST:
             return f"{e.type}({listed})"
         case Op.SATURATING_CAST | Op.REINTERPRET:
@@ -113,8 +115,8 @@ class _Printer:
                 self.line(f"free {buffer}")
             case s.Assert(condition, code):
                 self.line(f"assert {self.expr(condition)} else {code.name.lower()}")
-            case s.Let(name, value):
-                self.line(f"let {name} = {self.expr(value)}")
+            case s.Memoized(_, key, body):
+                self.nested(f"unless cached under ({self.listed(key)})", body)
             case _:
                 self.line(f"{type(stmt).__name__.lower()}({self.listed(stmt.exprs())})")
 

@@ -15,7 +15,7 @@ UNBOUNDED: Range = (-math.inf, math.inf)
 TRANSPARENT = frozenset(
     (
         *(Op.LIKELY, Op.LIKELY_IF_INNERMOST, Op.STRICT_FLOAT, Op.MEMOIZE_TAG, Op.PROMISE_CLAMPED),
-        *(Op.PRINT, Op.REQUIRE, Op.AT_MOST, Op.AT_LEAST),
+        *(Op.PRINT, Op.REQUIRE, Op.TRACE, Op.AT_MOST, Op.AT_LEAST),
     )
 )
 

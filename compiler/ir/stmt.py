@@ -19,6 +19,7 @@ class Failure(IntEnum):
     """Halide's error codes."""
 
     BOUNDS_TOO_SMALL = -2
+    OUT_OF_BOUNDS = -4
     ALLOCATION_TOO_LARGE = -5
     CONSTRAINTS_SHRINK = -7
     CONSTRAINT_VIOLATED = -8
@@ -240,30 +241,68 @@ class Fetch(Stmt):
 
 
 @dataclass(frozen=True)
-class Let(Stmt):
-    """Evaluates `value` here. Later statements of the block may refer to it as NAMED."""
-
-    name: str
+class Evaluate(Stmt):
     value: Expr
 
     def exprs(self) -> tuple[Expr, ...]:
         return (self.value,)
 
     def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
-        return Let(self.name, expr(self.value))
+        return Evaluate(expr(self.value))
 
 
 @dataclass(frozen=True)
-class Stop(Stmt):
-    """Ends the pipeline with this status, whose cause has been reported already."""
+class View:
+    """A `halide_buffer_t`. `corners` are its first and last elements; with none, it is the bounds query `query`."""
 
-    status: Expr
+    type: Type
+    mins: tuple[Expr, ...]
+    extents: tuple[Expr, ...]
+    strides: tuple[Expr, ...] = ()  # known once storage is laid out
+    corners: tuple[Expr, ...] = ()
+    query: str = ""
 
     def exprs(self) -> tuple[Expr, ...]:
-        return (self.status,)
+        return self.mins + self.extents + self.strides + self.corners
+
+    def map(self, expr: ExprMap) -> View:
+        fields = [tuple(map(expr, field)) for field in (self.mins, self.extents, self.strides, self.corners)]
+        return View(self.type, fields[0], fields[1], fields[2], fields[3], self.query)
+
+
+@dataclass(frozen=True)
+class CallExtern(Stmt):
+    """Calls a C function, and ends the pipeline unless it returns zero."""
+
+    symbol: str
+    args: tuple[Expr | View, ...]
+
+    def exprs(self) -> tuple[Expr, ...]:
+        return tuple(e for arg in self.args for e in (arg.exprs() if isinstance(arg, View) else (arg,)))
 
     def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
-        return Stop(expr(self.status))
+        return CallExtern(self.symbol, tuple(arg.map(expr) if isinstance(arg, View) else expr(arg) for arg in self.args))
+
+
+@dataclass(frozen=True)
+class Memoized(Stmt):
+    """The body, which fills the Func, is skipped if its buffers can be filled from the cache instead."""
+
+    func: str
+    key: tuple[Expr, ...]
+    body: Stmt
+    eviction_key: Expr | None = None
+    buffers: tuple[tuple[str, Expr], ...] = ()  # with their sizes in bytes, once storage is laid out
+
+    def exprs(self) -> tuple[Expr, ...]:
+        return (*self.key, *(size for _, size in self.buffers))
+
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
+        buffers = tuple((name, expr(size)) for name, size in self.buffers)
+        return replace(self, key=tuple(map(expr, self.key)), body=child(self.body), buffers=buffers)
 
 
 def block(stmts: Iterable[Stmt]) -> Stmt:

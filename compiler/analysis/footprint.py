@@ -1,0 +1,127 @@
+"""The box of each Func and buffer that a statement reads or writes.
+
+It is read off the loops as they are, rounded-up tails included, so memory sized by it is never overrun.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+
+from farm.compiler.analysis.intervals import Bounder, Box, Span, union
+from farm.compiler.errors import HalideError, Location
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import Expr, Op, i32
+from farm.compiler.ir.stmt import Fetch, For, If, Provide, Realize, Stmt, statements
+from farm.compiler.ir.walk import nodes
+
+# For each Func or buffer, the distinct coordinates at which each dimension is accessed.
+Accesses = dict[str, list[dict[Expr, None]]]
+Footprint = dict[str, Box]
+
+# Adds nothing to a union, and its extent does not overflow.
+EMPTY = Span(i32((1 << 30) - 1), i32(-(1 << 30)))
+
+
+def accesses_in(roots: Iterable[Expr]) -> Accesses:
+    found: Accesses = {}
+    for e in nodes(roots, lambda e: e.reads):
+        if e.op is Op.CALL:
+            if e.name not in found:
+                found[e.name] = [{} for _ in e.args]
+            for seen, arg in zip(found[e.name], e.args, strict=True):
+                seen[arg] = None
+    return found
+
+
+def box_around(
+    coordinates: Iterable[Iterable[Expr]], bound: Bounder, callee: str, caller: str, where: Location | None
+) -> Box:
+    spans = []
+    for dim, listed in enumerate(coordinates):
+        lows, highs = [], []
+        for coordinate in listed:
+            low, high = bound(coordinate)
+            if low is None or high is None:
+                raise _unbounded(callee, caller, dim, where)
+            lows.append(low)
+            highs.append(high)
+        spans.append(Span(reduce(arith.minimum, lows), reduce(arith.maximum, highs)))
+    return tuple(spans)
+
+
+def _unbounded(callee: str, caller: str, dim: int, where: Location | None) -> HalideError:
+    return HalideError(
+        f"{caller} accesses {callee} at a coordinate that may be anything, so it is unbounded in dimension {dim}. "
+        "Put a clamp around the coordinate.",
+        where,
+    )
+
+
+class Footprints:
+    """Works upwards, and tells `on_realize` the footprint of each statement of each Realize on the way."""
+
+    def __init__(
+        self,
+        where: Callable[[str], Location | None],
+        on_realize: Callable[[Realize, list[Footprint], Footprint], None] | None = None,
+    ) -> None:
+        self._where, self._on_realize = where, on_realize
+        self._fixed = Bounder({})
+        self._caller = ""
+
+    def of(self, stmt: Stmt) -> Footprint:
+        if isinstance(stmt, Fetch):
+            return {}
+        if isinstance(stmt, For):
+            return self._across(stmt, self.of(stmt.body))
+        if isinstance(stmt, If) and not stmt.condition.free and not stmt.condition.reads:
+            return _either(stmt.condition, self.of(stmt.then), self.of(stmt.otherwise))
+        if isinstance(stmt, Realize):
+            parts = [self.of(inner) for inner in statements(stmt.body)]
+            whole = _merged(parts)
+            if self._on_realize:
+                self._on_realize(stmt, parts, whole)
+            inner = {storage.func for storage in stmt.stored}
+            return {name: box for name, box in whole.items() if name not in inner}
+        parts = [self.of(inner) for inner in stmt.children()]
+        if isinstance(stmt, Provide):
+            self._caller = stmt.func
+            parts.append({stmt.func: self._box([(arg,) for arg in stmt.args], stmt.func)})
+        parts.append({name: self._box(listed, name) for name, listed in accesses_in(stmt.exprs()).items()})
+        return _merged(parts)
+
+    def _box(self, coordinates: Iterable[Iterable[Expr]], name: str) -> Box:
+        return box_around(coordinates, self._fixed, name, self._caller, self._where(self._caller))
+
+    def _across(self, loop: For, inside: Footprint) -> Footprint:
+        bound = Bounder({loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))})
+        result = {}
+        for name, box in inside.items():
+            spans = []
+            for dim, span in enumerate(box):
+                low, high = bound(span.low).low, bound(span.high).high
+                if low is None or high is None:
+                    raise _unbounded(name, self._caller, dim, self._where(self._caller))
+                spans.append(Span(low, high))
+            result[name] = tuple(spans)
+        return result
+
+
+def _merged(parts: Iterable[Footprint]) -> Footprint:
+    whole: Footprint = {}
+    for part in parts:
+        for name, box in part.items():
+            whole[name] = union(whole.get(name), box)
+    return whole
+
+
+def _either(condition: Expr, then: Footprint, otherwise: Footprint) -> Footprint:
+    result = {}
+    for name, box in (then | otherwise).items():
+        first, second = (arm.get(name, (EMPTY,) * len(box)) for arm in (then, otherwise))
+        result[name] = tuple(
+            Span(arith.select(condition, p.low, q.low), arith.select(condition, p.high, q.high))
+            for p, q in zip(first, second, strict=True)
+        )
+    return result

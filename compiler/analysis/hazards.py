@@ -1,0 +1,106 @@
+"""Whether a schedule reorders, or runs at once, updates whose order matters."""
+
+from __future__ import annotations
+
+from farm.compiler.analysis.associativity import is_associative, is_commutative
+from farm.compiler.analysis.intervals import Bounder, span_of
+from farm.compiler.analysis.loop_order import LoopOrder, pure_vars
+from farm.compiler.errors import HalideError
+from farm.compiler.ir import arith
+from farm.compiler.ir.algorithm import Definition, Function
+from farm.compiler.ir.expr import TRUE, Expr, Op
+from farm.compiler.ir.linear import split
+from farm.compiler.ir.schedule import Fuse, LoopKind, Rename, Split
+from farm.compiler.ir.walk import nodes
+
+
+def _told_apart(arg: Expr, stage: Definition) -> set[str]:
+    """The RVars whose value can be read back from this coordinate."""
+    if arg.reads:
+        return set()
+    extents = {rvar.name: rvar.extent for rvar in stage.rvars}
+    digits = sorted(
+        ((abs(c), atom) for atom, c in split(arg)[0].items() if not atom.free.isdisjoint(extents)),
+        key=lambda digit: digit[0],
+    )
+    reach: float = 0
+    for coefficient, atom in digits:
+        if atom.op is not Op.VAR or coefficient <= reach:
+            return set()
+        extent = extents[atom.name]
+        reach += coefficient * (extent.value - 1) if extent.op is Op.CONST else float("inf")
+    return {atom.name for _, atom in digits}
+
+
+def independent_rvars(function: Function, stage: Definition) -> set[str]:
+    """The RVars for which no iteration touches what an iteration with another value writes."""
+    bound = Bounder({rvar.name: span_of(rvar.min, rvar.extent) for rvar in stage.rvars})
+
+    def apart(a: Expr, b: Expr) -> bool:
+        if not (a.free | b.free).isdisjoint(pure_vars(function, stage)):
+            return False
+        p, q = bound(a), bound(b)
+        return any(x and y and arith.lt(x, y) is TRUE for x, y in ((p.high, q.low), (q.high, p.low)))
+
+    reads = [
+        e.args
+        for e in nodes((*stage.args, *stage.values, stage.predicate), lambda e: function.name in e.reads)
+        if e.op is Op.CALL and e.name == function.name and not any(map(apart, e.args, stage.args))
+    ]
+    found = {rvar.name for rvar in stage.rvars if rvar.extent.op is Op.CONST and rvar.extent.value <= 1}
+    for dim, arg in enumerate(stage.args):
+        if all(args[dim] is arg for args in reads):
+            found |= _told_apart(arg, stage)
+    return found
+
+
+def _keeps_order(order: LoopOrder, stage: Definition, ordered: set[str]) -> bool:
+    # Each loop gets the places of its digits in the number that counts the updates.
+    digits: dict[str, list[tuple[int, ...]]] = {
+        rvar.name: [(place,)] for place, rvar in enumerate(stage.rvars) if rvar.name in ordered
+    }
+    for step in order.steps:
+        match step:
+            case Split(old, outer, inner):
+                first, *rest = digits.pop(old, None) or [None]
+                if first is not None:
+                    digits[inner], digits[outer] = [(*first, 0)], [(*first, 1), *rest]
+            case Fuse(inner, outer, fused):
+                digits[fused] = digits.pop(inner, []) + digits.pop(outer, [])
+            case Rename(old, new):
+                digits[new] = digits.pop(old, [])
+    sequence = [digit for loop in order.loops for digit in digits.get(loop.name, [])]
+    return sequence == sorted(sequence)
+
+
+def check_order(written: Function, function: Function, index: int, order: LoopOrder) -> bool:
+    """Refuse a schedule that would change the result. Says whether the updates must be atomic.
+
+    `written` is the Func before inlining, and `function` the same in normal form.
+    """
+    stage = function.stages[index]
+    if not stage.rvars:
+        return False
+    concurrent = [loop for loop in order.loops if loop.rvars and loop.kind in (LoopKind.Parallel, LoopKind.Vectorized)]
+    everything = {rvar.name for rvar in stage.rvars}
+    if not concurrent and _keeps_order(order, stage, everything):
+        return False
+    ordered = everything - independent_rvars(function, stage)
+    racing = [loop for loop in concurrent if loop.rvars & ordered]
+    if order.allows_races or (order.atomic and order.atomic.override_associativity_test):
+        return bool(order.atomic and racing)
+    if racing and not order.atomic:
+        loop = racing[0]
+        raise HalideError(
+            f"In {order.title}, {loop.name} cannot be {loop.kind.name.lower()}: its iterations may touch the same "
+            f"points of {function.name}, a race condition. Use rfactor or atomic(), or schedule a pure Var instead.",
+            loop.where or stage.where,
+        )
+    reordered = racing or not _keeps_order(order, stage, ordered)
+    if reordered and not (is_associative(written, index) and is_commutative(written, index)):
+        raise HalideError(
+            f"The schedule of {order.title} changes the order of its RVars, but the update is not known to be "
+            f"associative and commutative. Keep them serial and in the order {', '.join(r.name for r in stage.rvars)}.",
+            stage.where,
+        )
+    return bool(racing)

@@ -1,0 +1,81 @@
+"""How an element number changes from one lane of a vector to the next."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import ZERO, Expr, Op, i32, make
+from farm.compiler.ir.linear import split
+from farm.compiler.ir.types import I32
+from farm.compiler.ir.walk import fold, nodes
+
+
+def lane_count(lane: Expr) -> int:
+    return lane.ints[1] + 1
+
+
+def at_lane(e: Expr, lane: Expr, number: int) -> Expr:
+    return arith.substitute(e, lane.name, i32(number))
+
+
+def lane_stride(index: Expr, lane: Expr) -> int | None:
+    """The constant step, if there is one."""
+
+    def operands(e: Expr) -> tuple[Expr, ...]:
+        return e.args if lane.name in e.free and e.op in (Op.SUM, Op.ADD, Op.SUB, Op.MUL) else ()
+
+    def combine(e: Expr, args: list[int | None]) -> int | None:
+        if lane.name not in e.free:
+            return 0
+        steps = [step for step in args if step is not None]
+        if not args or len(steps) < len(args):
+            return 1 if e.op is Op.VAR else None
+        if e.op is Op.MUL:
+            return steps[0] * e.args[1].value if e.args[1].op is Op.CONST else None
+        weights = e.ints if e.op is Op.SUM else (1, 1 if e.op is Op.ADD else -1)
+        return sum(step * weight for step, weight in zip(steps, weights, strict=True))
+
+    return fold(index, combine, {}, operands)
+
+
+@dataclass(frozen=True)
+class Clamped:
+    """Lane k is element `clamp(unclamped + k, first, last)`."""
+
+    first: Expr
+    last: Expr
+    unclamped: Expr
+
+
+def clamped_ramp(index: Expr, lane: Expr) -> Clamped | None:
+    if index.reads:
+        return None
+    core, offset = index, ZERO
+    while lane_stride(core, lane) != 1:
+        if core.op is Op.SUM:
+            varying = [(atom, c) for atom, c in split(core)[0].items() if lane.name in atom.free]
+            if len(varying) != 1 or varying[0][1] != 1:
+                return None
+            core, offset = varying[0][0], arith.add(offset, arith.sub(core, varying[0][0]))
+        elif core.op in (Op.MIN, Op.MAX) and len(moving := [a for a in core.args if lane.name in a.free]) == 1:
+            core = moving[0]
+        else:
+            return None
+    first, last = at_lane(index, lane, 0), at_lane(index, lane, lane_count(lane) - 1)
+    return Clamped(first, last, arith.add(at_lane(core, lane, 0), offset))
+
+
+def periodic_ramps(index: Expr, lane: Expr) -> tuple[list[Expr], int] | None:
+    """For an index such as x / 2: the starts of ramps whose lanes take turns, and their common step."""
+    lanes = lane_count(lane)
+    divisions = [e for e in nodes((index,), lambda e: lane.name in e.free) if e.op in (Op.DIV, Op.MOD)]
+    period = max((e.args[1].value for e in divisions if e.args[1].op is Op.CONST), default=0)
+    if index.reads or not 2 <= period <= 8:
+        return None
+    turn = make(Op.VAR, I32, name=lane.name + ".turn", ints=(0, lanes))
+    ramps = [arith.substitute(index, lane.name, arith.add(arith.mul(turn, period), at)) for at in range(min(period, lanes))]
+    steps = {lane_stride(ramp, turn) for ramp in ramps}
+    if len(steps) != 1 or (step := steps.pop()) is None or not 0 <= step <= 4:
+        return None
+    return [at_lane(ramp, turn, 0) for ramp in ramps], step

@@ -1,0 +1,74 @@
+"""`memoize`: keep a Func's values between runs, under a key made of all that they depend on."""
+
+from __future__ import annotations
+
+import hashlib
+
+from farm.compiler.analysis.intervals import Box
+from farm.compiler.errors import HalideError
+from farm.compiler.ir.expr import Expr, Op, const
+from farm.compiler.ir.stmt import Memoized, Stmt
+from farm.compiler.ir.types import U64
+from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.program import FIELDS, Program
+
+
+def _dependencies(program: Program, name: str) -> tuple[list[Expr], list[object]] | None:
+    """The values that the Func depends on, and its definitions. None if it reads a buffer with no memoize_tag."""
+    functions = program.algorithm.by_name
+    values: dict[Expr, None] = {}
+    definitions: list[object] = []
+    pending, seen = [(name, False)], set()
+    while pending:
+        if (item := pending.pop()) in seen:
+            continue
+        seen.add(item)
+        callee, is_tagged = item
+        if callee not in functions:
+            contents = program.input_buffers[callee].contents
+            definitions.append(contents)
+            if contents is None and not is_tagged:
+                return None
+            continue
+        function = functions[callee]
+        roots = [e for stage in function.stages for e in (*stage.args, *stage.values, stage.predicate)]
+        roots += [e for stage in function.stages for rvar in stage.rvars for e in (rvar.min, rvar.extent)]
+        if function.extern:
+            roots += [arg for arg in function.extern.args if isinstance(arg, Expr)]
+            pending += [(arg, is_tagged) for arg in function.extern.args if isinstance(arg, str)]
+        definitions.append((callee, function.args, function.extern and function.extern.symbol, [e.rank for e in roots]))
+        outside = dict.fromkeys(nodes(roots, lambda e: e.op is not Op.MEMOIZE_TAG))
+        for e in nodes(roots):
+            if e.op is Op.CALL:
+                pending.append((e.name, is_tagged or e not in outside))
+            elif e.op is Op.MEMOIZE_TAG:
+                values.update(dict.fromkeys(key for key in e.args[1:] if not key.free and not key.reads))
+            elif (e.op is Op.PARAM or e.op in FIELDS) and e in outside and not is_tagged:
+                values[e] = None
+    return list(values), definitions
+
+
+def memoized(program: Program, name: str, box: Box, body: Stmt) -> Stmt:
+    schedule, function = program.schedule.of(name), program.functions[name]
+    if not schedule.memoized:
+        return body
+    if name in program.outputs:
+        raise HalideError(f"{name} is an output, so it cannot be memoized.", function.where)
+    fused = [other for other, own in program.schedule.funcs.items() for stage in own.stages if stage.compute_with]
+    targets = [stage.compute_with.func for own in program.schedule.funcs.values() for stage in own.stages if stage.compute_with]
+    if name in fused or name in targets:
+        raise HalideError(f"{name} is computed with another Func, so it cannot be memoized.", function.where)
+    found = _dependencies(program, name)
+    if found is None:
+        program.remark(f"{name} is not memoized: it reads a buffer, which may change. Give the read a memoize_tag.")
+        return body
+    values, definitions = found
+    # Points outside the required region may be junk, and which those are depends on the whole schedule.
+    identity = (definitions, program.options.strict_float, sorted(program.schedule.funcs.items()))
+    digest = hashlib.sha256(repr(identity).encode()).digest()
+    fingerprint = [const(U64, int.from_bytes(digest[at : at + 8], "little")) for at in (0, 8)]
+    region = [end for buffers in program.outputs.values() for span in program.box_of(buffers[0]) for end in span]
+    if program.compute_level(name).func == "":
+        region = []
+    key = (*fingerprint, *map(program.normalise, values), *(end for span in box for end in span), *region)
+    return Memoized(name, key, body, schedule.eviction_key and program.normalise(schedule.eviction_key))

@@ -1,0 +1,77 @@
+"""The errors for a Func that is computed or stored where it cannot be, with the places that would do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from farm.compiler.analysis.loop_order import LoopOrder, suggest
+from farm.compiler.errors import HalideError
+from farm.compiler.ir.schedule import INLINE, OUTERMOST, ROOT, Level
+from farm.compiler.lower.program import Program
+
+Place = tuple[str, str]
+
+
+def _loops(program: Program, func: str, index: int) -> list[str]:
+    """Outermost first."""
+    return LoopOrder(program.functions[func], index, program.schedule.of(func).stage(index).directives).names()[::-1]
+
+
+def _users(program: Program, name: str) -> list[tuple[str, int]]:
+    found = []
+    for function in program.functions.values():
+        if function.extern and name in function.extern.args:
+            found.append((function.name, 0))
+        for index, stage in enumerate(function.stages):
+            if function.name != name and any(name in e.reads for e in (*stage.args, *stage.values, stage.predicate)):
+                found.append((function.name, index))
+    return found
+
+
+def legal_places(program: Program, name: str) -> list[Place]:
+    """The loops that lie around every use of the Func, outermost first."""
+    around: dict[str, list[Place]] = {}
+    for func in reversed(list(program.functions)):
+        paths = [around.get(user, []) + [(user, loop) for loop in _loops(program, user, i)] for user, i in _users(program, func)]
+        common = [place for place in paths[0] if all(place in path for path in paths)] if paths else []
+        if func == name:
+            return [place for place in common if place[1] != OUTERMOST]
+        level = program.compute_level(func)
+        if level == INLINE:
+            around[func] = common
+        elif (level.func, level.loop) in common:
+            around[func] = common[: common.index((level.func, level.loop)) + 1]
+    return []
+
+
+def _choices(name: str, verb: str, places: Iterable[Place]) -> str:
+    calls = [f"{name}.{verb}_root()", *(f"{name}.{verb}_at({func}, {loop})" for func, loop in places)]
+    return "Legal locations are:\n" + "\n".join(f"  {call}" for call in calls)
+
+
+def misplaced_compute(program: Program, name: str, user: str) -> HalideError:
+    level = program.compute_level(name)
+    assert level not in (ROOT, INLINE)
+    if level.func not in program.functions:
+        cause = f"{level.func} is {'inlined' if level.func in program.algorithm.by_name else 'not in this pipeline'}."
+    else:
+        stages = range(len(program.functions[level.func].stages) or 1)
+        loops = list(dict.fromkeys(loop for index in stages for loop in _loops(program, level.func, index)[:0:-1]))
+        cause = f"{user} uses it outside that loop."
+        if level.loop not in (*loops, OUTERMOST):
+            cause = f"{level.func} has no loop {level.loop}.\nIts loops are {', '.join(loops)}.{suggest(level.loop, loops)}"
+    return HalideError(
+        f"{name} is computed at {level.func}.{level.loop}, an invalid location: {cause}\n"
+        + _choices(name, "compute", legal_places(program, name)),
+        level.where or program.functions[name].where,
+    )
+
+
+def misplaced_storage(program: Program, name: str, level: Level, cause: str, around: Iterable[Level]) -> HalideError:
+    place = "the root" if level == ROOT else f"{level.func}.{level.loop}"
+    places = [f"{name}.store_at({other.func}, {other.loop})" for other in around if other.loop != OUTERMOST]
+    return HalideError(
+        f"{name} is stored at {place}, an invalid location: {cause}.\n"
+        + ("Legal locations are:\n  " + "\n  ".join(places) if places else "Store it where it is computed."),
+        level.where or program.functions[name].where,
+    )

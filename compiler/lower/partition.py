@@ -1,0 +1,199 @@
+"""Find the interior of a loop, where its clamps, boundary selects and guards all go the same way.
+
+    for x: f[x] = g[clamp(x - 1, 0, w - 1)]
+    ->  for x, interior range(1, w + 1): f[x] = g[x - 1]; border: as before
+
+One copy of the border serves both ends. Each test is removed by the innermost long loop that it depends on.
+Runs after flattening and before unrolling.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+from farm.compiler.analysis.intervals import Bounder, Span
+from farm.compiler.analysis.solve import Limits, slack, solve_non_negative
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import FALSE, LIKELY_TRUE, TRUE, Expr, Op
+from farm.compiler.ir.linear import is_index
+from farm.compiler.ir.prove import THOROUGH, at_most
+from farm.compiler.ir.ranges import value_range
+from farm.compiler.ir.schedule import LoopKind, Partition
+from farm.compiler.ir.stmt import (
+    NOTHING,
+    Allocate,
+    Assert,
+    Fetch,
+    For,
+    If,
+    Interior,
+    Stmt,
+    Store,
+    Write,
+    branch,
+    each_stmt,
+    same,
+)
+from farm.compiler.ir.walk import fold
+from farm.compiler.lower.program import Program
+
+_STRAIGHT = (LoopKind.Vectorized, LoopKind.Unrolled)
+_SHORT = 4  # iterations, too few to have an interior
+
+
+def partition_loops(nest: Stmt, program: Program) -> Stmt:
+    def visit(stmt: Stmt, outer: frozenset[str], lanes: frozenset[str]) -> Stmt:
+        if isinstance(stmt, For):
+            own = {stmt.counter.name}
+            if stmt.kind is LoopKind.Vectorized:
+                lanes |= own
+            elif stmt.kind is not LoopKind.Unrolled:
+                # Limits that differ from lane to lane would cost the vectors.
+                for step in (_trimmed, partial(_with_interior, outer=outer)):
+                    changed = step(stmt)
+                    if all(lanes.isdisjoint(e.free) for e in changed.exprs()):
+                        stmt = changed
+                outer |= own
+        return stmt.map(same, lambda inner: visit(inner, outer, lanes))
+
+    return visit(nest, frozenset(), frozenset())
+
+
+def _trimmed(loop: For) -> For:
+    """Turn guards around the whole body into tighter limits on the loop."""
+    while isinstance(body := loop.body, If) and body.otherwise is NOTHING:
+        room = slack(body.condition)
+        limits = solve_non_negative(room, loop.counter.name) if room else None
+        if not limits or limits.given:
+            break
+        start, stop = _range(loop, limits)
+        loop = replace(loop, start=start, stop=stop, body=body.then)
+    return loop
+
+
+def _range(loop: For, limits: Limits) -> tuple[Expr, Expr]:
+    start = reduce(arith.maximum, limits.lows, loop.start)
+    return start, reduce(arith.minimum, [arith.add(high, 1) for high in limits.highs], loop.stop)
+
+
+def _is_long(loop: For) -> bool:
+    if loop.partition is not Partition.Auto:
+        return loop.partition is Partition.Always and loop.kind not in _STRAIGHT
+    return loop.kind not in _STRAIGHT and not loop.reduces and value_range(loop.counter)[1] >= _SHORT
+
+
+def _with_interior(loop: For, outer: frozenset[str]) -> For:
+    if loop.partition is Partition.Never:
+        return loop
+    search = _Search(loop, frozenset() if _is_long(loop) else outer)
+    body = search.stmt(loop.body, _Scope((), {}, {}))
+    if not search.pays and (loop.partition is not Partition.Always or search.limits == Limits()):
+        return loop
+    start, stop = _range(loop, search.limits)
+    given = arith.all_of(search.limits.given)
+    if given is FALSE or at_most(stop, start, THOROUGH):
+        return loop
+    if given is TRUE and start is loop.start and stop is loop.stop:
+        return replace(loop, body=body)
+    return replace(loop, interior=Interior(start, arith.select(given, stop, start), body))
+
+
+@dataclass(frozen=True)
+class _Scope:
+    loops: tuple[For, ...]  # between the partitioned loop and here
+    indices: dict[Expr, Expr]
+    values: dict[Expr, Expr]
+
+
+class _Search:
+    """Rewrites a body as its interior, and collects the limits under which that is the same."""
+
+    def __init__(self, loop: For, left_to: frozenset[str]) -> None:
+        self.name = loop.counter.name
+        self.left_to = left_to  # outer loops, which have had their turn at the tests that depend on them
+        self.limits = Limits()
+        self.pays = False
+        inner = [stmt for stmt in each_stmt(loop.body) if isinstance(stmt, For)]
+        self.is_innermost = all(stmt.kind in _STRAIGHT for stmt in inner)
+
+    def stmt(self, stmt: Stmt, scope: _Scope) -> Stmt:
+        match stmt:
+            case For():
+                stmt = replace(stmt, start=self.index(stmt.start, scope), stop=self.index(stmt.stop, scope))
+                inner = _Scope((*scope.loops, stmt), {}, {})
+                return stmt.map(same, lambda body: self.stmt(body, inner))
+            case If(condition, then, otherwise):
+                condition = self.value(condition, scope) if condition.reads else self.index(condition, scope)
+                if otherwise is NOTHING:
+                    condition = self.assume(condition, scope)
+                return branch(condition, self.stmt(then, scope), self.stmt(otherwise, scope))
+            case Store(writes):
+                changed = [Write(w.buffer, self.index(w.index, scope), self.value(w.value, scope)) for w in writes]
+                return replace(stmt, writes=tuple(changed))
+            case Allocate() | Assert() | Fetch():
+                return stmt
+        return stmt.map(same, lambda inner: self.stmt(inner, scope))
+
+    def _operands(self, e: Expr, scope: _Scope) -> Sequence[Expr]:
+        if self.name not in e.free and not e.reads:
+            return ()
+        if e.op is Op.SELECT and e.value:
+            return (e.args[1 if e.value == LIKELY_TRUE else 2],)
+        return () if e.op is Op.LOAD else e.args
+
+    def _combine(self, e: Expr, args: list[Expr], scope: _Scope) -> Expr:
+        if e.op is Op.LOAD:
+            return arith.rebuild(e, (self.index(e.args[0], scope),))
+        if e.op is Op.SELECT and e.value and args:
+            wanted = e.value == LIKELY_TRUE
+            condition = self.value(e.args[0], scope) if e.args[0].reads else self.index(e.args[0], scope)
+            left = self.assume(condition if wanted else arith.invert(condition), scope)
+            return arith.select(left, args[0], e.args[2 if wanted else 1], LIKELY_TRUE)
+        return e if not args or tuple(args) == e.args else arith.rebuild(e, args)
+
+    def value(self, root: Expr, scope: _Scope) -> Expr:
+        def combine(e: Expr, args: list[Expr]) -> Expr:
+            return self._combine(e, args, scope)
+
+        return fold(root, combine, scope.values, lambda e: self._operands(e, scope))
+
+    def index(self, root: Expr, scope: _Scope) -> Expr:
+        """As `value`, but a minimum or maximum here is taken for a clamp that rarely acts."""
+
+        def combine(e: Expr, args: list[Expr]) -> Expr:
+            result = self._combine(e, args, scope)
+            if e.op in (Op.MIN, Op.MAX) and result.op is e.op and is_index(result):
+                free, fixed = result.args if self.name in result.args[0].free else result.args[::-1]
+                if self.name in free.free and self.name not in fixed.free:
+                    room = arith.sub(fixed, free) if e.op is Op.MIN else arith.sub(free, fixed)
+                    return free if self._arrange(room, scope) else result
+            return result
+
+        return fold(root, combine, scope.indices, lambda e: self._operands(e, scope))
+
+    def assume(self, condition: Expr, scope: _Scope) -> Expr:
+        """What is left of the condition in the interior."""
+        left = []
+        for part in arith.conjuncts(condition):
+            if (room := slack(part)) is None or not self._arrange(room, scope):
+                left.append(part)
+        return arith.all_of(left)
+
+    def _arrange(self, room: Expr, scope: _Scope) -> bool:
+        """Try to narrow the interior so that `room` is never negative in it."""
+        within = [loop for loop in scope.loops if loop.counter.name in room.free]
+        if self.name not in room.free and (within or not self.is_innermost or not room.free):
+            return False
+        if any(map(_is_long, within)) or not self.left_to.isdisjoint(room.free):
+            return False
+        least: Expr | None = room
+        for loop in reversed(scope.loops):
+            if least is not None and loop.counter.name in least.free:
+                least = Bounder({loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))})(least).low
+        if least is None or (limits := solve_non_negative(least, self.name)) is None:
+            return False
+        self.limits &= limits
+        self.pays |= self.name in room.free and (self.is_innermost or bool(within))
+        return True

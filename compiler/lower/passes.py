@@ -1,0 +1,59 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.ir.printer import format_stmt
+from farm.compiler.ir.schedule import Schedule
+from farm.compiler.ir.stmt import Stmt
+from farm.compiler.lower.entry import Entry, entry_checks
+from farm.compiler.lower.flatten import flatten_storage
+from farm.compiler.lower.nest import build_nest
+from farm.compiler.lower.partition import partition_loops
+from farm.compiler.lower.prepare import prepare
+from farm.compiler.lower.program import Program
+from farm.compiler.lower.specialise import specialise_branches
+from farm.compiler.lower.tracing import trace_pipeline
+from farm.compiler.lower.unroll import choose_vector_loops, unroll_loops
+from farm.compiler.lower.vectorise import legalise_vectors
+from farm.compiler.machine import Machine
+from farm.compiler.options import Options
+
+PASSES: tuple[Callable[[Stmt, Program], Stmt], ...] = (
+    flatten_storage,
+    trace_pipeline,
+    specialise_branches,
+    choose_vector_loops,
+    partition_loops,
+    unroll_loops,
+    legalise_vectors,
+)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    program: Program
+    entry: Entry
+    body: Stmt
+
+    def __str__(self) -> str:
+        return format_stmt(self.body)
+
+
+def lower(
+    algorithm: Algorithm,
+    schedule: Schedule,
+    machine: Machine,
+    options: Options,
+    after_pass: Callable[[str, Stmt], None] = lambda name, nest: None,
+) -> Lowered:
+    program = prepare(algorithm, schedule, machine, options)
+    nest = build_nest(program)
+    after_pass(build_nest.__name__, nest)
+    for step in PASSES:
+        nest = step(nest, program)
+        after_pass(step.__name__, nest)
+    return Lowered(program, entry_checks(program), nest)

@@ -1,0 +1,73 @@
+"""What the passes share: the pipeline in its normal form, and what they learn on the way."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from farm.compiler.analysis.intervals import Box, span_of
+from farm.compiler.errors import Location
+from farm.compiler.ir.algorithm import Algorithm, BufferParam, Function
+from farm.compiler.ir.expr import Expr, Op, make
+from farm.compiler.ir.schedule import INLINE, ROOT, Level, Schedule
+from farm.compiler.ir.stmt import ExprMap, Stmt
+from farm.compiler.ir.types import I32
+from farm.compiler.machine import Machine
+from farm.compiler.options import Options
+
+FIELDS = (Op.BUFFER_MIN, Op.BUFFER_EXTENT, Op.BUFFER_STRIDE)
+
+
+def buffer_field(op: Op, buffer: str, dim: int) -> Expr:
+    """The field as the caller passed it, whatever is promised of it."""
+    return make(op, I32, name=buffer, value=dim)
+
+
+@dataclass
+class Program:
+    algorithm: Algorithm
+    schedule: Schedule
+    machine: Machine
+    options: Options
+    normalise: ExprMap  # for any expression of the algorithm or the schedule
+    functions: Mapping[str, Function]  # those left after inlining, in normal form, producers first
+    remarks: dict[str, None] = dataclasses.field(default_factory=dict)
+    queries: list[Stmt] = dataclasses.field(default_factory=list)  # of extern stages, made before anything else
+    touched: dict[str, Box] = dataclasses.field(default_factory=dict)  # of each input and output buffer that is used
+
+    def remark(self, text: str) -> None:
+        """Tell the user of something that costs speed."""
+        self.remarks[text] = None
+
+    @cached_property
+    def outputs(self) -> dict[str, tuple[BufferParam, ...]]:
+        return {output.func: output.buffers for output in self.algorithm.outputs}
+
+    @cached_property
+    def input_buffers(self) -> dict[str, BufferParam]:
+        inputs = (*self.algorithm.inputs, *self.algorithm.embedded)
+        return {buffer.name: buffer for buffer in inputs if isinstance(buffer, BufferParam)}
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.functions)}
+
+    def compute_level(self, func: str) -> Level:
+        if func in self.outputs:
+            return ROOT
+        level = self.schedule.of(func).compute
+        return ROOT if level == INLINE and self.algorithm.by_name[func].extern else level
+
+    def where(self, func: str) -> Location | None:
+        return self.functions[func].where if func in self.functions else None
+
+    def field(self, op: Op, buffer: str, dim: int) -> Expr:
+        return self.normalise(buffer_field(op, buffer, dim))
+
+    def box_of(self, buffer: BufferParam) -> Box:
+        return tuple(
+            span_of(self.field(Op.BUFFER_MIN, buffer.name, dim), self.field(Op.BUFFER_EXTENT, buffer.name, dim))
+            for dim in range(len(buffer.dims))
+        )

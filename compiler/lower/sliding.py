@@ -1,0 +1,109 @@
+"""Compute only the part of a Func that earlier iterations have not.
+
+    for y: produce f over [y - 1, y + 1]   ->   for y: produce f over [y < 1 ? y - 1 : y + 1, y + 1]
+
+After each iteration the whole required region is valid. That holds by induction if the region only moves
+forwards, no iteration runs after one that was skipped, and nothing is written outside the new part.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from farm.compiler.analysis.intervals import Box, Span
+from farm.compiler.analysis.loop_order import pure_vars
+from farm.compiler.analysis.monotonic import Trend, trend
+from farm.compiler.ir import arith
+from farm.compiler.ir.algorithm import Function
+from farm.compiler.ir.expr import LIKELY_FALSE, TRUE, Expr, Op
+from farm.compiler.ir.prove import THOROUGH, at_most, upper_limit
+from farm.compiler.ir.schedule import Level, LoopKind
+from farm.compiler.ir.stmt import Storage
+from farm.compiler.lower.program import Program
+
+
+@dataclass
+class Frame:
+    """A loop on the way from the root to the statement being built."""
+
+    levels: tuple[Level, ...]  # its names; several under compute_with
+    counter: Expr
+    extent: Expr
+    kind: LoopKind
+    guards: list[Expr]  # that all of its body lies under
+    seals: bool  # what is computed within is not known to be valid on the next run of this loop
+    stored: list[Storage] = field(default_factory=list)  # the Funcs that slide over it
+
+    def matches(self, level: Level) -> bool:
+        return any(
+            level.func == own.func and level.loop == own.loop and level.stage in (None, own.stage) for own in self.levels
+        )
+
+
+@dataclass(frozen=True)
+class Slide:
+    box: Box  # what is left to compute
+    exact_dims: frozenset[int]  # where nothing more may be written
+    frame: Frame  # the outermost loop that it slides over
+    storage: Storage
+
+
+def slide(program: Program, function: Function, box: Box, frames: Sequence[Frame]) -> Slide | None:
+    """`frames` are the loops inside the store level, down to and including the compute level."""
+    spans = list(box)
+    pure = [all(arg in pure_vars(function, stage) for stage in function.stages) for arg in function.args]
+    moving: set[int] = set()
+    result = None
+    for depth in reversed(range(len(frames))):
+        frame, inner = frames[depth], frames[depth + 1 :]
+        if inner and inner[0].seals:
+            break
+        if frame.counter.op is not Op.VAR:
+            continue
+        name = frame.counter.name
+        dims = [dim for dim, span in enumerate(box) if name in span.low.free or name in span.high.free]
+        reason = _obstacle(name, dims, moving, pure, frame, inner) if dims else ""
+        moving.update(dims)
+        if dims and not reason:
+            dim = dims[0]
+            way = trend(box[dim].low, name) | trend(box[dim].high, name)
+            if way is Trend.UNKNOWN:
+                reason = "its region does not move steadily one way"
+            elif (fresh := _fresh_part(box[dim], frame.counter, way is Trend.RISES)) is not None:
+                spans[dim] = fresh
+                storage = Storage(function.name, dim, upper_limit(box[dim].extent))
+                result = Slide(tuple(spans), frozenset(moving), frame, storage)
+        if reason:
+            program.remark(f"{function.name} does not slide over {frame.levels[0].func}.{frame.levels[0].loop}: {reason}.")
+    return result
+
+
+def _obstacle(name: str, dims: list[int], moving: set[int], pure: list[bool], frame: Frame, inner: Sequence[Frame]) -> str:
+    if len(dims) > 1:
+        return "its region moves in more than one dimension"
+    if dims[0] in moving:
+        return "an inner loop moves the same dimension"
+    if not all(pure[dim] for dim in (*dims, *moving)):
+        return "an update scatters along a dimension that moves"
+    limits = [*frame.guards, *(e for other in inner for e in (other.extent, *other.guards))]
+    if any(Trend.RISES in trend(limit, name) for limit in limits):
+        return "an iteration may run after one that was skipped"
+    return ""
+
+
+def _fresh_part(span: Span, counter: Expr, forwards: bool) -> Span | None:
+    """None if successive regions never overlap."""
+    earlier = arith.Substitution({counter.name: arith.sub(counter, 1)})
+    first = arith.lt(counter, 1)
+    if first is TRUE:
+        return None
+    if forwards:
+        edge = arith.add(earlier(span.high), 1)
+        if at_most(edge, span.low, THOROUGH):
+            return None
+        return Span(arith.select(first, span.low, arith.maximum(span.low, edge), LIKELY_FALSE), span.high)
+    edge = arith.sub(earlier(span.low), 1)
+    if at_most(span.high, edge, THOROUGH):
+        return None
+    return Span(span.low, arith.select(first, span.high, arith.minimum(span.high, edge), LIKELY_FALSE))

@@ -1,0 +1,220 @@
+"""Leave in each vectorised loop only what can run on all its lanes at once.
+
+There are no vector types: the code generator widens whatever depends on the loop's counter. This pass gives
+each lane its own copy of memory allocated within the loop, turns guards into masks or whole-vector tests, runs
+the rest one lane at a time, and gathers strided stores that fill each other's gaps into one statement.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from farm.compiler.analysis.lanes import at_lane, lane_count, lane_stride
+from farm.compiler.analysis.monotonic import Trend, trend
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import EFFECTS, Expr, Op, i32, make
+from farm.compiler.ir.schedule import LoopKind
+from farm.compiler.ir.stmt import (
+    NOTHING,
+    Allocate,
+    Block,
+    Fetch,
+    For,
+    Free,
+    If,
+    Memoized,
+    Produce,
+    Stmt,
+    Store,
+    Write,
+    block,
+    branch,
+    each_expr,
+    each_stmt,
+    map_exprs,
+    same,
+    statements,
+)
+from farm.compiler.ir.types import I32
+from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.program import Program
+
+REDUCIBLE = (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
+
+
+def legalise_vectors(nest: Stmt, program: Program) -> Stmt:
+    def visit(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Block):
+            stmt = block(_joined(stmt.stmts))
+        if isinstance(stmt, For) and stmt.kind is LoopKind.Vectorized:
+            return _Vectoriser(program, stmt).loop()
+        return stmt.map(same, visit)
+
+    return visit(nest)
+
+
+def _is_vector_loop(stmt: Stmt) -> bool:
+    return isinstance(stmt, For) and stmt.kind is LoopKind.Vectorized
+
+
+def _joined(stmts: Sequence[Stmt]) -> list[Stmt]:
+    """Copies of one vector loop of plain stores, side by side, become one loop."""
+    runs: list[list[Stmt]] = []
+    for stmt in stmts:
+        previous = runs[-1][0] if runs else None
+        joins = (
+            isinstance(stmt, For)
+            and isinstance(previous, For)
+            and _is_vector_loop(stmt)
+            and stmt.counter is previous.counter
+            and all(isinstance(inner, Store) for loop in (stmt, previous) for inner in statements(loop.body))
+        )
+        if joins:
+            runs[-1].append(stmt)
+        else:
+            runs.append([stmt])
+    return [
+        replace(first, body=block([body for loop in run for body in loop.children()]))
+        if len(run) > 1 and isinstance(first := run[0], For)
+        else run[0]
+        for run in runs
+    ]
+
+
+def reduction_step(write: Write) -> Expr | None:
+    """For `f[i] = f[i] op e`, where `e` does not read f: `e`."""
+    value = write.value
+    if value.op in REDUCIBLE:
+        own = make(Op.LOAD, value.type, (write.index,), write.buffer)
+        for old, step in (value.args, value.args[::-1]):
+            if old is own and write.buffer not in step.reads:
+                return step
+    return None
+
+
+class _Vectoriser:
+    def __init__(self, program: Program, loop: For) -> None:
+        self.program, self.source = program, loop
+        self.lane, self.lanes = loop.counter, lane_count(loop.counter)
+
+    def varies(self, *exprs: Expr) -> bool:
+        return any(self.lane.name in e.free for e in exprs)
+
+    def loop(self) -> Stmt:
+        inside = list(each_stmt(self.source.body))
+        allocations = [stmt for stmt in inside if isinstance(stmt, Allocate)]
+        if any(self.varies(stmt.size) for stmt in allocations) or any(isinstance(s, Memoized) for s in inside):
+            return self.one_by_one(self.source.body, "the memory that it needs differs from lane to lane")
+        body = self.per_lane(self.source.body, {stmt.buffer for stmt in allocations}) if allocations else self.source.body
+        return replace(self.source, body=self.stmt(body))
+
+    def per_lane(self, body: Stmt, buffers: set[str]) -> Stmt:
+        def spread(index: Expr) -> Expr:
+            return arith.add(arith.mul(index, self.lanes), self.lane)
+
+        loads = arith.Rewrite(lambda e: arith.rebuild(e, [spread(e.args[0])]) if e.op is Op.LOAD and e.name in buffers else e)
+
+        def visit(stmt: Stmt) -> Stmt:
+            stmt = stmt.map(loads, visit)
+            if isinstance(stmt, Allocate):
+                return replace(stmt, size=arith.mul(stmt.size, self.lanes))
+            if isinstance(stmt, Store):
+                writes = [replace(w, index=spread(w.index)) if w.buffer in buffers else w for w in stmt.writes]
+                return replace(stmt, writes=tuple(writes))
+            return stmt
+
+        return visit(body)
+
+    def one_by_one(self, stmt: Stmt, reason: str = "") -> Stmt:
+        if reason:
+            self.program.remark(f"Part of the vectorised loop {self.lane.name} runs one lane at a time: {reason}.")
+        counter = make(Op.VAR, I32, name=self.lane.name + ".lane", ints=self.lane.ints)
+        return For(counter, i32(self.lanes), map_exprs(stmt, arith.Substitution({self.lane.name: counter})))
+
+    def stmt(self, stmt: Stmt) -> Stmt:
+        if any(EFFECTS in e.reads for e in stmt.exprs()):
+            return self.one_by_one(stmt, "it prints, traces, checks or calls out")
+        match stmt:
+            case Block(stmts):
+                return block(self.interleaved([self.stmt(inner) for inner in stmts]))
+            case Store():
+                return stmt if self.is_vector_store(stmt) else self.one_by_one(stmt, "its lanes may touch one element")
+            case If(condition) if self.varies(condition):
+                return self.guarded(stmt)
+            case For(kind=LoopKind.Parallel):
+                return self.one_by_one(stmt, "it holds a parallel loop")
+            case Fetch(element):
+                return Fetch(at_lane(element, self.lane, 0))
+        if self.varies(*stmt.exprs()):
+            return self.one_by_one(stmt, "the limits of a loop or check in it differ from lane to lane")
+        return stmt.map(same, self.stmt)
+
+    def is_vector_store(self, store: Store) -> bool:
+        if not store.atomic:
+            return all(self.varies(write.index) for write in store.writes) or not self.varies(*store.exprs())
+        write = store.writes[0]
+        step = reduction_step(write)
+        return len(store.writes) == 1 and not self.varies(write.index) and step is not None
+
+    def guarded(self, guard: If) -> Stmt:
+        if guard.otherwise is not NOTHING:
+            return self.one_by_one(guard, "a branch in it differs from lane to lane")
+        if self.can_mask(guard):
+            return guard
+        if trend(guard.condition, self.lane.name) is Trend.UNKNOWN:
+            return self.one_by_one(guard, "its stores are conditional, and this target cannot mask them")
+        ends = [at_lane(guard.condition, self.lane, number) for number in (0, self.lanes - 1)]
+        return branch(arith.all_of(ends), self.stmt(guard.then), self.one_by_one(guard))
+
+    def can_mask(self, guard: If) -> bool:
+        def is_maskable(index: Expr, size: int) -> bool:
+            return lane_stride(index, self.lane) == 1 and size in self.program.machine.masked_access
+
+        for stmt in each_stmt(guard.then):
+            if isinstance(stmt, Store):
+                if stmt.atomic or not all(is_maskable(w.index, w.value.type.bytes) for w in stmt.writes):
+                    return False
+            elif isinstance(stmt, If):
+                if stmt.otherwise is not NOTHING:
+                    return False
+            elif isinstance(stmt, For):
+                if stmt.kind is not LoopKind.Serial or self.varies(*stmt.exprs()):
+                    return False
+            elif not isinstance(stmt, Block | Produce | Allocate | Free):
+                return False
+        for e in nodes(each_expr(guard.then), lambda e: e.reads):
+            if EFFECTS in e.reads or (e.op is Op.LOAD and self.varies(e) and not is_maskable(e.args[0], e.type.bytes)):
+                return False
+        return True
+
+    def interleaved(self, stmts: list[Stmt]) -> list[Stmt]:
+        """Join each run of stores that together write consecutive elements."""
+        result, at = [], 0
+        while at < len(stmts):
+            first = stmts[at]
+            step = lane_stride(first.writes[0].index, self.lane) or 0 if isinstance(first, Store) else 0
+            run = [s for s in stmts[at : at + max(step, 0)] if isinstance(s, Store) and len(s.writes) == 1 and not s.atomic]
+            writes = [store.writes[0] for store in run]
+            if 2 <= step == len(run) and (ordered := interleaving(writes, self.lane)) and not any(
+                write.buffer in e.reads for write in writes for e in (write.index, write.value)
+            ):
+                result.append(Store(tuple(ordered)))
+                at += step
+            else:
+                result.append(first)
+                at += 1
+        return result
+
+
+def interleaving(writes: Sequence[Write], lane: Expr) -> list[Write] | None:
+    """The writes in order of address, if together they fill a run of consecutive elements."""
+    first = writes[0]
+    if any(write.buffer != first.buffer for write in writes) or lane_stride(first.index, lane) != len(writes):
+        return None
+    gaps = [arith.sub(write.index, first.index) for write in writes]
+    if any(gap.op is not Op.CONST for gap in gaps):
+        return None
+    ordered = sorted(zip([gap.value for gap in gaps], range(len(writes)), strict=True))
+    is_run = all(gap == ordered[0][0] + place for place, (gap, _) in enumerate(ordered))
+    return [writes[at] for _, at in ordered] if is_run else None
