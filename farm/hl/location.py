@@ -1,0 +1,34 @@
+"""Where in the user's source a call came from."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+from farm.compiler.errors import HalideError, Location
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    """The nearest frame outside this package, and how many frames above our caller it is."""
+    frame, depth = sys._getframe(1), 0
+    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def user_line() -> Location:
+    frame, _ = _user_frame()
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def mistake(message: str) -> HalideError:
+    """An error that points at the user's current line."""
+    return HalideError(message, user_line())
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=_user_frame()[1] + 1)

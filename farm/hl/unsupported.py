@@ -1,0 +1,39 @@
+"""The parts of Halide's API that exist here only to refuse by name. docs/language.md lists them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from farm.compiler.ir.schedule import Memory
+from farm.hl.enums import MemoryType
+from farm.hl.location import mistake
+
+NO_GPU = "farm compiles for CPUs only. Schedule with parallel() and vectorize()"
+NO_AUTODIFF = "farm has no automatic differentiation. Write the gradient as a pipeline of its own"
+NO_SERIALISATION = "farm does not serialise pipelines. Keep the generator's source"
+
+
+def refusal(name: str, reason: str) -> Callable[..., NoReturn]:
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
+        raise mistake(f"{name} is not supported: {reason}.")
+
+    refuse.__name__ = name
+    refuse.__doc__ = f"Not supported: {reason}."
+    return refuse
+
+
+def cpu_memory(memory_type: MemoryType, owner: str) -> Memory:
+    if memory_type.name not in Memory.__members__:
+        raise mistake(f"Cannot store {owner} in {memory_type}, which is not supported. Use Auto, Heap, Stack or Register.")
+    return Memory[memory_type.name]
+
+
+propagate_adjoints = refusal("propagate_adjoints", NO_AUTODIFF)
+serialize_pipeline = refusal("serialize_pipeline", NO_SERIALISATION)
+deserialize_pipeline = refusal("deserialize_pipeline", NO_SERIALISATION)
+deserialize_parameters = refusal("deserialize_parameters", NO_SERIALISATION)
+
+
+class Derivative:
+    __init__ = refusal("Derivative", NO_AUTODIFF)
