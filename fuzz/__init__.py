@@ -1,0 +1,1 @@
+"""A differential fuzzer: random algorithms under random legal schedules, judged by the reference evaluator."""

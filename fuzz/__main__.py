@@ -1,0 +1,119 @@
+"""python -m fuzz --cases N [--seed S] [--target T | --halide] [--jobs J]"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import random
+import sys
+import textwrap
+import time
+from pathlib import Path
+from typing import Any
+
+from farm.compiler.errors import HalideError
+from fuzz.campaign import Campaign, Failure, Tally
+from fuzz.generate import generate
+from fuzz.subjects import HALIDE, HOST, unavailable
+from fuzz.worker import Worker
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m fuzz", description="Compare random pipelines with the reference.")
+    add = parser.add_argument
+    add("--cases", type=_count, default=200, help="how many cases to run (default 200)")
+    add("--seed", type=int, help="the same seed gives the same cases (default: a fresh one)")
+    add("--first", type=int, default=0, help="the number of the first case (default 0)")
+    subject = parser.add_mutually_exclusive_group()
+    subject.add_argument("--target", default=HOST, help="build libraries for this target (default: the host's JIT)")
+    subject.add_argument("--halide", action="store_true", help="run the cases on the real Halide instead")
+    add("--jobs", type=_count, default=os.cpu_count() or 1, help="worker processes (default: one for each core)")
+    add("--shrink", type=int, default=2, metavar="N", help="shrink the first N failures of each kind (default 2)")
+    add("--timeout", type=_count, default=60, metavar="SECONDS", help="when a case counts as hung (default 60)")
+    add("--out", type=Path, default=Path("fuzz-out"), help="the folder for failing scripts (default fuzz-out)")
+    add("--json", action="store_true", help="print the summary as JSON")
+    add("--show", action="store_true", help="print the scripts and run nothing")
+    add("--replay", type=Path, nargs="+", metavar="SCRIPT", help="check saved scripts instead of new cases")
+    return parser
+
+
+def _replay(paths: list[Path], subject: str, timeout_s: float) -> bool:
+    failed = False
+    with Worker(timeout_s) as worker:
+        for path in paths:
+            outcome = worker.check(path.read_text(encoding="utf-8-sig"), subject)
+            print(
+                f"{path}: {outcome.kind}",
+                *([textwrap.indent(outcome.detail, "  ")] if outcome.detail else []),
+                sep="\n",
+            )
+            failed |= outcome.failed
+    return failed
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    def listed(counts: dict[str, int]) -> str:
+        return ", ".join(f"{name} {count}" for name, count in counts.items())
+
+    print(f"{summary['cases']} cases on {summary['subject']}, seed {summary['seed']}, in {summary['seconds']} s")
+    print(f"Outcomes: {listed(summary['outcomes'])}")
+    print(f"Calls compared: {summary['calls_compared']}. Stages in the median case: {summary['median_stages']}.")
+    print(textwrap.fill(f"Directives in the cases that passed: {listed(summary['directives'])}", 110))
+    for reason, count in summary["reasons"].items():
+        print(f"{count:6}  {reason}")
+
+
+def main() -> int:
+    parser = _parser()
+    options = parser.parse_args()
+    subject = HALIDE if options.halide else options.target
+    seed = random.randrange(10**9) if options.seed is None else options.seed
+    numbers = range(options.first, options.first + options.cases)
+    if options.show:
+        print("\n".join(f"# Seed {seed}, case {number}\n{generate(seed, number).script()}" for number in numbers))
+        return 0
+
+    def report(tally: Tally, failure: Failure | None) -> None:
+        if failure:
+            path = options.out / f"{subject}_{seed}_{failure.number}.py"
+            note = f"Seed {seed}, case {failure.number}, on {subject}: {failure.outcome.kind}\n{failure.outcome.detail}"
+            options.out.mkdir(parents=True, exist_ok=True)
+            path.write_text(textwrap.indent(note, "# ", lambda _: True) + "\n" + failure.script, encoding="utf-8")
+            print(f"{path}{' (shrunk)' * failure.shrunk}: {failure.outcome.signature}", file=sys.stderr)
+        if tally.kinds.total() % 1000 == 0:
+            print(f"{tally.kinds.total()} cases, {len(tally.failures)} failed", file=sys.stderr)
+
+    campaign = Campaign(seed, subject, options.shrink, options.timeout, report)
+    started, interrupted = time.monotonic(), False
+    try:
+        if subject not in (HOST, HALIDE) and (problem := unavailable(subject)):
+            parser.error(problem)
+        if options.replay:
+            return int(_replay(options.replay, subject, options.timeout))
+        campaign.run(numbers, options.jobs)
+    except (HalideError, OSError, UnicodeDecodeError) as error:
+        parser.error(str(error))
+    except KeyboardInterrupt:
+        interrupted = True
+    summary = {
+        "subject": subject,
+        "seed": seed,
+        "seconds": round(time.monotonic() - started),
+        **campaign.tally.summary(),
+    }
+    if options.json:
+        print(json.dumps(summary, indent=2))
+    else:
+        _print_summary(summary)
+    return 130 if interrupted else int(bool(campaign.tally.failures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,316 @@
+"""Random algorithms: a few Funcs, each reading earlier ones, with updates of every kind."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+from farm.compiler.ir.types import BF16, BOOL, F32, I16, I32, U8, U16, Type
+from fuzz.case import Case, Declaration, Func, Stage, Term, type_text
+from fuzz.terms import Terms, constant, headroom, random_type, term, wraps
+
+VARS = ("x", "y", "c")
+# Inputs of these types hold small values, so that arithmetic on them need not be reined in at once.
+INPUT_LIMIT = 200
+# The scalar inputs and their ranges. p0 also serves as an offset, and p1 as an extent and a split factor.
+SCALARS = {"p0": (I32, -3, 4), "p1": (I32, 1, 4), "p2": (BOOL, 0, 1), "p3": (U8, 0, 255), "p4": (F32, -9, 9)}
+
+_COORDINATE_LIMIT = 2**13
+_MOST_POINTS = 36  # in one RDom
+_BOUNDARIES = ("repeat_edge", "repeat_edge", "repeat_image", "mirror_image", "mirror_interior", "constant_exterior")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Something that can be called."""
+
+    name: str
+    rank: int
+    types: tuple[Type, ...]
+    limits: tuple[int, ...]
+
+    def call(self, args: Sequence[Term], element: int) -> Term:
+        template = f"{self.name}[{', '.join('{}' for _ in args) or '()'}]"
+        template += f"[{element}]" if len(self.types) > 1 else ""
+        return term(template, self.types[element], self.limits[element], *args)
+
+
+def _coordinate(template: str, *operands: Term) -> Term:
+    return Term(template, I32, _COORDINATE_LIMIT, operands)
+
+
+def _offset(at: Term, by: int) -> Term:
+    return _coordinate(f"({{}} {'-' if by < 0 else '+'} {abs(by)})", at) if by else at
+
+
+class AlgorithmMaker:
+    def __init__(self, rng: Random) -> None:
+        self.rng = rng
+        self.rank = rng.choices((1, 2, 3), (25, 68, 7))[0]
+        self.usual_type = random_type(rng)
+        self.inputs: list[Declaration] = []
+        self.declarations: list[Declaration] = []
+        self.bounded: dict[str, int] = {}  # inputs behind a boundary condition, and their ranks
+        self.domain_ranks: dict[str, int] = {}
+        self.sources: list[Source] = []
+        self.unused: list[Source] = []
+        self.widenings_left = 2  # each makes all earlier regions a few times larger
+        self.scope: list[Term] = []  # the variables of the definition being made
+        self.taps: list[Term] = []  # the calls that it has so far
+        self.terms = Terms(rng, self._leaf)
+
+    def make(self) -> Case:
+        rng = self.rng
+        for index in range(rng.choices((1, 2), (4, 1))[0]):
+            self._add_input(f"in{index}")
+        count = rng.choices((2, 3, 4, 5, 6), (8, 37, 38, 13, 4))[0]
+        funcs = [self._add_func(f"f{index}", last=index == count - 1) for index in range(count)]
+        outputs = [funcs[-1].name]
+        if rng.random() < 0.08 and BF16 not in (other := rng.choice(funcs[:-1])).types:
+            outputs.insert(0, other.name)
+        self.inputs += [
+            Declaration(name, f'hl.Param({type_text(type_)}, "{name}")') for name, (type_, _, _) in SCALARS.items()
+        ]
+        return Case(tuple(self.inputs), tuple(self.declarations), tuple(funcs), tuple(outputs))
+
+    def _type(self, in_a_buffer: bool = False) -> Type:
+        type_ = self.usual_type if self.rng.random() < 0.65 else random_type(self.rng)
+        return F32 if in_a_buffer and type_ is BF16 else type_  # NumPy has no bfloat16
+
+    def _add_input(self, name: str) -> None:
+        rng, type_ = self.rng, self._type(in_a_buffer=True)
+        rank = self.rank if rng.random() < 0.9 else rng.randint(1, 2)
+        self.inputs.append(Declaration(name, f'hl.ImageParam({type_text(type_)}, {rank}, "{name}")'))
+        if rng.random() < 0.4:
+            self.bounded[name] = rank
+            kind = rng.choice(_BOUNDARIES)
+            outside = f", {constant(type_, rng.randrange(2))}" if kind == "constant_exterior" else ""
+            self.declarations.append(Declaration(f"edge{name[2:]}", f"hl.BoundaryConditions.{kind}({name}{outside})"))
+            name = self.declarations[-1].name
+        self._offer(Source(name, rank, (type_,), (INPUT_LIMIT,)))
+
+    def _offer(self, source: Source) -> None:
+        self.sources.append(source)
+        self.unused.append(source)
+
+    def _leaf(self) -> Term:
+        rng = self.rng
+        roll = rng.random()
+        if roll < 0.55 and self.taps:
+            return rng.choice(self.taps)
+        if roll < 0.88 and self.scope:
+            return rng.choice(self.scope)
+        name = rng.choice(list(SCALARS))
+        type_, low, high = SCALARS[name]
+        return term(name, type_, max(-low, high))
+
+    def _domain(self, ranges: Sequence[str]) -> tuple[str, list[Term]]:
+        name = f"r{len(self.domain_ranks)}"
+        self.domain_ranks[name] = len(ranges)
+        self.declarations.append(Declaration(name, f'hl.RDom([{", ".join(ranges)}], "{name}")'))
+        return name, [Term(f"{name}.{field}", I32, 32) for field in "xy"[: len(ranges)]]
+
+    def _window(self) -> tuple[str, list[Term]]:
+        rng = self.rng
+        extents = [rng.choice((1, 2, 3, 3, 4, 5, 6, "p1", "p1 - 1")) for _ in range(rng.choice((1, 1, 2)))]
+        if len(extents) == 1 and rng.random() < 0.3:
+            extents = [rng.choice((7, 8, 9, 16, 17))]
+        return self._domain([f"({rng.choice((0, 0, -1, -2, 1, 'p0'))}, {extent})" for extent in extents])
+
+    def _small_index(self, value: Term) -> Term:
+        """A coordinate that depends on data."""
+        rng = self.rng
+        if value.type.is_bool:
+            return Term("hl.select({}, 3, 0)", I32, 3, (value,))
+        if value.type not in (U8, U16, I16, I32):
+            value = self.terms.convert(value, rng.choice((U8, I32)))
+        templates = ["hl.clamp(hl.i32({}), -2, 6)", "hl.i32({} % 7)"]
+        if value.type is U8:
+            templates += ["hl.i32({} >> 5)", "hl.i32({} & 7)", "(hl.i32({}) // 40)"]
+        return Term(rng.choice(templates), I32, 8, (value,))
+
+    def _mapping(self, at: Term) -> Term:
+        """How one coordinate of a producer follows a variable of its consumer."""
+        rng = self.rng
+        if rng.random() < 0.68:
+            return at
+        if self.widenings_left and rng.random() < 0.3:
+            self.widenings_left -= 1
+            if len(self.scope) > 1 and rng.random() < 0.3:
+                return _coordinate(rng.choice(("({} + {})", "({} - {})")), at, rng.choice(self.scope))
+            return _coordinate(rng.choice(("({} * 2)", "({} * 2)", "({} * 3)", "({} * 3 // 2)", "({} * -2)")), at)
+        if self.taps and rng.random() < 0.2:
+            moved = self._small_index(rng.choice(self.taps))
+            return moved if rng.random() < 0.6 else _coordinate("({} + {})", at, moved)
+        low = rng.randint(-3, 4)
+        templates = (
+            *("({} // 2)", "({} // 2)", "(({} + 1) // 2)", "({} // 3)", "({} >> 1)", "({} // 4 * 4)", "({} // -2)"),
+            *(f"({low + 5} - {{}})", "(-{})", "({} + p0)", f"({{}} % {rng.randint(2, 9)})", "({} // p1)"),
+            *(f"hl.clamp({{}}, {low}, {low + rng.randint(0, 14)})", f"hl.max({{}}, {low})", f"hl.min({{}}, {low + 6})"),
+            *(f"hl.clamp(hl.likely({{}}), {low}, 11)", "hl.select({0} < 3, {0} + 2, {0} - 1)", "hl.i32(hl.abs({}))"),
+        )
+        return _coordinate(rng.choice(templates), at)
+
+    def _tap(self, source: Source, along: Sequence[Term], count: int) -> None:
+        """Add a stencil over a source to `taps`."""
+        rng = self.rng
+        along = list(along)
+        if rng.random() < 0.06:
+            rng.shuffle(along)
+        while len(along) < source.rank:
+            picked = (
+                self._small_index(rng.choice(self.taps)) if self.taps else _coordinate(f"hl.i32({rng.randrange(3)})")
+            )
+            along.append(picked)
+        centre = [self._mapping(at) for at in along[: source.rank]]
+        for _ in range(count if source.rank else 1):
+            args = [_offset(at, rng.choice((0, 0, 0, 1, 1, -1, -1, 2, -2))) for at in centre]
+            self.taps.append(source.call(args, rng.randrange(len(source.types))))
+        if source in self.unused:
+            self.unused.remove(source)
+
+    def _read(self, along: Sequence[Term], all_unused: bool = False) -> None:
+        """Fill `taps`, favouring sources that nothing reads yet."""
+        rng = self.rng
+        self.taps = []
+        if all_unused:
+            chosen = self.unused[::-1] or self.sources[-1:]
+        else:
+            chosen = [self.unused[-1] if self.unused and rng.random() < 0.75 else rng.choice(self.sources)]
+        if rng.random() < 0.15:
+            chosen.append(rng.choice(self.sources))
+        for source in chosen:
+            self._tap(source, along, rng.choices((1, 2, 3), (5, 5, 1))[0] if len(chosen) < 3 else 1)
+
+    def _value(self, type_: Type) -> Term:
+        parts = list(self.taps)
+        if not parts or self.rng.random() < 0.3:
+            parts.append(self.terms.value(type_, self.rng.choice((0, 1, 1, 2))))
+        return self.terms.combine(parts, type_)
+
+    def _add_func(self, name: str, last: bool) -> Func:
+        rng = self.rng
+        rank = self.rank if rng.random() < 0.9 else rng.randint(int(last), 2)
+        names = VARS[:rank]
+        pure = tuple(_coordinate(var) for var in names)
+        types = [self._type(in_a_buffer=last) for _ in range(2 if rng.random() < 0.1 else 1)]
+        updates = rng.choices((0, 1, 2), (68, 27, 5))[0]
+        self.scope, self.taps = list(pure), []
+        if updates and not last and rng.random() < 0.4:
+            values = [self.terms.constant(type_) for type_ in types]
+        elif not last and rng.random() < 0.1:
+            values = [self.terms.combine([self._leaf(), *pure], type_) for type_ in types]
+        elif not updates and len(types) == 1 and not types[0].is_bool and rng.random() < 0.12:
+            values = [self._inline_reduction(pure, types[0], last)]
+        else:
+            self._read(pure, all_unused=last)
+            values = [self._value(type_) for type_ in types]
+        stages = [Stage(pure, tuple(values))]
+        own = Source(name, rank, tuple(types), tuple(value.limit for value in values))
+        for _ in range(updates):
+            stage, own = self._update(own, pure)
+            stages.append(stage)
+        self._offer(own)
+        return Func(name, names, tuple(stages))
+
+    def _sliding(self, pure: Sequence[Term], rvars: Sequence[Term]) -> list[Term]:
+        """Coordinates that pass a window over the pure Vars, or reduce a dimension away."""
+        along = list(pure)
+        first = self.rng.randrange(len(pure)) if pure else 0
+        for index, rvar in enumerate(rvars):
+            if index < len(pure):
+                at = (first + index) % len(pure)
+                along[at] = _coordinate("({} + {})", pure[at], rvar) if self.rng.random() < 0.8 else rvar
+            else:
+                along.append(rvar)
+        return along
+
+    def _inline_reduction(self, pure: Sequence[Term], type_: Type, last: bool) -> Term:
+        domain, rvars = self._window()
+        self.scope = [*pure, *rvars]
+        self._read(self._sliding(pure, rvars), all_unused=last)
+        body = self.terms.fit(self._value(type_), headroom(type_) // _MOST_POINTS)
+        # An empty domain gives the identity, which for a float minimum is infinite.
+        kinds = ("sum",) if type_.is_float else ("sum", "sum", "maximum", "minimum")
+        kind = self.rng.choice(kinds)
+        return term(f"hl.{kind}({domain}, {{}})", type_, body.limit * _MOST_POINTS if kind == "sum" else None, body)
+
+    def _update(self, own: Source, pure: Sequence[Term]) -> tuple[Stage, Source]:
+        rng = self.rng
+        kind = rng.choices(("reduce", "histogram", "scan", "scatter", "in place"), (45, 12, 18, 12, 13))[0]
+        args, domain, rvars = list(pure), "", list[Term]()
+        if kind != "in place" and not pure:
+            kind = "reduce"
+        if kind == "reduce":
+            domain, rvars = self._window()
+            self.scope = [*pure, *rvars]
+            self._read(self._sliding(pure, rvars))
+        elif kind == "in place":
+            self.scope = list(pure)
+            self._read(pure)
+        else:
+            at = rng.randrange(len(pure))
+            domain, rvars = self._domain([f"({rng.randint(-2, 3)}, {rng.choice((3, 5, 8, 12, 'p1 * 3'))})"])
+            along = [rvars[0] if dimension == at else var for dimension, var in enumerate(pure)]
+            self.scope = along
+            self._read(along)
+            args[at] = rvars[0]
+            if kind == "histogram":
+                args[at] = self._small_index(self.taps[0])
+            elif rng.random() < 0.4:
+                args[at] = _coordinate(
+                    rng.choice(("(9 - {})", "({} * 2)", "({} // 2)", "({} % 3)", "({} + p0)")), args[at]
+                )
+        where = self._predicate(rvars) if rvars and rng.random() < 0.25 else None
+        if kind in ("reduce", "histogram") and rng.random() < 0.85 and self._has_headroom(own):
+            values = [self._accumulate(own.call(args, element), rvars[0]) for element in range(len(own.types))]
+            stage = Stage(tuple(args), tuple(values), domain, where, commutes=True)
+            return stage, replace(own, limits=tuple(value.limit for value in values))
+
+        # What the update reads of itself is taken to be within a limit, which it must then keep to.
+        limits = [max(limit, min(1000, headroom(t))) for limit, t in zip(own.limits, own.types, strict=True)]
+        own = replace(own, limits=tuple(limits))
+        if kind != "scatter":
+            behind = list(args)
+            if kind == "scan":
+                behind[at] = _offset(args[at], rng.choice((-1, -1, -1, 1, -2)))
+                if rng.random() < 0.1:
+                    behind[at] = self._small_index(own.call(args, 0))
+            self.taps = [own.call(behind, element) for element in range(len(own.types))] + self.taps[:2]
+        values = [self.terms.fit(self._value(t), limit) for t, limit in zip(own.types, limits, strict=True)]
+        # An RDom exists for an update only if the update mentions it.
+        if rvars and where is None and not any(domain + "." in str(part) for part in (*args, *values)):
+            where = self._predicate(rvars)
+        return Stage(tuple(args), tuple(values), domain, where), own
+
+    @staticmethod
+    def _has_headroom(own: Source) -> bool:
+        return all(
+            wraps(t) or (t.bits > 16 and limit <= headroom(t) // 2)
+            for t, limit in zip(own.types, own.limits, strict=True)
+        )
+
+    def _accumulate(self, old: Term, rvar: Term) -> Term:
+        """`old OP something`, where OP is associative and commutative."""
+        type_ = old.type
+        step = self._value(type_)
+        if rvar.template[:-1] not in str(step):
+            step = self.terms.combine([step, rvar], type_)
+        templates = ["({} + {})"] * 5 + ["hl.min({}, {})", "hl.max({}, {})"]
+        if type_.is_bool:
+            templates = ["({} & {})", "({} | {})"]
+        elif wraps(type_):
+            templates += ["({} * ({} | 1))"] + ([] if type_.is_signed else ["hl.saturating_add({}, {})"])
+        step = self.terms.fit(step, headroom(type_) // (2 * _MOST_POINTS))
+        return term(self.rng.choice(templates), type_, old.limit + step.limit * _MOST_POINTS, old, step)
+
+    def _predicate(self, rvars: Sequence[Term]) -> Term:
+        rng = self.rng
+        rvar, other = rng.choice(rvars), rng.choice(self.scope)
+        if rng.random() < 0.3:
+            return term("(({} != 2) & {})", BOOL, None, rvar, self.terms.condition())
+        template = rng.choice(("({} <= {})", "({} > {} - 3)", "({} + {} < 5)", "(({} + {}) % 3 != 0)"))
+        if other == rvar:
+            other = rng.choice((term("p0", I32, 4), constant(I32, 2)))
+        return term(template, BOOL, None, rvar, other)

@@ -1,0 +1,81 @@
+"""Makes the case that a number names: an algorithm, a schedule, and awkward sizes to run it at."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from random import Random
+from typing import Any
+
+from fuzz.algorithms import SCALARS, AlgorithmMaker
+from fuzz.case import Case, Region, names_in
+from fuzz.schedules import ScheduleMaker
+
+RUNS = 3
+
+
+def generate(seed: int, number: int) -> Case:
+    rng = Random(f"{seed}:{number}")
+    algorithm = AlgorithmMaker(rng)
+    case = pruned(algorithm.make(), keep_inputs=True)
+    scheduler = ScheduleMaker(rng, case, algorithm.domain_ranks)
+    schedule = scheduler.make()
+    ranks = {func.name: len(func.vars) for func in case.funcs}
+    buffers = [*scheduler.images, *(name for name in case.outputs if ranks[name])]
+    factors = [int(a) for d in schedule if d.method in ("vectorize", "split") for a in d.arguments if a.isdigit()]
+    runs = []
+    for index in range(RUNS):
+        run: dict[str, Any] = {"seed": rng.randrange(1000)}
+        for name, (type_, low, high) in SCALARS.items():
+            value = rng.randint(low, high)
+            run[name] = bool(value) if type_.is_bool else float(value) if type_.is_float else value
+        for name, rank in algorithm.bounded.items():
+            run[name] = tuple((rng.choice((0, 0, -2, 3)), rng.choice((1, 2, 3, 7, 12, 20))) for _ in range(rank))
+        for name in case.outputs:
+            region = _region(rng, ranks[name], factors, may_be_empty=index == RUNS - 1)
+            run[name] = tuple(scheduler.fixed.get(name, {}).get(at, side) for at, side in enumerate(region))
+        runs.append(run)
+    any_stride = tuple(name for name in buffers if rng.random() < 0.12)
+    return pruned(replace(case, schedule=schedule, any_stride=any_stride, runs=tuple(runs)))
+
+
+def _region(rng: Random, rank: int, factors: list[int], may_be_empty: bool) -> Region:
+    sides = []
+    for dimension in range(rank):
+        factor = rng.choice([*factors, 4])
+        near = factor * rng.choice((1, 1, 2, 3) if factor < 16 else (1, 2)) + rng.choice((-1, 0, 1))
+        extent = rng.choice((near, near, near, 1, 2, rng.randint(3, 24)))
+        extent = max(1, min(extent, (130, 13, 4)[dimension]))
+        sides.append((rng.choice((0, 0, rng.randint(-9, 9))), 0 if may_be_empty and rng.random() < 0.08 else extent))
+    return tuple(sides)
+
+
+def pruned(case: Case, keep_inputs: bool = False) -> Case:
+    """Without what the outputs do not use, and without the directives that name it."""
+    live = set(case.outputs)
+    for func in reversed(case.funcs):
+        if func.name in live:
+            live.update(name for stage in func.stages for term in stage.terms() for name in names_in(str(term)))
+    for declared in reversed(case.declarations):
+        if declared.name in live:
+            live.update(names_in(declared.text))
+    named = [*case.funcs, *case.declarations, *(declared for declared in case.inputs if declared.name not in SCALARS)]
+    dead = {item.name for item in named} - live
+    schedule = []
+    for directive in case.schedule:
+        mentioned = names_in(" ".join((directive.subject, *directive.arguments)))
+        if dead.isdisjoint(mentioned):
+            schedule.append(directive)
+            live.update(mentioned)
+        elif directive.result:
+            dead.add(directive.result)
+    if keep_inputs:
+        live.update(SCALARS)
+    return Case(
+        tuple(declared for declared in case.inputs if declared.name in live),
+        tuple(declared for declared in case.declarations if declared.name in live),
+        tuple(func for func in case.funcs if func.name in live),
+        case.outputs,
+        tuple(schedule),
+        tuple(name for name in case.any_stride if name in live),
+        tuple({key: value for key, value in run.items() if key in live or key == "seed"} for run in case.runs),
+    )

@@ -1,0 +1,331 @@
+"""Random legal schedules: which Funcs are derived, where each is computed, and how it is stored."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field, replace
+from random import Random
+
+from fuzz.case import Case, Directive, Func, names_in
+from fuzz.loops import Loop, StageLoops, loop_over
+
+# A loop of a Func, and the loops around a point in the program, outermost first.
+Site = tuple[str, Loop]
+Path = tuple[Site, ...]
+
+# These keep a case quick to compile and to run: calls in a body after inlining, and points computed for each needed.
+_MOST_CALLS = 10
+_MOST_REDUNDANCY = 600
+
+
+@dataclass
+class Node:
+    """A Func in the graph that is scheduled, derived ones included."""
+
+    name: str
+    vars: tuple[str, ...]
+    stages: list[StageLoops]
+    calls: list[list[str]]  # for each stage, once for each call
+    definition: Func | None = None
+    reduces_inline: bool = False
+    inlined: bool = False
+    level: Site | None = None  # None is the root
+    paths: list[Path] = field(default_factory=list)  # to each place where it is computed
+    copies: int = 1
+    redundancy: int = 1
+    may_be_joined: bool = False
+
+    def callees(self) -> list[str]:
+        return [name for name in dict.fromkeys(itertools.chain(*self.calls)) if name != self.name]
+
+
+def _level(site: Site) -> tuple[str, str]:
+    return site[0], site[1].name
+
+
+def _has(path: Path, site: Site) -> bool:
+    return _level(site) in map(_level, path)
+
+
+def _up_to(path: Path, site: Site | None) -> Path:
+    return () if site is None else path[: list(map(_level, path)).index(_level(site)) + 1]
+
+
+def _in_a_vector(path: Path) -> bool:
+    return any(loop.kind == "vectorize" for _, loop in path)
+
+
+class ScheduleMaker:
+    def __init__(self, rng: Random, case: Case, domain_ranks: dict[str, int]) -> None:
+        self.rng = rng
+        self.case = case
+        self.directives: list[Directive] = []
+        self.counter = itertools.count()
+        self.images = [declared.name for declared in case.inputs if declared.name.startswith("in")]
+        self.fixed: dict[str, dict[int, tuple[int, int]]] = {}  # the bounds put on outputs, by dimension
+        self.joined = False
+        self.nodes: list[Node] = []
+        for declared in case.declarations:
+            if declared.name.startswith("edge"):  # its Vars have no names, so only its place is scheduled
+                self.nodes.append(
+                    Node(declared.name, (), [self._stage(declared.name, [])], [[f"in{declared.name[4:]}"]])
+                )
+        known = {*self.images, *(node.name for node in self.nodes), *(func.name for func in case.funcs)}
+        for func in case.funcs:
+            node = Node(func.name, func.vars, [], [], func)
+            for index, stage in enumerate(func.stages):
+                fields = "xy"[: domain_ranks.get(stage.domain, 0)]
+                loops = [loop_over(f"{stage.domain}.{name}", reduces=True) for name in fields]
+                loops += [loop_over(var) for var, arg in zip(func.vars, stage.args, strict=True) if str(arg) == var]
+                subject = f"{func.name}.update({index - 1})" if index else func.name
+                node.stages.append(self._stage(subject, loops, stage.commutes))
+                node.stages[-1].may_be_atomic &= len(stage.values) == 1
+                text = " ".join(map(str, stage.terms()))
+                node.calls.append([name for name in names_in(text) if name in known])
+                node.reduces_inline |= not stage.domain and any(name in domain_ranks for name in names_in(text))
+            self.nodes.append(node)
+
+    def _fresh(self, reduces: bool) -> str:
+        return f"{'s' if reduces else 't'}{next(self.counter)}"
+
+    def _stage(self, subject: str, loops: list[Loop], commutes: bool = False) -> StageLoops:
+        return StageLoops(self.rng, self._fresh, subject, loops, commutes)
+
+    def _emit(self, node: Node, method: str, *arguments: object) -> None:
+        self.directives.append(Directive(node.name, method, tuple(map(str, arguments))))
+
+    def _flush(self, stage: StageLoops) -> None:
+        self.directives += stage.directives
+        stage.directives = []
+
+    def make(self) -> tuple[Directive, ...]:
+        for node in list(self.nodes):
+            indices = [index for index, stage in enumerate(node.stages) if stage.commutes]
+            if indices and self.rng.random() < 0.25:
+                self._rfactor(node, self.rng.choice(indices))
+        if self.rng.random() < 0.2:
+            self._wrap()
+        for node in reversed(self.nodes):
+            self._schedule(node)
+        return tuple(self.directives)
+
+    def _rfactor(self, node: Node, index: int) -> None:
+        rng, stage = self.rng, node.stages[index]
+        if rng.random() < 0.7:
+            stage.split(rng.choice([at for at, loop in enumerate(stage.loops) if loop.reduces]))
+        kept = rng.choice([loop for loop in stage.loops if loop.reduces])
+        name = f"{node.name}_partial"
+        stage.emit("rfactor", kept.name, "u", result=name)
+        self._flush(stage)
+        pure = [loop_over(var) for var in node.vars]
+        loops = [loop_over("u") if loop is kept else loop for loop in stage.loops]
+        update = self._stage(f"{name}.update(0)", loops, commutes=True)
+        update.may_be_atomic = stage.may_be_atomic
+        stage.loops = [kept, *pure]
+        for reordered in (update, stage):  # so that the order of their loops is known
+            reordered.reorder()
+            self._flush(reordered)
+        calls = [callee for callee in node.calls[index] if callee != node.name]
+        partial = Node(name, (*node.vars, "u"), [self._stage(name, [*pure, loop_over("u")]), update], [[], calls])
+        node.calls[index] = [name]
+        self.nodes.insert(self.nodes.index(node), partial)
+
+    def _wrap(self) -> None:
+        rng = self.rng
+        wrapped = rng.choice([node for node in self.nodes if node.definition])
+        consumers = [node for node in self.nodes if wrapped.name in node.callees()]
+        if not consumers or wrapped.name in self.case.outputs:
+            return
+        # An inline reduction is a Func of its own, and it is that which calls.
+        chosen = rng.choice(consumers)
+        method = rng.choice(("in_", "clone_in")) if not chosen.reduces_inline and rng.random() < 0.75 else "in_all"
+        factored = any(node.name == f"{wrapped.name}_partial" for node in self.nodes)
+        if method == "clone_in" and (len(consumers) < 2 or factored or wrapped.reduces_inline):
+            method = "in_"
+        name = f"{wrapped.name}_{'clone' if method == 'clone_in' else 'wrapper'}"
+        arguments = () if method == "in_all" else (chosen.name,)
+        self.directives.append(Directive(wrapped.name, method.removesuffix("all"), arguments, name))
+        node = Node(name, wrapped.vars, [self._stage(name, [loop_over(v) for v in wrapped.vars])], [[wrapped.name]])
+        if method == "clone_in":
+            node.calls = [[callee for callee in calls if callee != wrapped.name] for calls in wrapped.calls]
+            node.stages = [self._stage(s.subject.replace(wrapped.name, name), list(s.loops)) for s in wrapped.stages]
+        for consumer in consumers if method == "in_all" else [chosen]:
+            consumer.calls = [[name if c == wrapped.name else c for c in calls] for calls in consumer.calls]
+        self.nodes.insert(self.nodes.index(wrapped) + 1, node)
+
+    def _uses(self, node: Node) -> tuple[list[Path], int, int]:
+        """The path to each use, how many copies of a call there are, and the redundancy of computing it there."""
+        paths: list[Path] = []
+        copies = redundancy = 0
+        for consumer in self.nodes:
+            for stage, calls in zip(consumer.stages, consumer.calls, strict=True):
+                if consumer is not node and (count := calls.count(node.name)):
+                    own = () if consumer.inlined else tuple((consumer.name, loop) for loop in reversed(stage.loops))
+                    paths += [path + own for path in consumer.paths]
+                    copies += count * consumer.copies * stage.copies
+                    reduces = consumer.reduces_inline or any(loop.reduces for loop in stage.loops)
+                    redundancy += consumer.redundancy * count * (12 if reduces else 2) * min(stage.excess, 16)
+        return list(dict.fromkeys(paths)), copies, redundancy
+
+    def _depends(self, node: Node) -> set[str]:
+        found = {node.name}
+        for other in reversed(self.nodes):
+            if other.name in found:
+                found.update(other.callees())
+        return found
+
+    def _schedule(self, node: Node) -> None:
+        rng = self.rng
+        if node.name in self.case.outputs:
+            node.paths = [()]
+            self._bound_output(node)
+            self._loops(node)
+            return
+        uses, copies, redundancy = self._uses(node)
+        is_pure, is_edge = len(node.stages) == 1, node.name.startswith("edge")
+        affordable = redundancy <= _MOST_REDUNDANCY
+        chance = 0.75 if is_edge else 0.22 if is_pure else 0.15
+        if copies <= (_MOST_CALLS if is_pure else 3) and affordable and rng.random() < chance:
+            # A Func with updates that is left inline is computed in the innermost loop of each use.
+            node.inlined, node.paths, node.copies, node.redundancy = True, uses, copies, redundancy
+            return
+        allow_vector = rng.random() < 0.1
+        sites = [
+            site
+            for site in (uses[0] if uses and affordable else ())
+            if site[1].name
+            and all(_has(path, site) and (allow_vector or not _in_a_vector(_up_to(path, site))) for path in uses)
+        ]
+        if self._join(node, uses, sites):
+            return
+        if sites and rng.random() < 0.75:
+            node.level, node.redundancy = rng.choice(sites), redundancy
+            self._emit(node, "compute_at", *_level(node.level))
+        else:
+            self._emit(node, "compute_root")
+        node.paths = list(dict.fromkeys(_up_to(path, node.level) for path in uses)) or [()]
+        node.copies = 2 if any(loop.kind == "unroll" for path in node.paths for _, loop in path) else 1
+        plain = self._storage(node)
+        self._loops(node)
+        node.may_be_joined = plain and not node.stages[0].specialized and len(node.paths) == 1
+
+    def _bound_output(self, node: Node) -> None:
+        """Only a pure output that no other reads, since its region must be just what the caller asks for."""
+        alone = not any(node.name in other.callees() for other in self.nodes)
+        if node.vars and alone and len(node.stages) == 1 and self.rng.random() < 0.1:
+            at = self.rng.randrange(len(node.vars))
+            start, extent = self.rng.choice((0, 0, -3, 2)), self.rng.choice((3, 4, 8, 16))
+            self._emit(node, "bound", node.vars[at], start, extent)
+            self.fixed[node.name] = {at: (start, extent)}
+            node.stages[0].loops[at] = replace(node.stages[0].loops[at], extent=extent)
+
+    def _loops(self, node: Node) -> None:
+        rng = self.rng
+        scalar = not any(map(_in_a_vector, node.paths))
+        for stage, calls in zip(node.stages, node.calls, strict=True):
+            if rng.random() < 0.85:
+                stage.transform(4 // node.copies, may_vectorize=scalar)
+            images = [name for name in calls if name in self.images]
+            named = [loop.name for loop in stage.loops if loop.name and loop.kind == "serial"]
+            if images and named and scalar and rng.random() < 0.08:
+                at = rng.randrange(len(named))
+                stage.emit("prefetch", rng.choice(images), named[at], rng.choice(named[at:]), rng.choice((1, 2, 8)))
+            if rng.random() < 0.04 and not node.name.startswith("edge"):
+                conditions = ["p2", "p0 > 0", "p1 == 2", *(f"{name}.dim(0).stride() == 1" for name in images)]
+                stage.specialize(rng.choice(conditions), scalar)
+            self.directives += stage.directives
+
+    def _join(self, node: Node, uses: list[Path], sites: list[Site]) -> bool:
+        """`compute_with`: give this Func the place and the loops of an independent one, and share the outer loops."""
+        partners = [
+            other
+            for other in self.nodes
+            if other.may_be_joined
+            and other.vars == node.vars
+            and node.vars
+            and node.name not in self._depends(other)
+            and (
+                other.level is None
+                or (other.level in sites and all(_up_to(p, other.level) in other.paths for p in uses))
+            )
+        ]
+        if self.joined or not partners or self.rng.random() < 0.3:
+            return False
+        partner = self.rng.choice(partners)
+        model = partner.stages[0]
+        shared = [
+            loop.name
+            for loop in itertools.takewhile(lambda loop: loop.name and loop.kind != "vectorize", model.loops[::-1])
+        ]
+        if not shared or any(d.subject == partner.name and d.method == "bound" for d in self.directives):
+            return False
+        self.joined = True
+        node.level, node.paths, node.redundancy = partner.level, partner.paths, partner.redundancy
+        self._emit(node, *(("compute_at", *_level(node.level)) if node.level else ("compute_root",)))
+        self.directives += [replace(d, subject=node.name) for d in model.directives if d.method != "prefetch"]
+        self._emit(node, "compute_with", partner.name, self.rng.choice(shared))
+        node.stages[0].loops = [replace(loop, name="") for loop in model.loops]
+        return True
+
+    def _outside(self, node: Node, inner: Site | None) -> list[Site | None]:
+        """The levels outside `inner` from which only serial loops lead to it. None is the root."""
+        if inner is None:
+            return []
+        paths = [_up_to(path, inner) for path in node.paths]
+        return [
+            site
+            for site in (None, *paths[0][:-1])
+            if (site is None or (site[1].name and all(_has(path[:-1], site) for path in paths)))
+            and all(loop.kind in ("serial", "unroll") for path in paths for _, loop in path[len(_up_to(path, site)) :])
+        ]
+
+    def _storage(self, node: Node) -> bool:
+        """Returns whether it is stored where it is computed, and computed in line with the rest."""
+        rng, stored = self.rng, node.level
+        scalar = not any(map(_in_a_vector, node.paths))
+        if (outside := self._outside(node, stored)) and rng.random() < 0.5:
+            stored = rng.choice(outside)
+            self._emit(node, *(("store_at", *_level(stored)) if stored else ("store_root",)))
+            if node.vars and rng.random() < 0.2:
+                stepped = [var for var in node.vars if node.level and var in node.level[1].origins]
+                self._emit(node, "fold_storage", rng.choice(stepped or node.vars), rng.choice((4, 6, 8, 16, 16, 32)))
+        plain = stored is node.level
+        if (outside := self._outside(node, stored)) and rng.random() < 0.22:
+            hoisted = rng.choice(outside)
+            self._emit(node, *(("hoist_storage", *_level(hoisted)) if hoisted else ("hoist_storage_root",)))
+            if plain and scalar and rng.random() < 0.3:
+                self._emit(node, "ring_buffer", rng.choice((2, 3)))
+                self._emit(node, "async_")
+            plain = False
+        elif scalar and rng.random() < 0.03:
+            self._emit(node, "async_")
+            plain = False
+        elif plain and scalar and self._depends(node).isdisjoint(self.images) and rng.random() < 0.35:
+            self._emit(node, "memoize")
+            plain = False
+        elif rng.random() < 0.2:
+            # The heap has guard pages, so it shows overruns that the stack would hide.
+            self._emit(node, "store_in", f"hl.MemoryType.{rng.choice(('Heap', 'Heap', 'Heap', 'Stack'))}")
+        self._layout(node)
+        return plain
+
+    def _layout(self, node: Node) -> None:
+        rng = self.rng
+        if not node.vars:
+            return
+        if len(node.vars) > 1 and rng.random() < 0.1:
+            self._emit(node, "reorder_storage", *rng.sample(node.vars, len(node.vars)))
+        if rng.random() < 0.05:
+            self._emit(node, "align_storage", rng.choice(node.vars), rng.choice((2, 4, 8, 16)))
+        if rng.random() < 0.015:
+            self._emit(node, "bound_storage", rng.choice(node.vars), rng.choice((64, 200)))
+        roll, var = rng.random(), rng.choice(node.vars)
+        if roll < 0.05:
+            modulus = rng.choice((2, 3, 4, 8))
+            self._emit(node, "align_bounds", var, modulus, rng.randrange(modulus))
+        elif roll < 0.08:
+            self._emit(node, "align_extent", var, rng.choice((2, 4, 8)))
+        elif roll < 0.10 and node.redundancy < 50:
+            self._emit(node, "bound_extent", var, 64)
+        elif roll < 0.12 and node.level is None:
+            self._emit(node, "bound", var, -60, 160)
