@@ -125,7 +125,7 @@ class _Trial:
         try:
             regions = self.runner.query(self.queried, self.arguments(shapes, arrays))
         except RunError as error:
-            if any(f"code {code}:" in str(error) for code in _DECLINED):
+            if error.code in _DECLINED:
                 raise Refused(str(error)) from None
             raise
         return {buffer.name: region for buffer, region in zip(self.layout.buffers, regions, strict=True)}

@@ -1,0 +1,91 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+GENERATOR = """\
+import halide as hl
+{top}
+
+@hl.generator()
+class {name}:
+    add = hl.GeneratorParam(1)
+    src = hl.InputBuffer(hl.UInt(8), 2)
+    dst = hl.OutputBuffer(hl.UInt(8), 2)
+
+    def generate(self):
+        x, y = hl.vars("x y")
+        self.dst[x, y] = self.src[x, y] + {value}
+        {then}
+"""
+
+
+class Workspace:
+    """A user's folder, in which the real command runs."""
+
+    def __init__(self, folder, cache):
+        self.folder = folder
+        self.environment = {**os.environ, "FARM_CACHE": str(cache)}
+        self.environment.pop("RAY_ADDRESS", None)
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+
+    def generator(self, name, value="self.add", top="", then="self.dst.vectorize(x, 16)"):
+        """`top` is line 2 of the file, `value` ends line 12, and `then` is line 13."""
+        self.write(f"{name}.py", GENERATOR.format(name=name, value=value, top=top, then=then))
+
+    def manifest(self, *entries, **keys):
+        entries = [{"source": f"{entry}.py"} if isinstance(entry, str) else entry for entry in entries]
+        self.write("pipeline.yaml", json.dumps({**keys, "generators": entries}, indent=1))
+
+    def start(self, *arguments, **environment):
+        command = [sys.executable, "-P", "-m", "farm", "build", "--json", *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, cwd=self.folder, env={**self.environment, **environment}, text=True, **pipes)
+
+    def build(self, *arguments, status=0, **environment):
+        """The report's jobs by name, or by (name, target) if there are several targets."""
+        with self.start(*arguments, **environment) as process:
+            printed, self.stderr = process.communicate()
+        assert process.returncode == status, self.stderr
+        assert "Traceback" not in self.stderr
+        jobs = json.loads(printed)["jobs"]
+        several = len({job["target"] for job in jobs}) > 1
+        return {(job["name"], job["target"]) if several else job["name"]: job for job in jobs}
+
+
+@pytest.fixture(scope="session")
+def compiled_runtimes(tmp_path_factory):
+    return tmp_path_factory.mktemp("toolchain")
+
+
+@pytest.fixture
+def new_workspace(tmp_path_factory, compiled_runtimes):
+    """Each has a cache with no jobs in it."""
+
+    def new(name="project"):
+        cache = tmp_path_factory.mktemp("cache")
+        (cache / "toolchain").symlink_to(compiled_runtimes)
+        folder = tmp_path_factory.mktemp("work") / name
+        folder.mkdir()
+        return Workspace(folder, cache)
+
+    return new
+
+
+@pytest.fixture
+def workspace(new_workspace):
+    return new_workspace()
+
+
+@pytest.fixture
+def qemu():
+    if not shutil.which("qemu-aarch64"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs qemu-user")
