@@ -153,7 +153,9 @@ class _Update:
                 value = new
             else:
                 return None
-        guards = tuple(term if holds else make(Op.NOT, BOOL, (term,)) for term, holds in terms if not self.reads_self(term))
+        guards = tuple(
+            term if holds else make(Op.NOT, BOOL, (term,)) for term, holds in terms if not self.reads_self(term)
+        )
         tests = [(term, holds) for term, holds in terms if self.reads_self(term)]
         if not tests:
             return Contest(guards), value

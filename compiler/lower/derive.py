@@ -98,7 +98,9 @@ class _Deriver:
     def __init__(self, algorithm: Algorithm, schedule: Schedule) -> None:
         self.functions = dict(algorithm.by_name)
         self._schedule = schedule
-        self._buffers = {each.name: each for each in algorithm.inputs + algorithm.embedded if isinstance(each, BufferParam)}
+        self._buffers = {
+            each.name: each for each in algorithm.inputs + algorithm.embedded if isinstance(each, BufferParam)
+        }
         self._for_one: dict[tuple[str, str], Wrapper] = {}  # by (wrapped, consumer)
         self._for_all: dict[str, Wrapper] = {}
         self._wraps: dict[str, str] = {}

@@ -160,7 +160,9 @@ def _sort_steps(function: Function, record: RFactor) -> tuple[list[Step], list[S
         before = {loop.name: bool(loop.rvars) for loop in order.loops}
         order.apply(directive)
         if isinstance(directive, Fuse) and before[directive.inner] != before[directive.outer]:
-            raise HalideError(f"Cannot rfactor {order.title}: {directive.fused} fuses a Var with an RVar.", record.where)
+            raise HalideError(
+                f"Cannot rfactor {order.title}: {directive.fused} fuses a Var with an RVar.", record.where
+            )
         if isinstance(directive, Split | Fuse | Rename):
             steps[before[directive.inner if isinstance(directive, Fuse) else directive.old]].append(directive)
     return steps

@@ -1,6 +1,145 @@
 """Halide's Python API, release 21: `from farm import hl`."""
 
-# ruff: noqa: F403, I001
-from farm.compiler.errors import HalideError as HalideError
-from farm.hl.language import *
-from farm.hl.drivers import *
+# ruff: noqa: F401
+from farm.compiler.errors import HalideError
+from farm.hl import boundary_conditions as BoundaryConditions
+from farm.hl.casts import (
+    cast,
+    concat_bits,
+    count_leading_zeros,
+    count_trailing_zeros,
+    extract_bits,
+    f32,
+    f64,
+    i8,
+    i8_sat,
+    i16,
+    i16_sat,
+    i32,
+    i32_sat,
+    i64,
+    i64_sat,
+    popcount,
+    reinterpret,
+    saturating_cast,
+    u8,
+    u8_sat,
+    u16,
+    u16_sat,
+    u32,
+    u32_sat,
+    u64,
+    u64_sat,
+)
+from farm.hl.drivers import *  # noqa: F403
+from farm.hl.enums import (
+    DeviceAPI,
+    LoopAlignStrategy,
+    MemoryType,
+    NameMangling,
+    Partition,
+    PrefetchBoundStrategy,
+    TailStrategy,
+    TypeCode,
+)
+from farm.hl.expr import Expr, Tuple
+from farm.hl.extern import EvictionKey, ExternFuncArgument
+from farm.hl.fixed_point import (
+    halving_add,
+    halving_sub,
+    mul_shift_right,
+    rounding_halving_add,
+    rounding_mul_shift_right,
+    rounding_shift_left,
+    rounding_shift_right,
+    saturating_add,
+    saturating_sub,
+    widen_right_add,
+    widen_right_mul,
+    widen_right_sub,
+    widening_add,
+    widening_mul,
+    widening_shift_left,
+    widening_shift_right,
+    widening_sub,
+)
+from farm.hl.func import Func, funcs, lambda_func
+from farm.hl.func_ref import FuncRef, FuncTupleElementRef
+from farm.hl.intrinsics import (
+    gather,
+    likely,
+    likely_if_innermost,
+    memoize_tag,
+    print,
+    print_when,
+    require,
+    scatter,
+    strict_float,
+    target_arch_is,
+    target_bits,
+    target_has_feature,
+    target_natural_vector_size,
+    target_os_is,
+    undef,
+    unsafe_promise_clamped,
+    user_context_value,
+)
+from farm.hl.loop_level import LoopLevel
+from farm.hl.maths import (
+    abs,
+    absd,
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    ceil,
+    cos,
+    cosh,
+    div_round_to_zero,
+    erf,
+    exp,
+    fast_cos,
+    fast_exp,
+    fast_inverse,
+    fast_inverse_sqrt,
+    fast_log,
+    fast_pow,
+    fast_sin,
+    floor,
+    fract,
+    hypot,
+    is_finite,
+    is_inf,
+    is_nan,
+    log,
+    logical_not,
+    mod_round_to_zero,
+    pow,
+    round,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+    trunc,
+)
+from farm.hl.params import Dimension, ImageParam, OutputImageParam, Param, Parameter
+from farm.hl.random_numbers import random_float, random_int, random_uint
+from farm.hl.reductions import argmax, argmin, maximum, minimum, product, sum
+from farm.hl.selection import clamp, lerp, max, min, mux, select
+from farm.hl.stage import Stage
+from farm.hl.types import BFloat, Bool, Float, Handle, Int, Type, UInt
+from farm.hl.unsupported import (
+    Derivative,
+    deserialize_parameters,
+    deserialize_pipeline,
+    propagate_adjoints,
+    serialize_pipeline,
+)
+from farm.hl.variables import Range, RDom, RVar, Var, VarOrRVar, vars
+
+_ = Var("_")
+_0, _1, _2, _3, _4, _5, _6, _7, _8, _9 = map(Var.implicit, range(10))

@@ -37,7 +37,9 @@ class _Extension:
         if bounds is None:
             bounds = [(source.dim(d).min(), source.dim(d).extent()) for d in range(len(self.args))]
         if len(bounds) > len(self.args):
-            raise mistake(f"{name} was given {len(bounds)} bounds, but {source.name()} has {len(self.args)} dimensions.")
+            raise mistake(
+                f"{name} was given {len(bounds)} bounds, but {source.name()} has {len(self.args)} dimensions."
+            )
         self.name, self.source = name, source
         self.ranges: dict[int, Range] = {}
         for d, ends in enumerate(map(Range, bounds)):

@@ -82,7 +82,8 @@ def _require_bound(func: FuncState, contents: _Contents, pure: Sequence[str]) ->
         if name not in pure:
             fix = "Put it on the left-hand side"
             if func.stages:
-                fix = f"An update may use a Var only where the pure definition has it: {func.name}[{', '.join(func.args)}]"
+                place = f"{func.name}[{', '.join(func.args)}]"
+                fix = f"An update may use a Var only where the pure definition has it: {place}"
             elif implicit_index(name) >= 0:
                 fix = "The right-hand side uses implicit variables, so put the placeholder hl._ on the left"
             raise _in_definition(func, f'Undefined variable "{name}". {fix}.')
@@ -161,7 +162,9 @@ def _define_pure(func: FuncState, args: tuple[Node, ...], values: tuple[Node, ..
 
 def _check_update_values(func: FuncState, values: tuple[Node, ...]) -> None:
     if len(values) != len(func.types):
-        raise _in_definition(func, f"it has {len(values)} Tuple elements, but the pure definition has {len(func.types)}.")
+        raise _in_definition(
+            func, f"it has {len(values)} Tuple elements, but the pure definition has {len(func.types)}."
+        )
     for at, (value, type_) in enumerate(zip(values, func.types, strict=True)):
         if value.type is not type_:
             which = f"Tuple element {at}" if len(values) > 1 else "the value"

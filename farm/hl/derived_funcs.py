@@ -111,7 +111,9 @@ def _restart(schedule: StageState, func: FuncState, index: int, directives: Sequ
     schedule.order, schedule.directives = LoopOrder(func.function(), index, directives), list(directives)
 
 
-def factor_stage(func: FuncState, index: int, schedule: StageState, preserved: tuple[tuple[str, str], ...]) -> FuncState:
+def factor_stage(
+    func: FuncState, index: int, schedule: StageState, preserved: tuple[tuple[str, str], ...]
+) -> FuncState:
     title = stage_name(func.name, index)
     if index == 0:
         raise mistake(f"Cannot rfactor the pure definition of {title}. Call it on an update: {title}.update().")

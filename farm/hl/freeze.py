@@ -147,7 +147,9 @@ class _Freezer:
         for func in outputs:
             for at, buffer in enumerate(func.output_buffers):
                 several = len(func.types) > 1
-                self._names[buffer] = self._object_names.claim(f"{self.name(func)}.{at}") if several else self.name(func)
+                self._names[buffer] = (
+                    self._object_names.claim(f"{self.name(func)}.{at}") if several else self.name(func)
+                )
         for func in sorted(reachable.funcs, key=lambda func: isinstance(func.wanted_name, Generated)):
             self.name(func)
 
@@ -211,7 +213,9 @@ class _Freezer:
             tuple(self.record(arg) if isinstance(arg, Node) else self.name(arg) for arg in func.extern.args),
         )
         estimates = self.record(tuple((name, *ends) for name, ends in self._estimates(func).items()))
-        return Function(self.name(func), args, func.types, self.record(tuple(func.written)), extern, estimates, func.where)
+        return Function(
+            self.name(func), args, func.types, self.record(tuple(func.written)), extern, estimates, func.where
+        )
 
     def _estimates(self, func: FuncState) -> dict[str, tuple[Node, Node]]:
         """An output's may have been given on the Func or on its buffer, and a constant bound fills a gap in them."""

@@ -157,7 +157,9 @@ class Func(LoopScheduling):
 
     def _only(self, items: Sequence[Any], method: str) -> Any:
         if len(items) > 1:
-            raise mistake(f'Can\'t call {method}() on Func "{self.name()}", because it returns a Tuple. Use {method}s().')
+            raise mistake(
+                f'Can\'t call {method}() on Func "{self.name()}", because it returns a Tuple. Use {method}s().'
+            )
         return items[0]
 
     def type(self) -> Type:

@@ -237,7 +237,9 @@ class Parameter:
 
         estimates = ArgumentEstimates()
         if self.is_buffer():
-            estimates.buffer_estimates = [Range(dim.min_estimate, dim.extent_estimate) for dim in self.buffer_constraints()]
+            estimates.buffer_estimates = [
+                Range(dim.min_estimate, dim.extent_estimate) for dim in self.buffer_constraints()
+            ]
         else:
             estimates.scalar_def, estimates.scalar_estimate = self.default_value(), self.estimate()
             estimates.scalar_min, estimates.scalar_max = self.min_value(), self.max_value()

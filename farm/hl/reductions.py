@@ -40,7 +40,9 @@ class _Reduction:
             raise mistake(f"The expression in {kind} uses several RDoms. Name the one to reduce: hl.{kind}(r, e).")
         self.domain: ReductionDomain = domains[0]
 
-        self.outer = tuple(node for node in _variables([value, self.domain.predicate]) if node.origin is not self.domain)
+        self.outer = tuple(
+            node for node in _variables([value, self.domain.predicate]) if node.origin is not self.domain
+        )
         self.args = tuple(node if node.origin is None else var(generated_name("v")) for node in self.outer)
         self.value = value
         if self.args != self.outer:

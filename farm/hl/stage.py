@@ -95,7 +95,9 @@ class LoopScheduling:
         if len(given) in (6, 8):
             given = [given[at : at + 2] for at in range(0, len(given), 2)]
         if keywords or len(given) not in (3, 4) or not all(isinstance(each, Sequence) for each in given):
-            raise TypeError("tile takes (x, y, [xo, yo,] xi, yi, xfactor, yfactor) or (loops, [outers,] inners, factors).")
+            raise TypeError(
+                "tile takes (x, y, [xo, yo,] xi, yi, xfactor, yfactor) or (loops, [outers,] inners, factors)."
+            )
         previous, outers, inners, factors = given if len(given) == 4 else (given[0], *given)
         if not len(previous) == len(outers) == len(inners) == len(factors):
             raise mistake(f"The lists given to tile, for {self._as_stage().name()}, must all have the same length.")
@@ -117,7 +119,9 @@ class LoopScheduling:
     def serial(self, var: LoopLike) -> Self:
         return self._set_kind(var, LoopKind.Serial)
 
-    def parallel(self, var: LoopLike, task_size: ExprLike | None = None, tail: TailStrategy = TailStrategy.Auto) -> Self:
+    def parallel(
+        self, var: LoopLike, task_size: ExprLike | None = None, tail: TailStrategy = TailStrategy.Auto
+    ) -> Self:
         """Run the iterations on the thread pool, `task_size` of them to a task."""
         self._split_off(var, task_size, tail)
         return self._set_kind(var, LoopKind.Parallel)
@@ -221,7 +225,9 @@ class LoopScheduling:
         """A copy of the schedule so far, to be changed for the calls in which `condition` holds."""
         stage = self._as_stage()
         node = condition_node(condition, "The condition of specialize")
-        calls = (each.origin.name for each in nodes([node]) if each.op is Op.CALL and isinstance(each.origin, FuncState))
+        calls = (
+            each.origin.name for each in nodes([node]) if each.op is Op.CALL and isinstance(each.origin, FuncState)
+        )
         if culprit := min(node.free, default=None) or next(calls, None):
             raise mistake(f"A specialization of {stage.name()} depends on {culprit}. It may depend only on inputs.")
         earlier = stage._schedule.specializations

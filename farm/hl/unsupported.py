@@ -25,7 +25,9 @@ def refusal(name: str, reason: str) -> Callable[..., NoReturn]:
 
 def cpu_memory(memory_type: MemoryType, owner: str) -> Memory:
     if memory_type.name not in Memory.__members__:
-        raise mistake(f"Cannot store {owner} in {memory_type}, which is not supported. Use Auto, Heap, Stack or Register.")
+        raise mistake(
+            f"Cannot store {owner} in {memory_type}, which is not supported. Use Auto, Heap, Stack or Register."
+        )
     return Memory[memory_type.name]
 
 
