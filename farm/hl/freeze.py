@@ -71,11 +71,13 @@ def freeze(
     target: Target,
     requirements: Iterable[Requirement] = (),
     embed: bool = False,
+    visible_names: bool = False,
 ) -> Frozen:
     """Record the pipeline as it stands. Its Funcs can still be rescheduled, but take no more updates.
 
     With `inputs` None they are inferred: ImageParams and then Params, each by name. Other Buffers that the pipeline
-    reads follow as inputs of fixed shape, or with `embed` become part of the algorithm.
+    reads follow as inputs of fixed shape, or with `embed` become part of the algorithm. With `visible_names`
+    things keep the names that `name()` gives, though those depend on what the process made before.
     """
     results = [func.state for func in outputs]
     for at, func in enumerate(results):
@@ -89,7 +91,7 @@ def freeze(
     arguments = _arguments(reachable, results, given)
     constants = [each for each in reachable.sources if not isinstance(each, ParameterState) and each not in arguments]
 
-    freezer = _Freezer(reachable, results, [*arguments, *constants], target)
+    freezer = _Freezer(reachable, results, [*arguments, *constants], target, visible_names)
     algorithm = Algorithm(
         functions=tuple(map(freezer.function, reachable.funcs)),
         inputs=tuple(map(freezer.argument, arguments if embed else arguments + constants)),
@@ -130,11 +132,18 @@ def _wanted_name(source: Any) -> str:
     return cast(str, source.name()) if source._has_own_name else Generated.of("", "b{}")
 
 
+def _visible_name(source: Any) -> str:
+    return str(source.name if isinstance(source, FuncState | ParameterState) else source.name())
+
+
 class _Freezer:
     """Copies records, giving them stable names and plain nodes. The algorithm is named first, then the schedule."""
 
-    def __init__(self, reachable: Reachable, outputs: list[FuncState], inputs: list[Any], target: Target) -> None:
+    def __init__(
+        self, reachable: Reachable, outputs: list[FuncState], inputs: list[Any], target: Target, visible_names: bool
+    ) -> None:
         self._reachable, self._outputs, self._target = reachable, outputs, target
+        self._visible_names = visible_names
         self._object_names, self._loop_names = StableNames(), StableNames()
         self._names: dict[Any, str] = {}
         self._loops = {OUTERMOST: self._loop_names.claim(OUTERMOST)}
@@ -155,12 +164,13 @@ class _Freezer:
 
     def name(self, source: Any) -> str:
         if source not in self._names:
-            self._names[source] = self._object_names.claim(_wanted_name(source))
+            wanted = _visible_name(source) if self._visible_names else _wanted_name(source)
+            self._names[source] = self._object_names.claim(wanted)
         return self._names[source]
 
     def loop(self, name: str) -> str:
         if name not in self._loops:
-            self._loops[name] = self._loop_names.claim(name)
+            self._loops[name] = self._loop_names.claim(str(name) if self._visible_names else name)
         return self._loops[name]
 
     def _refuse(self, problem: str) -> HalideError:
@@ -208,10 +218,10 @@ class _Freezer:
         args = self.record(func.args)
         for stage in func.written:
             self.record(stage.rvars)
-        extern = func.extern and ExternDefinition(
-            func.extern.symbol,
-            tuple(self.record(arg) if isinstance(arg, Node) else self.name(arg) for arg in func.extern.args),
-        )
+        extern = None
+        if func.extern:
+            passed = (self.record(arg) if isinstance(arg, Node) else self.name(arg) for arg in func.extern.args)
+            extern = ExternDefinition(func.extern.symbol, tuple(passed))
         estimates = self.record(tuple((name, *ends) for name, ends in self._estimates(func).items()))
         return Function(
             self.name(func), args, func.types, self.record(tuple(func.written)), extern, estimates, func.where

@@ -59,7 +59,7 @@ class Func(LoopScheduling):
     def __init__(
         self, required_types: Any = None, required_dimensions: int | None = None, name: str = "", **keywords: Type
     ) -> None:
-        source = keywords.pop("required_type", required_types)
+        source: Any = keywords.pop("required_type", required_types)
         if keywords:
             raise TypeError(f"Func() got an unexpected keyword argument {next(iter(keywords))!r}.")
         if isinstance(source, Func):

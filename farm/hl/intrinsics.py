@@ -15,7 +15,8 @@ from farm.hl.selection import limits_for
 from farm.hl.types import Type, scalar_type
 
 if TYPE_CHECKING:
-    from farm.hl.drivers.target import Target, TargetArch, TargetFeature, TargetOS
+    from farm.hl.drivers.target import Target
+    from farm.hl.drivers.target_enums import TargetArch, TargetFeature, TargetOS
 
 USER_CONTEXT = make(Op.PARAM, HANDLE, name="__user_context")
 

@@ -55,6 +55,8 @@ class BufferConstraint(NamedTuple):
 class Parameter:
     """The low-level view of a Param, an ImageParam or an output buffer."""
 
+    _state: ParameterState | None
+
     def __init__(
         self, p: Parameter | Type | None = None, is_buffer: bool = False, dimensions: int = 0, name: str = ""
     ) -> None:

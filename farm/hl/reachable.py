@@ -36,10 +36,16 @@ def _sources(roots: Iterable[Node]) -> list[Any]:
     return [node.origin for node in nodes(roots) if node.op in NAMES_A_SOURCE and node.origin is not None]
 
 
+def _stem(source: Any) -> str:
+    return source.wanted_name.rstrip("0123456789") if isinstance(source, FuncState) else ""
+
+
 def _read_by(func: FuncState) -> Iterator[Any]:
-    yield from _sources(expressions_in(func.written))
+    """Funcs come by name and then by first use, as in Halide, since prints and traces show the order."""
+    sources = _sources(expressions_in(func.written))
     for arg in func.extern.args if func.extern else ():
-        yield from _sources([arg]) if isinstance(arg, Node) else [arg]
+        sources += _sources([arg]) if isinstance(arg, Node) else [arg]
+    return iter(sorted(sources, key=_stem))
 
 
 def _schedule_expressions(func: FuncState) -> Iterator[Node]:

@@ -154,10 +154,10 @@ class RVar(Operand):
         return self._name
 
     def min(self) -> Expr:
-        return wrap_optional(self._domain and self._domain.rvars[self._index].min)
+        return wrap_optional(self._domain.rvars[self._index].min if self._domain else None)
 
     def extent(self) -> Expr:
-        return wrap_optional(self._domain and self._domain.rvars[self._index].extent)
+        return wrap_optional(self._domain.rvars[self._index].extent if self._domain else None)
 
     def _text(self) -> str:
         ends = (expr_text(end.ir) if end.defined() else "(undefined)" for end in (self.min(), self.extent()))

@@ -56,9 +56,8 @@ class AheadOfTime(ABC):
     ) -> None:
         """Here and in the methods for one file, a target may take the place of `fn_name`."""
         require_writable_kinds(outputs)
-        if isinstance(fn_name, Target):
-            fn_name, target = "", fn_name
-        self.compile_to_module(arguments, fn_name, target).compile(outputs)
+        name, chosen = ("", fn_name) if isinstance(fn_name, Target) else (fn_name, target)
+        self.compile_to_module(arguments, name, chosen).compile(outputs)
 
     def compile_to_object(
         self, filename: FileName, arguments: Arguments, fn_name: str | Target = "", target: Target | None = None

@@ -74,7 +74,7 @@ def _from_sizes(
     type: Type, sizes: Sequence[int], storage_order: Sequence[int] | str | None = None, name: str = ""
 ) -> tuple[Layout, str]:
     if isinstance(storage_order, str):
-        storage_order, name = None, storage_order
+        return _unallocated(type, sizes).allocated(), storage_order
     return _unallocated(type, sizes, storage_order).allocated(), name
 
 

@@ -17,7 +17,7 @@ from farm.hl.drivers import loading
 from farm.hl.drivers.autoscheduling import AutoschedulerParams, load_plugin
 from farm.hl.drivers.generators import GeneratorContext, generator_named, registry
 from farm.hl.drivers.module import compile_standalone_runtime
-from farm.hl.drivers.output_files import named_after, require_writable_kinds
+from farm.hl.drivers.output_files import FileName, named_after, require_writable_kinds
 from farm.hl.drivers.output_kinds import SUFFIXES, OutputFileType
 from farm.hl.drivers.target import Target
 from farm.hl.freeze import Frozen
@@ -119,7 +119,7 @@ def _generate(flags: argparse.Namespace) -> None:
     except OSError as error:
         raise HalideError(f"Cannot make the directory {flags.o!r}: {error.strerror}.") from None
 
-    written = []
+    written: list[FileName] = []
     if flags.r:
         files = named_after(Path(flags.o, flags.r), kinds)
         written += (compile_standalone_runtime(files, Target.from_spec(specs[-1])) or {}).values()

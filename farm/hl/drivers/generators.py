@@ -235,7 +235,7 @@ class Generator:
             raise mistake(f"Input {port.name} requires {wanted} argument when using call(), but saw {value}.")
         if isinstance(value, ImageParam | Buffer | Param) and value.type() != port.types[0]:
             raise mistake(f"Type mismatch for {port.name}: expected {port.types[0]} saw {value.type()}")
-        if is_buffer and (dimensions := value.dimensions()) != port.dimensions:
+        if isinstance(value, ImageParam | Buffer) and (dimensions := value.dimensions()) != port.dimensions:
             raise mistake(f"Dimensions mismatch for {port.name}: expected {port.dimensions} saw {dimensions}")
         if isinstance(value, ImageParam | Param):
             vars(self)[port.name] = value

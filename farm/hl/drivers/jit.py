@@ -23,7 +23,7 @@ from farm.hl.location import mistake
 from farm.plugins import toolchain
 from farm.plugins.cache_root import cache_root
 from farm.plugins.discovery import backend_for
-from farm.plugins.target_names import host_target
+from farm.plugins.host import host_target
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
 _RUNTIME = "runtime"
@@ -34,12 +34,10 @@ _DECLARED = re.compile(r'^declare [^@\n]*@"?([^"(]+)', re.MULTILINE)
 _messages: dict[int, list[str]] = {}
 
 
-@_Handler
 def _on_error(context: int | None, text: bytes) -> None:
     _messages.setdefault(context or 0, []).append(text.decode(errors="replace"))
 
 
-@_Handler
 def _on_print(context: int | None, text: bytes) -> None:
     if sys.stdout is not None:
         sys.stdout.write(text.decode(errors="replace"))
@@ -96,12 +94,12 @@ class Jit:
     def _start(self) -> None:
         runtime, entry = self._runtime.result(), self._entry.result()
         self._engine = llvm.binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-        handlers = {"halide_set_error_handler": _on_error, "halide_set_custom_print": _on_print}
+        handlers = {"halide_set_error_handler": _Handler(_on_error), "halide_set_custom_print": _Handler(_on_print)}
         self._permanent = [self._link(_RUNTIME, runtime, list(handlers)), self._link("entry", entry, [_ENTRY])]
         for setter, handler in handlers.items():
             ctypes.CFUNCTYPE(ctypes.c_void_p, _Handler)(self._permanent[0][setter])(handler)
         # Never freed, even at exit, when the pool's threads may still be in the runtime's code.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self, _on_error, _on_print)))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self, handlers)))
         self.entry_address = self._permanent[1][_ENTRY]
 
     def _link(self, name: str, code: bytes, exports: list[str], *libraries: str) -> Any:

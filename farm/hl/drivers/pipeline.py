@@ -23,6 +23,7 @@ from farm.hl.func import Func
 from farm.hl.intrinsics import failure_parts
 from farm.hl.location import mistake
 from farm.hl.reachable import Reachable
+from farm.plugins.discovery import backend_for
 from farm.plugins.target_spec import TargetSpec
 
 if TYPE_CHECKING:
@@ -102,7 +103,9 @@ class Pipeline(AheadOfTime):
     def print_loop_nest(self) -> None:
         from farm.hl.loop_nest_text import describe_loop_nest
 
-        sys.stderr.write(describe_loop_nest(self.outputs()))
+        target = chosen_target(None, jit=False)
+        frozen = freeze(self.outputs(), None, target, visible_names=True)
+        sys.stderr.write(describe_loop_nest(frozen, backend_for(target.spec).machine(target.spec)))
 
     # The JIT.
 
@@ -172,7 +175,7 @@ def _compile(frozen: Frozen, target: Target) -> Program:
 
 
 def _as_buffers(value: object) -> list[Buffer]:
-    items = value if isinstance(value, list | tuple) else [value]
+    items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
     return list(items) if all(isinstance(item, Buffer) for item in items) else []
 
 

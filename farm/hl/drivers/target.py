@@ -12,7 +12,8 @@ from farm.hl.drivers.target_enums import TargetArch, TargetFeature, TargetOS, Ta
 from farm.hl.enums import DeviceAPI
 from farm.hl.location import mistake
 from farm.hl.types import Type
-from farm.plugins.target_names import check_features, format_target, host_target, natural_vector_size, parse_target
+from farm.plugins.host import host_target
+from farm.plugins.target_names import check_features, format_target, natural_vector_size, parse_target
 from farm.plugins.target_spec import TargetSpec
 
 _UNKNOWN = TargetSpec(TargetArch.ArchUnknown.token, 0, TargetOS.OSUnknown.token)
