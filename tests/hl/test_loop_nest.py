@@ -94,5 +94,5 @@ def test_a_sliding_producer_keeps_its_loop_for_the_first_rows(loop_nest):
 
 
 def test_an_illegal_schedule_is_refused(loop_nest):
-    with pytest.raises(hl.HalideError, match="f is computed at"):
+    with pytest.raises(hl.HalideError, match="has no loop xi"):
         loop_nest(hl, STENCIL + "f.compute_at(g, xi)")
