@@ -39,6 +39,7 @@ class Machine:
     fused_multiply_add: bool = False
     native_float16: bool = False  # conversions to and from float32 need no library call
     number_min_max: bool = False  # llvm.minnum and llvm.maxnum are single instructions
+    rounds_floats: bool = True  # floor and its kin need no library call
     streaming_stores: bool = False
     prefetch: bool = True
     atomics: bool = True

@@ -74,7 +74,9 @@ def periodic_ramps(index: Expr, lane: Expr) -> tuple[list[Expr], int] | None:
     if index.reads or not 2 <= period <= 8:
         return None
     turn = make(Op.VAR, I32, name=lane.name + ".turn", ints=(0, lanes))
-    ramps = [arith.substitute(index, lane.name, arith.add(arith.mul(turn, period), at)) for at in range(min(period, lanes))]
+    ramps = [
+        arith.substitute(index, lane.name, arith.add(arith.mul(turn, period), at)) for at in range(min(period, lanes))
+    ]
     steps = {lane_stride(ramp, turn) for ramp in ramps}
     if len(steps) != 1 or (step := steps.pop()) is None or not 0 <= step <= 4:
         return None

@@ -151,7 +151,9 @@ class LoopOrder:
     def _fuse(self, fuse: Fuse) -> None:
         inner_at, outer_at = (self.position(name, "fuse", fuse.where) for name in (fuse.inner, fuse.outer))
         if inner_at == outer_at or OUTERMOST in (fuse.inner, fuse.outer):
-            raise HalideError(f"Cannot fuse {fuse.inner} with {fuse.outer}: name two loops of {self.title}.", fuse.where)
+            raise HalideError(
+                f"Cannot fuse {fuse.inner} with {fuse.outer}: name two loops of {self.title}.", fuse.where
+            )
         self._require_unused(fuse.fused, (fuse.inner, fuse.outer), fuse.where)
         inner, outer = self.loops[inner_at], self.loops[outer_at]
         self.loops[inner_at] = replace(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 
+from farm.compiler.codegen.spelling import escaped, symbol
 from farm.compiler.ir.algorithm import Algorithm, BufferParam, ScalarParam
 from farm.compiler.ir.expr import Expr, Op
 from farm.compiler.ir.types import BF16, F16, F32, F64, HANDLE, Type
@@ -38,14 +39,6 @@ def entry_points(algorithm: Algorithm, options: Options, machine: Machine) -> st
     return "\n".join([*_argv(algorithm, options, attributes), *_metadata(algorithm, options, attributes), ""])
 
 
-def _escaped(raw: bytes) -> str:
-    return "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in raw)
-
-
-def _symbol(name: str) -> str:
-    return f'@"{_escaped(name.encode())}"'
-
-
 def passed_as(type_: Type) -> tuple[str, str]:
     """The LLVM type of a scalar argument, and how it is extended."""
     if type_ is HANDLE:
@@ -56,7 +49,7 @@ def passed_as(type_: Type) -> tuple[str, str]:
 
 
 def _argv(algorithm: Algorithm, options: Options, attributes: str) -> list[str]:
-    lines = [f"define i32 {_symbol(options.name + '_argv')}(ptr %args) {attributes} {{"]
+    lines = [f"define i32 {symbol(options.name + '_argv')}(ptr %args) {attributes} {{"]
     passed = []
     for i, argument in enumerate(c_arguments(algorithm, options)):
         lines += [f"  %at{i} = getelementptr ptr, ptr %args, i32 {i}", f"  %slot{i} = load ptr, ptr %at{i}"]
@@ -69,7 +62,7 @@ def _argv(algorithm: Algorithm, options: Options, attributes: str) -> list[str]:
         else:
             lines.append(f"  %value{i} = load {llvm_type}, ptr %slot{i}")
         passed.append(f"{llvm_type}{extension} %value{i}")
-    call = f"  %result = call i32 {_symbol(options.name)}({', '.join(passed)}) noinline"
+    call = f"  %result = call i32 {symbol(options.name)}({', '.join(passed)}) noinline"
     return [*lines, call, "  ret i32 %result", "}"]
 
 
@@ -83,7 +76,7 @@ class _Constants:
         return "ptr " + self.names.setdefault(initialiser, f"@abi.{len(self.names)}")
 
     def data(self, raw: bytes, alignment: int) -> str:
-        return self.add(f'[{len(raw)} x i8] c"{_escaped(raw)}", align {alignment}')
+        return self.add(f'[{len(raw)} x i8] c"{escaped(raw)}", align {alignment}')
 
     def text(self, text: str) -> str:
         return self.data(text.encode(errors="replace") + b"\0", 1)
@@ -135,5 +128,5 @@ def _metadata(algorithm: Algorithm, options: Options, attributes: str) -> list[s
     )
     return [
         *(f"{name} = private constant {initialiser}" for initialiser, name in constants.names.items()),
-        f"define ptr {_symbol(options.name + '_metadata')}() {attributes} {{ ret {record} }}",
+        f"define ptr {symbol(options.name + '_metadata')}() {attributes} {{ ret {record} }}",
     ]

@@ -111,6 +111,10 @@ MATH_ARITY = {
 
 # In `value` of a float operation: round exactly as written.
 STRICT = 1
+# Likewise: never reassociate it, though it may fuse with a product.
+IN_ORDER = 2
+# In `value` of an unsigned DIV_TO_ZERO: the divisor is not zero, so the processor's own division does it.
+UNCHECKED = 1
 # In `value` of a lowered SELECT: the arm that the interior of a loop takes.
 LIKELY_TRUE, LIKELY_FALSE = 1, 2
 # In `reads` of an expression that prints, fails or calls out, so that it is never moved or dropped.

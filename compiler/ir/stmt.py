@@ -71,6 +71,8 @@ class Interior:
 
 @dataclass(frozen=True)
 class For(Stmt):
+    """A loop of any kind. A vectorised one runs from zero to a constant."""
+
     counter: Expr  # a variable that runs over [start, stop)
     stop: Expr
     body: Stmt
@@ -89,7 +91,9 @@ class For(Stmt):
         return (self.body, self.interior.body) if self.interior else (self.body,)
 
     def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
-        inner = self.interior and Interior(expr(self.interior.start), expr(self.interior.stop), child(self.interior.body))
+        inner = self.interior and Interior(
+            expr(self.interior.start), expr(self.interior.stop), child(self.interior.body)
+        )
         body = child(self.body)
         if body is NOTHING and not inner:
             return NOTHING
@@ -166,7 +170,9 @@ class Provide(Stmt):
         return self.args + self.values
 
     def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
-        return Provide(self.func, tuple([expr(e) for e in self.args]), tuple([expr(e) for e in self.values]), self.atomic)
+        return Provide(
+            self.func, tuple([expr(e) for e in self.args]), tuple([expr(e) for e in self.values]), self.atomic
+        )
 
 
 @dataclass(frozen=True)
@@ -281,7 +287,9 @@ class CallExtern(Stmt):
         return tuple(e for arg in self.args for e in (arg.exprs() if isinstance(arg, View) else (arg,)))
 
     def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
-        return CallExtern(self.symbol, tuple(arg.map(expr) if isinstance(arg, View) else expr(arg) for arg in self.args))
+        return CallExtern(
+            self.symbol, tuple(arg.map(expr) if isinstance(arg, View) else expr(arg) for arg in self.args)
+        )
 
 
 @dataclass(frozen=True)

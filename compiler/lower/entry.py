@@ -117,12 +117,14 @@ def _embedded_checks(program: Program, has_work: Expr) -> list[Assert]:
 
 def _query(program: Program, buffers: list[BufferParam], plain: Normaliser) -> tuple[tuple[Expr, ...], list[Assert]]:
     """Each buffer's required region, dense, then adjusted by its constraints."""
-    boxes: dict[str, Box] = {buffer.name: program.touched.get(buffer.name) or program.box_of(buffer) for buffer in buffers}
+    boxes: dict[str, Box] = {
+        buffer.name: program.touched.get(buffer.name) or program.box_of(buffer) for buffer in buffers
+    }
     proposed: dict[Expr, Expr] = {}
     for name, box in boxes.items():
-        for dim, span in enumerate(box):
-            proposed[buffer_field(Op.BUFFER_MIN, name, dim)] = arith.select(arith.le(*span), span.low, 0)
-            proposed[buffer_field(Op.BUFFER_EXTENT, name, dim)] = arith.maximum(span.extent, 0)
+        for index, span in enumerate(box):
+            proposed[buffer_field(Op.BUFFER_MIN, name, index)] = arith.select(arith.le(*span), span.low, 0)
+            proposed[buffer_field(Op.BUFFER_EXTENT, name, index)] = arith.maximum(span.extent, 0)
     answer: list[Expr] = []
     checks = []
     for buffer in buffers:

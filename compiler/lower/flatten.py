@@ -12,6 +12,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from farm.compiler.analysis.footprint import Footprint, Footprints, accesses_in
+from farm.compiler.analysis.intervals import Span
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import Expr, Op, make
 from farm.compiler.ir.schedule import LoopKind
@@ -63,7 +64,7 @@ class _Flattener:
         self.vector_dims = _vector_dims(nest)
         self.unhinted = arith.Rewrite(lambda e: e.args[0] if e.op in _HINTS else e)
         for name, box in Footprints(program.where, self._measure).of(nest).items():
-            box = tuple(span._make(map(self.unhinted, span)) for span in box)
+            box = tuple(Span(*map(self.unhinted, span)) for span in box)
             for buffer in program.outputs.get(name) or (program.input_buffers[name],):
                 program.touched[buffer.name] = box
         for name, buffers in (program.outputs | {name: (b,) for name, b in program.input_buffers.items()}).items():
@@ -98,7 +99,9 @@ class _Flattener:
                 stmt = CallExtern(symbol, tuple(map(self._with_strides, extern_args)))
             case Memoized(func, key):
                 made, types = self.allocations[func], self.program.functions[func].types
-                sizes = [(own.buffer, arith.mul(made.size, t.bytes)) for own, t in zip(made.layouts, types, strict=True)]
+                sizes = [
+                    (own.buffer, arith.mul(made.size, t.bytes)) for own, t in zip(made.layouts, types, strict=True)
+                ]
                 stmt = replace(stmt, key=key + made.layouts[0].mins + made.extents, buffers=tuple(sizes))
         return stmt.map(flat, self.visit)
 
@@ -117,7 +120,7 @@ class _Flattener:
         for storage in realize.stored:
             if (name := storage.func) not in whole:
                 continue
-            box = tuple(span._make(map(self.unhinted, span)) for span in whole[name])
+            box = tuple(Span(*map(self.unhinted, span)) for span in whole[name])
             made = own[name] = self.allocations[name] = allocation(self.program, storage, box, self.vector_dims[name])
             before[first[name]] += made.opening
             after[last[name]] += [Free(layout.buffer) for layout in made.layouts]

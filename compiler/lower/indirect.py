@@ -50,7 +50,9 @@ class _ValueBounds:
                     self._known[function.name, index] = Bounder({})(arith.Substitution(unknown)(self.clamp(value)))
 
     def clamp(self, coordinate: Expr) -> Expr:
-        return fold(coordinate, self._combine, self._clamped, lambda e: e.args if e.reads and e.op is not Op.CALL else ())
+        return fold(
+            coordinate, self._combine, self._clamped, lambda e: e.args if e.reads and e.op is not Op.CALL else ()
+        )
 
     def _combine(self, e: Expr, args: list[Expr]) -> Expr:
         result = arith.rebuild(e, args)

@@ -100,7 +100,9 @@ def allocation(program: Program, storage: Storage, box: Box, vector_dims: set[in
         raise HalideError(f"{name} is stored in registers, but its size is not a constant.", function.where)
     buffers = [name if len(function.types) == 1 else f"{name}.{index}" for index in range(len(function.types))]
     layouts = tuple(Layout(buffer, tuple(span.low for span in box), tuple(strides), tuple(folds)) for buffer in buffers)
-    made = [Allocate(buffer, type_, size, schedule.memory) for buffer, type_ in zip(buffers, function.types, strict=True)]
+    made = [
+        Allocate(buffer, type_, size, schedule.memory) for buffer, type_ in zip(buffers, function.types, strict=True)
+    ]
     return Allocation(layouts, tuple(extents), size, (*(c for c in checks if c.condition is not TRUE), *made))
 
 

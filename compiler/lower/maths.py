@@ -13,8 +13,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from farm.compiler.ir.expr import STRICT, Expr, Op, const, make
-from farm.compiler.ir.types import BOOL, F32, F64, I32, U32, Type
+from farm.compiler.ir.expr import STRICT, Expr, Op
+from farm.compiler.ir.types import F32, F64, I32, U32
+from farm.compiler.lower.terms import Term, select
 
 # (exp(r) - 1) / r on [0, ln 2]: 8e-8
 _EXP = (1.000006, 0.4998708, 0.16755512, 0.039062127, 0.011669754)
@@ -60,208 +61,121 @@ def expand_math(name: str, args: tuple[Expr, ...]) -> Expr | None:
     expansion = _EXPANSIONS.get(name)
     if expansion is None or any(arg.type is not F32 for arg in args):
         return None
-    return expansion(*map(_Term, args)).node
+    return expansion(*map(Term, args)).node
 
 
-class _Term:
-    """An expression with operators, so that the formulas below read as formulas. Nothing is simplified."""
-
-    def __init__(self, node: Expr) -> None:
-        self.node = node
-
-    def like(self, other: _Term | float) -> _Term:
-        return other if isinstance(other, _Term) else _Term(const(self.node.type, other))
-
-    def apply(self, op: Op, other: _Term | float, *, strict: bool = False) -> _Term:
-        return _Term(make(op, self.node.type, (self.node, self.like(other).node), value=STRICT if strict else 0))
-
-    def compare(self, op: Op, other: _Term | float) -> _Term:
-        """Strict on floats, because the formulas depend on how NaN and infinity compare."""
-        return _Term(make(op, BOOL, (self.node, self.like(other).node), value=STRICT if self.node.type.is_float else 0))
-
-    def __add__(self, other: _Term | float) -> _Term:
-        return self.apply(Op.ADD, other)
-
-    def __sub__(self, other: _Term | float) -> _Term:
-        return self.apply(Op.SUB, other)
-
-    def __rsub__(self, other: float) -> _Term:
-        return self.like(other).apply(Op.SUB, self)
-
-    def __mul__(self, other: _Term | float) -> _Term:
-        return self.apply(Op.MUL, other)
-
-    def __truediv__(self, other: _Term) -> _Term:
-        return self.apply(Op.DIV, other, strict=True)
-
-    def __and__(self, other: _Term | int) -> _Term:
-        return self.apply(Op.AND, other)
-
-    def __or__(self, other: _Term) -> _Term:
-        return self.apply(Op.OR, other)
-
-    def __xor__(self, other: _Term) -> _Term:
-        return self.apply(Op.XOR, other)
-
-    def __lshift__(self, amount: int) -> _Term:
-        return self.apply(Op.SHL, amount)
-
-    def __rshift__(self, amount: int) -> _Term:
-        return self.apply(Op.SHR, amount)
-
-    def __lt__(self, other: _Term | float) -> _Term:
-        return self.compare(Op.LT, other)
-
-    def __gt__(self, other: _Term | float) -> _Term:
-        return self.compare(Op.GT, other)
-
-    def __abs__(self) -> _Term:
-        return _Term(make(Op.ABS, self.node.type, (self.node,)))
-
-    def equals(self, other: _Term | float) -> _Term:
-        return self.compare(Op.EQ, other)
-
-    def plus(self, other: _Term | float) -> _Term:
-        """A sum that is not reassociated."""
-        return self.apply(Op.ADD, other, strict=True)
-
-    def minus(self, other: _Term | float) -> _Term:
-        return self.apply(Op.SUB, other, strict=True)
-
-    def at_most(self, limit: _Term | float) -> _Term:
-        """Keeps a NaN: MIN and MAX give their second operand when the comparison fails."""
-        return self.like(limit).apply(Op.MIN, self, strict=True)
-
-    def at_least(self, limit: _Term | float) -> _Term:
-        return self.like(limit).apply(Op.MAX, self, strict=True)
-
-    def call(self, name: str) -> _Term:
-        return _Term(make(Op.MATH, self.node.type, (self.node,), name=name))
-
-    def cast(self, type_: Type) -> _Term:
-        return _Term(make(Op.CAST, type_, (self.node,)))
-
-    def bits_as(self, type_: Type) -> _Term:
-        return _Term(make(Op.REINTERPRET, type_, (self.node,)))
-
-
-def _select(condition: _Term, chosen: _Term | float, otherwise: _Term) -> _Term:
-    operands = (condition.node, otherwise.like(chosen).node, otherwise.node)
-    return _Term(make(Op.SELECT, otherwise.node.type, operands))
-
-
-def _polynomial(x: _Term, coefficients: Sequence[float]) -> _Term:
+def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
 
 
-def _odd_polynomial(x: _Term, coefficients: Sequence[float]) -> _Term:
+def _odd_polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     """x + x^3 P(x^2)"""
     square = x * x
     return x.plus(x * square * _polynomial(square, coefficients))
 
 
-def _flip_sign(value: _Term, sign_bit: _Term) -> _Term:
+def _flip_sign(value: Term, sign_bit: Term) -> Term:
     return (value.bits_as(U32) ^ sign_bit).bits_as(F32)
 
 
-def _sign_bit(x: _Term) -> _Term:
+def _sign_bit(x: Term) -> Term:
     return x.bits_as(U32) & _SIGN_BIT
 
 
-def _whole_power(exponent: _Term) -> tuple[_Term, _Term]:
+def _whole_power(exponent: Term) -> tuple[Term, Term]:
     """k = floor(exponent), near enough, and 2^k. The ends of the range, k = -127 and 128, give 0 and infinity."""
     shifted = exponent.plus(_DOWNWARD).plus(_ROUNDER + _EXPONENT_BIAS)
     return shifted.minus(_ROUNDER + _EXPONENT_BIAS), (shifted.bits_as(U32) << _MANTISSA_BITS).bits_as(F32)
 
 
-def _less_multiple(x: _Term, k: _Term, step: float) -> _Term:
+def _less_multiple(x: Term, k: Term, step: float) -> Term:
     """x - k step. The step's leading part has 12 bits, so its product with a k of 12 bits needs no rounding."""
     mantissa, exponent = math.frexp(step)
     leading = math.ldexp(math.floor(mantissa * 2**12), exponent - 12)
     return x.minus(k * leading).minus(k * (step - leading))
 
 
-def _exp_in_range(x: _Term) -> _Term:
+def _exp_in_range(x: Term) -> Term:
     k, scale = _whole_power(x * math.log2(math.e))
-    return _polynomial(_less_multiple(x, k, math.log(2)), (1.0, *_EXP)).apply(Op.MUL, scale, strict=True)
+    return _polynomial(_less_multiple(x, k, math.log(2)), (1.0, *_EXP)).apply(Op.MUL, scale, STRICT)
 
 
-def _exp(x: _Term) -> _Term:
+def _exp(x: Term) -> Term:
     return _exp_in_range(x.at_least(-88.0).at_most(89.0))
 
 
-def _exp2(x: _Term) -> _Term:
+def _exp2(x: Term) -> Term:
     x = x.at_least(-127.0).at_most(128.0)
     k, scale = _whole_power(x)
-    return _polynomial(x.minus(k), (1.0, *_EXP2)).apply(Op.MUL, scale, strict=True)
+    return _polynomial(x.minus(k), (1.0, *_EXP2)).apply(Op.MUL, scale, STRICT)
 
 
-def _fast_exp(x: _Term) -> _Term:
+def _fast_exp(x: Term) -> Term:
     return _exp2(x * math.log2(math.e))
 
 
-def _split_exponent(bits: _Term) -> tuple[_Term, _Term]:
+def _split_exponent(bits: Term) -> tuple[Term, Term]:
     """(e, f) such that the float with these bits is 2^e (1 + f), with 1 + f in [sqrt(1/2), sqrt(2))."""
     offset = bits - _SQRT_HALF_BITS
     mantissa = (offset & (1 << _MANTISSA_BITS) - 1) + _SQRT_HALF_BITS
     return (offset.bits_as(I32) >> _MANTISSA_BITS).cast(F32), mantissa.bits_as(F32).minus(1.0)
 
 
-def _normalised_bits(x: _Term) -> _Term:
+def _normalised_bits(x: Term) -> Term:
     """The bits of a positive x, where a denormal gets a leading one and an exponent field of zero or less."""
-    raised = x.apply(Op.MUL, 2.0**_MANTISSA_BITS, strict=True).bits_as(U32) - (_MANTISSA_BITS << _MANTISSA_BITS)
-    return _select(x < _SMALLEST_NORMAL, raised, x.bits_as(U32))
+    raised = x.apply(Op.MUL, 2.0**_MANTISSA_BITS, STRICT).bits_as(U32) - (_MANTISSA_BITS << _MANTISSA_BITS)
+    return select(x < _SMALLEST_NORMAL, raised, x.bits_as(U32))
 
 
-def _log_of_bits(bits: _Term, coefficients: Sequence[float]) -> _Term:
+def _log_of_bits(bits: Term, coefficients: Sequence[float]) -> Term:
     e, f = _split_exponent(bits)
     return f.plus(e * math.log(2)).plus(f * f * _polynomial(f, coefficients))
 
 
-def _log2_of_bits(bits: _Term, coefficients: Sequence[float]) -> _Term:
+def _log2_of_bits(bits: Term, coefficients: Sequence[float]) -> Term:
     e, f = _split_exponent(bits)
     return e.plus(f * _polynomial(f, coefficients))
 
 
-def _with_log_limits(x: _Term, logarithm: _Term) -> _Term:
+def _with_log_limits(x: Term, logarithm: Term) -> Term:
     """`logarithm`, or the right answer where x is zero, infinite or NaN."""
     # x - LARGEST is below any finite logarithm, unless x is LARGEST, where it is 0 and still below.
-    return _select(x.equals(0.0), -math.inf, x.minus(_LARGEST).at_least(logarithm))
+    return select(x.equals(0.0), -math.inf, x.minus(_LARGEST).at_least(logarithm))
 
 
-def _log(x: _Term) -> _Term:
-    return _select(x < 0.0, math.nan, _with_log_limits(x, _log_of_bits(_normalised_bits(x), _LOG)))
+def _log(x: Term) -> Term:
+    return select(x < 0.0, math.nan, _with_log_limits(x, _log_of_bits(_normalised_bits(x), _LOG)))
 
 
-def _fast_log(x: _Term) -> _Term:
+def _fast_log(x: Term) -> Term:
     return _log_of_bits(x.bits_as(U32), _FAST_LOG)
 
 
-def _pow(x: _Term, y: _Term) -> _Term:
+def _pow(x: Term, y: Term) -> Term:
     """The error grows with |y log x|, by about an ulp for each unit."""
     size = abs(x)
     log2 = _with_log_limits(size, _log2_of_bits(_normalised_bits(size), _LOG2))
     # 1^y and x^0 are 1 even where the product is NaN.
-    power = _exp2(_select(y.equals(0.0) | size.equals(1.0), 0.0, y.apply(Op.MUL, log2, strict=True)))
-    half = y.apply(Op.MUL, 0.5, strict=True)
+    power = _exp2(select(y.equals(0.0) | size.equals(1.0), 0.0, y.apply(Op.MUL, log2, STRICT)))
+    half = y.apply(Op.MUL, 0.5, STRICT)
     fractional = y.call("floor").compare(Op.NE, y)
     odd = y.call("floor").equals(y) & half.call("floor").compare(Op.NE, half)
-    signed = _select(odd, _flip_sign(power, _sign_bit(x)), power)
-    return _select(fractional & (x < 0.0) & (x > -math.inf), math.nan, signed)
+    signed = select(odd, _flip_sign(power, _sign_bit(x)), power)
+    return select(fractional & (x < 0.0) & (x > -math.inf), math.nan, signed)
 
 
-def _fast_pow(x: _Term, y: _Term) -> _Term:
-    return _select(x.equals(0.0), 0.0, _exp2(y * _log2_of_bits(x.bits_as(U32), _FAST_LOG2)))
+def _fast_pow(x: Term, y: Term) -> Term:
+    return select(x.equals(0.0), 0.0, _exp2(y * _log2_of_bits(x.bits_as(U32), _FAST_LOG2)))
 
 
-def _fraction(x: _Term) -> _Term:
+def _fraction(x: Term) -> Term:
     return x.minus(x.call("round"))
 
 
-def _turns(x: _Term) -> _Term:
+def _turns(x: Term) -> Term:
     """|x| / (2 pi) less the nearest integer, in float64, for any float32 x.
 
     1 / (2 pi) is cut into pieces of 29 bits, whose products with a 24-bit x are exact, so whole turns can be dropped
@@ -281,84 +195,84 @@ def _turns(x: _Term) -> _Term:
     return _fraction(total.plus(wide * math.ldexp(rest, -_TURNS_PER_RADIAN_BITS)))
 
 
-def _sin_within_quarter(turns: _Term) -> _Term:
+def _sin_within_quarter(turns: Term) -> Term:
     return turns * _polynomial(turns * turns, _SIN_TURNS)
 
 
-def _sin_of_turns(turns: _Term) -> _Term:
+def _sin_of_turns(turns: Term) -> Term:
     folded = turns.apply(Op.MIN, turns.like(0.5).minus(turns)).apply(Op.MAX, turns.like(-0.5).minus(turns))
     return _sin_within_quarter(folded)
 
 
-def _cos_of_turns(turns: _Term) -> _Term:
+def _cos_of_turns(turns: Term) -> Term:
     return _sin_within_quarter(turns.like(0.25).minus(abs(turns)))
 
 
-def _sin(x: _Term) -> _Term:
+def _sin(x: Term) -> Term:
     return _flip_sign(_sin_of_turns(_turns(x)).cast(F32), _sign_bit(x))
 
 
-def _cos(x: _Term) -> _Term:
+def _cos(x: Term) -> Term:
     return _cos_of_turns(_turns(x)).cast(F32)
 
 
-def _tan(x: _Term) -> _Term:
+def _tan(x: Term) -> Term:
     turns = _turns(x)
     return _flip_sign((_sin_of_turns(turns) / _cos_of_turns(turns)).cast(F32), _sign_bit(x))
 
 
-def _sin_from(x: _Term, half_turns: _Term, rounded: _Term) -> _Term:
+def _sin_from(x: Term, half_turns: Term, rounded: Term) -> Term:
     """sin(x - pi half_turns), negated where the integer in the low bits of `rounded` is odd."""
     return _flip_sign(_odd_polynomial(_less_multiple(x, half_turns, math.pi), _SIN), rounded.bits_as(U32) << 31)
 
 
-def _fast_sin(x: _Term) -> _Term:
+def _fast_sin(x: Term) -> Term:
     rounded = (x * (1 / math.pi)).plus(_ROUNDER)
     return _sin_from(x, rounded.minus(_ROUNDER), rounded)
 
 
-def _fast_cos(x: _Term) -> _Term:
+def _fast_cos(x: Term) -> Term:
     rounded = (x * (1 / math.pi)).plus(0.5).plus(_ROUNDER)
     return _sin_from(x, rounded.minus(_ROUNDER).minus(0.5), rounded)
 
 
-def _tanh(x: _Term) -> _Term:
+def _tanh(x: Term) -> Term:
     size = abs(x).at_most(10.0)
     far = size.like(1.0).minus(size.like(2.0) / _exp_in_range(size.plus(size)).plus(1.0))
-    return _flip_sign(_select(size < 0.625, _odd_polynomial(size, _TANH), far), _sign_bit(x))
+    return _flip_sign(select(size < 0.625, _odd_polynomial(size, _TANH), far), _sign_bit(x))
 
 
-def _erf(x: _Term) -> _Term:
+def _erf(x: Term) -> Term:
     size = abs(x).at_most(4.0)
     near = size.plus(size * _polynomial(size * size, _ERF))
     complement = _polynomial(size.minus(1.0), _ERFC_ROOT)
     for _ in range(3):
         complement = complement * complement
-    return _flip_sign(_select(size < 1.0, near, 1.0 - complement), _sign_bit(x))
+    return _flip_sign(select(size < 1.0, near, 1.0 - complement), _sign_bit(x))
 
 
-def _quadrant_angle(ratio: _Term, steep: _Term) -> _Term:
+def _quadrant_angle(ratio: Term, steep: Term) -> Term:
     """The angle in [0, pi / 2] whose tangent is `ratio`, or where `steep`, whose cotangent is."""
     angle = _odd_polynomial(ratio, _ATAN)
-    return _select(steep, angle.like(math.pi / 2).minus(angle), angle)
+    return select(steep, angle.like(math.pi / 2).minus(angle), angle)
 
 
-def _atan(x: _Term) -> _Term:
+def _atan(x: Term) -> Term:
     size = abs(x)
     return _flip_sign(_quadrant_angle(size.at_most(1.0) / size.at_least(1.0), size > 1.0), _sign_bit(x))
 
 
-def _atan2(y: _Term, x: _Term) -> _Term:
+def _atan2(y: Term, x: Term) -> Term:
     across, up = abs(x), abs(y)
     steep = up > across
-    ratio = _select(steep, across, up) / _select(steep, up, across)
+    ratio = select(steep, across, up) / select(steep, up, across)
     # Division makes NaN of two zeros and of two infinities.
-    ratio = _select(up.equals(across), _select(up.equals(0.0), 0.0, up.like(1.0)), ratio)
+    ratio = select(up.equals(across), select(up.equals(0.0), 0.0, up.like(1.0)), ratio)
     angle = _quadrant_angle(ratio, steep)
-    return _flip_sign(_select(x.bits_as(I32) < 0, angle.like(math.pi).minus(angle), angle), _sign_bit(y))
+    return _flip_sign(select(x.bits_as(I32) < 0, angle.like(math.pi).minus(angle), angle), _sign_bit(y))
 
 
-_EXPANSIONS: dict[str, Callable[..., _Term]] = {
+_EXPANSIONS: dict[str, Callable[..., Term]] = {
     "exp": _exp,
     "log": _log,
     "pow": _pow,

@@ -55,7 +55,9 @@ def memoized(program: Program, name: str, box: Box, body: Stmt) -> Stmt:
     if name in program.outputs:
         raise HalideError(f"{name} is an output, so it cannot be memoized.", function.where)
     fused = [other for other, own in program.schedule.funcs.items() for stage in own.stages if stage.compute_with]
-    targets = [stage.compute_with.func for own in program.schedule.funcs.values() for stage in own.stages if stage.compute_with]
+    targets = [
+        stage.compute_with.func for own in program.schedule.funcs.values() for stage in own.stages if stage.compute_with
+    ]
     if name in fused or name in targets:
         raise HalideError(f"{name} is computed with another Func, so it cannot be memoized.", function.where)
     found = _dependencies(program, name)

@@ -32,7 +32,10 @@ def legal_places(program: Program, name: str) -> list[Place]:
     """The loops that lie around every use of the Func, outermost first."""
     around: dict[str, list[Place]] = {}
     for func in reversed(list(program.functions)):
-        paths = [around.get(user, []) + [(user, loop) for loop in _loops(program, user, i)] for user, i in _users(program, func)]
+        paths = [
+            around.get(user, []) + [(user, loop) for loop in _loops(program, user, i)]
+            for user, i in _users(program, func)
+        ]
         common = [place for place in paths[0] if all(place in path for path in paths)] if paths else []
         if func == name:
             return [place for place in common if place[1] != OUTERMOST]
@@ -59,7 +62,9 @@ def misplaced_compute(program: Program, name: str, user: str) -> HalideError:
         loops = list(dict.fromkeys(loop for index in stages for loop in _loops(program, level.func, index)[:0:-1]))
         cause = f"{user} uses it outside that loop."
         if level.loop not in (*loops, OUTERMOST):
-            cause = f"{level.func} has no loop {level.loop}.\nIts loops are {', '.join(loops)}.{suggest(level.loop, loops)}"
+            cause = (
+                f"{level.func} has no loop {level.loop}.\nIts loops are {', '.join(loops)}.{suggest(level.loop, loops)}"
+            )
     return HalideError(
         f"{name} is computed at {level.func}.{level.loop}, an invalid location: {cause}\n"
         + _choices(name, "compute", legal_places(program, name)),

@@ -312,14 +312,18 @@ class _Builder:
             return program.compute_level(callee) == INLINE
 
         reads = {callee for e in (*plan.provide.exprs(), plan.predicate) for callee in e.reads} - {name}
-        self._require(name, [callee for callee in reads if callee in program.functions and not is_inline(callee)], context)
+        self._require(
+            name, [callee for callee in reads if callee in program.functions and not is_inline(callee)], context
+        )
         store = branch(plan.predicate, plan.provide)
         if not any(callee in program.functions and is_inline(callee) for callee in reads):
             return store
         # Each gets its own copy of any other such Func that it calls, so consumers go first and nothing nests.
         wanted = self._wanted([plan], len(plan.loops), is_inline)
         names = sorted(wanted, key=program.position.__getitem__, reverse=True)
-        made = [self._level([callee], {callee: wanted[callee]}, _nothing, context, lambda _: NOTHING) for callee in names]
+        made = [
+            self._level([callee], {callee: wanted[callee]}, _nothing, context, lambda _: NOTHING) for callee in names
+        ]
         bodies = [stmt.body for stmt in made if isinstance(stmt, Realize)]
         for callee, body in zip(names[::-1], bodies[::-1], strict=True):
             store = Realize((Storage(callee),), block([body, store]))

@@ -91,7 +91,9 @@ class Plan:
         self._stage, self._atomic, self._normalise = stage, atomic, normalise
         pure = pure_vars(function, stage)
         self._starts = {rvar.name: rvar.min for rvar in stage.rvars}
-        origins = {rvar.name: _Origin(rvar.extent, exact=True) for rvar in stage.rvars} | {OUTERMOST: _Origin(ONE, True)}
+        origins = {rvar.name: _Origin(rvar.extent, exact=True) for rvar in stage.rvars} | {
+            OUTERMOST: _Origin(ONE, True)
+        }
         for dim, (name, span) in enumerate(zip(function.args, region, strict=True)):
             if name in pure:
                 self._starts[name], origins[name] = span.low, _Origin(span.extent, dim in exact_dims)

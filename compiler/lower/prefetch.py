@@ -22,7 +22,9 @@ def with_prefetches(program: Program, plan: Plan, depth: int, body: Stmt) -> Stm
         for name in (prefetch.at, prefetch.along):
             if name not in names:
                 listed = f"Its loops are {', '.join(names[:0:-1])}.{suggest(name, names[1:])}"
-                raise HalideError(f"Cannot prefetch at {name}: {plan.title} has no such loop.\n{listed}", prefetch.where)
+                raise HalideError(
+                    f"Cannot prefetch at {name}: {plan.title} has no such loop.\n{listed}", prefetch.where
+                )
         if names.index(prefetch.along) > names.index(prefetch.at):
             raise HalideError(
                 f"The prefetch in {plan.title} looks ahead in {prefetch.along}, so it must be at that loop or one "

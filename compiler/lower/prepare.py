@@ -21,7 +21,11 @@ def prepare(algorithm: Algorithm, schedule: Schedule, machine: Machine, options:
     normalise = Normaliser(algorithm, options)
     program = Program(algorithm, schedule, machine, options, normalise, {})
     passed_whole = {
-        arg for function in algorithm.functions if function.extern for arg in function.extern.args if isinstance(arg, str)
+        arg
+        for function in algorithm.functions
+        if function.extern
+        for arg in function.extern.args
+        if isinstance(arg, str)
     }
 
     def is_inlined(function: Function) -> bool:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
-from functools import reduce
 
 from farm.compiler.analysis.footprint import Accesses, accesses_in, box_around
 from farm.compiler.analysis.intervals import Bounder, Box, Span, span_of, union
 from farm.compiler.analysis.loop_order import pure_vars
-from farm.compiler.errors import HalideError, Location
 from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import Function
-from farm.compiler.ir.expr import Expr, Op
 from farm.compiler.ir.schedule import Bound
-from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.extern import query_extern
 from farm.compiler.lower.plan import guarded
 from farm.compiler.lower.program import Program

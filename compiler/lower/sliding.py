@@ -37,7 +37,8 @@ class Frame:
 
     def matches(self, level: Level) -> bool:
         return any(
-            level.func == own.func and level.loop == own.loop and level.stage in (None, own.stage) for own in self.levels
+            level.func == own.func and level.loop == own.loop and level.stage in (None, own.stage)
+            for own in self.levels
         )
 
 
@@ -75,11 +76,15 @@ def slide(program: Program, function: Function, box: Box, frames: Sequence[Frame
                 storage = Storage(function.name, dim, upper_limit(box[dim].extent))
                 result = Slide(tuple(spans), frozenset(moving), frame, storage)
         if reason:
-            program.remark(f"{function.name} does not slide over {frame.levels[0].func}.{frame.levels[0].loop}: {reason}.")
+            program.remark(
+                f"{function.name} does not slide over {frame.levels[0].func}.{frame.levels[0].loop}: {reason}."
+            )
     return result
 
 
-def _obstacle(name: str, dims: list[int], moving: set[int], pure: list[bool], frame: Frame, inner: Sequence[Frame]) -> str:
+def _obstacle(
+    name: str, dims: list[int], moving: set[int], pure: list[bool], frame: Frame, inner: Sequence[Frame]
+) -> str:
     if len(dims) > 1:
         return "its region moves in more than one dimension"
     if dims[0] in moving:

@@ -1,6 +1,6 @@
 """Simplify each arm of a branch on the pipeline's arguments with what the branch says about them.
 
-    if stride == 1: f[x * stride]   ->   if stride == 1: f[x]
+if stride == 1: f[x * stride]   ->   if stride == 1: f[x]
 """
 
 from __future__ import annotations

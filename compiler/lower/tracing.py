@@ -74,5 +74,7 @@ def trace_pipeline(body: Stmt, program: Program) -> Stmt:
     if not traced and not program.options.trace_pipeline:
         return body
     first = program.algorithm.outputs[0].func
-    tags = [Evaluate(_traced(Event.TAG, name, string(tag), ())) for name, own in traced.items() for tag in own.trace_tags]
+    tags = [
+        Evaluate(_traced(Event.TAG, name, string(tag), ())) for name, own in traced.items() for tag in own.trace_tags
+    ]
     return block([event(Event.BEGIN_PIPELINE, first), *tags, body, event(Event.END_PIPELINE, first)])

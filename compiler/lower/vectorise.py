@@ -106,14 +106,18 @@ class _Vectoriser:
         allocations = [stmt for stmt in inside if isinstance(stmt, Allocate)]
         if any(self.varies(stmt.size) for stmt in allocations) or any(isinstance(s, Memoized) for s in inside):
             return self.one_by_one(self.source.body, "the memory that it needs differs from lane to lane")
-        body = self.per_lane(self.source.body, {stmt.buffer for stmt in allocations}) if allocations else self.source.body
+        body = (
+            self.per_lane(self.source.body, {stmt.buffer for stmt in allocations}) if allocations else self.source.body
+        )
         return replace(self.source, body=self.stmt(body))
 
     def per_lane(self, body: Stmt, buffers: set[str]) -> Stmt:
         def spread(index: Expr) -> Expr:
             return arith.add(arith.mul(index, self.lanes), self.lane)
 
-        loads = arith.Rewrite(lambda e: arith.rebuild(e, [spread(e.args[0])]) if e.op is Op.LOAD and e.name in buffers else e)
+        loads = arith.Rewrite(
+            lambda e: arith.rebuild(e, [spread(e.args[0])]) if e.op is Op.LOAD and e.name in buffers else e
+        )
 
         def visit(stmt: Stmt) -> Stmt:
             stmt = stmt.map(loads, visit)
@@ -190,14 +194,19 @@ class _Vectoriser:
 
     def interleaved(self, stmts: list[Stmt]) -> list[Stmt]:
         """Join each run of stores that together write consecutive elements."""
-        result, at = [], 0
+        result: list[Stmt] = []
+        at = 0
         while at < len(stmts):
             first = stmts[at]
             step = lane_stride(first.writes[0].index, self.lane) or 0 if isinstance(first, Store) else 0
-            run = [s for s in stmts[at : at + max(step, 0)] if isinstance(s, Store) and len(s.writes) == 1 and not s.atomic]
+            run = [
+                s for s in stmts[at : at + max(step, 0)] if isinstance(s, Store) and len(s.writes) == 1 and not s.atomic
+            ]
             writes = [store.writes[0] for store in run]
-            if 2 <= step == len(run) and (ordered := interleaving(writes, self.lane)) and not any(
-                write.buffer in e.reads for write in writes for e in (write.index, write.value)
+            if (
+                2 <= step == len(run)
+                and (ordered := interleaving(writes, self.lane))
+                and not any(write.buffer in e.reads for write in writes for e in (write.index, write.value))
             ):
                 result.append(Store(tuple(ordered)))
                 at += step

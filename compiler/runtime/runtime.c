@@ -5,6 +5,7 @@
 #include "messages.c"
 #include "checks.c"
 #include "memory.c"
+#include "scratch.c"
 #include "parallel.c"
 #include "trace.c"
 #include "memoize.c"

@@ -1,0 +1,161 @@
+"""Where buffers lie, and plain reads and writes of them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from farm.compiler.analysis.lanes import at_lane
+from farm.compiler.codegen import vectors
+from farm.compiler.codegen.builder import Builder, Value
+from farm.compiler.codegen.expressions import Expressions
+from farm.compiler.codegen.spelling import shaped, stored, suffix
+from farm.compiler.ir.expr import Expr, Op
+from farm.compiler.ir.linear import Terms, accumulate
+from farm.compiler.ir.ranges import alignment, value_range
+from farm.compiler.ir.types import I32, Type
+from farm.compiler.ir.walk import nodes
+
+# A read may run this far past the end of memory that the pipeline allocated.
+PADDING_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    type: Type
+    start: Value
+    alignment: int  # of `start`, in bytes
+    is_padded: bool = False
+
+    @property
+    def element(self) -> str:
+        return stored(self.type)
+
+
+@dataclass(frozen=True)
+class Place:
+    """An element of a buffer. Its address in bytes leaves `remainder` when divided by `modulus`."""
+
+    buffer: Buffer
+    base: Value
+    offset: int
+    modulus: int
+    remainder: int
+
+    def plus(self, elements: int) -> Place:
+        remainder = self.remainder + elements * self.buffer.type.bytes
+        return Place(self.buffer, self.base, self.offset + elements, self.modulus, remainder)
+
+    @property
+    def alignment(self) -> int:
+        return math.gcd(self.modulus, self.remainder)
+
+
+def index_terms(index: Expr) -> tuple[Terms, int]:
+    """As `linear.split`, but also through the sums that add data to an index."""
+    terms: Terms = {}
+    constant, pending = 0, [(index, 1)]
+    while pending:
+        e, scale = pending.pop()
+        if e.op is Op.ADD or e.op is Op.SUB:
+            pending += [(e.args[0], scale), (e.args[1], scale if e.op is Op.ADD else -scale)]
+        elif e.op is Op.MUL and e.args[1].op is Op.CONST:
+            pending.append((e.args[0], scale * e.args[1].value))
+        else:
+            constant += accumulate(terms, e, scale)
+    return terms, constant
+
+
+class Buffers:
+    def __init__(self, code: Builder, values: Expressions, are_large: bool) -> None:
+        self.code, self.values, self.are_large = code, values, are_large
+        self.named: dict[str, Buffer] = {}
+        self.mask: Value | None = None  # the lanes that vector reads and writes may touch
+
+    def place(self, name: str, index: Expr) -> Place:
+        return self.place_of_terms(name, *index_terms(index))
+
+    def place_of_terms(self, name: str, terms: Terms, constant: int) -> Place:
+        """The pointer moves once for each loop, and the constant is left for the addressing mode."""
+        buffer, values = self.named[name], self.values
+        base = buffer.start
+        for _, parts in groupby(values.scaled(terms.items(), values.wide), lambda value: value.scope.depth):
+            base = self.code.offset(base, buffer.element, values.total(list(parts)))
+        known = [(alignment(atom), factor * buffer.type.bytes) for atom, factor in terms.items()]
+        modulus = math.gcd(buffer.alignment, *[step * scale for (step, _), scale in known])
+        return Place(buffer, base, 0, modulus, sum(rest * scale for (_, rest), scale in known)).plus(constant)
+
+    def pointer(self, place: Place) -> Value:
+        return self.code.offset(place.base, place.buffer.element, place.offset)
+
+    def read(self, place: Place, lanes: int = 0, mask: Value | None = None, otherwise: Value | None = None) -> Value:
+        code, buffer, pointer = self.code, place.buffer, self.pointer(place)
+        type_, mask = shaped(buffer.element, lanes), mask or self.mask
+        if lanes and mask:
+            name = f"@llvm.masked.load.{suffix(buffer.element, lanes)}.p0"
+            code.declare(name, f"declare {type_} {name}(ptr, {mask.type}, {type_})")
+            rest = otherwise or Value("zeroinitializer", buffer.element, lanes)
+            instruction = f"call {type_} {name}(ptr align {place.alignment} {pointer.name}, {mask}, {rest})"
+        else:
+            instruction = f"load {type_}, {pointer}, align {place.alignment}"
+        key, shared = f"{instruction} {self.values.version(buffer.name)}", code.scope.function.shared
+        if key not in shared or not shared[key].scope.is_open:
+            shared[key] = code.here(buffer.element, lanes, f"{instruction}, {code.tag(buffer.name)}")
+        return shared[key]
+
+    def write(self, place: Place, value: Value) -> None:
+        code, pointer, tag = self.code, self.pointer(place), self.code.tag(place.buffer.name)
+        if value.lanes and self.mask:
+            name = f"@llvm.masked.store.{suffix(value.element, value.lanes)}.p0"
+            code.declare(name, f"declare void {name}({value.type}, ptr, {self.mask.type})")
+            code.line(f"call void {name}({value}, ptr align {place.alignment} {pointer.name}, {self.mask}), {tag}")
+        else:
+            code.line(f"store {value}, {pointer}, align {place.alignment}, {tag}")
+
+    def scattered(self, name: str, index: Expr) -> tuple[Place, Value]:
+        """A vector of element numbers, and the place that they count from."""
+        values, lanes = self.values, self.values.lanes_of(index)
+        terms, constant = index_terms(index)
+        varying = {atom: factor for atom, factor in terms.items() if values.lanes_of(atom)}
+        uniform = {atom: factor for atom, factor in terms.items() if atom not in varying}
+        buffer, is_narrow = self.named[name], self.code.size_type == "i32" or _fits_int32(varying)
+        if not is_narrow and not self.are_large:
+            # The whole index fits in 32 bits, though its parts may not.
+            return Place(buffer, buffer.start, 0, buffer.type.bytes, 0), values.value(index)
+        place = Place(buffer, self.pointer(self.place_of_terms(name, uniform, constant)), 0, buffer.type.bytes, 0)
+
+        def wide(e: Expr) -> Value:
+            if e.op is Op.MUL:
+                return self.code.binary(
+                    "mul", *[self.code.resize(values.spread(arg, lanes), "i64", True) for arg in e.args]
+                )
+            return self.code.resize(values.value(e), "i64", True)
+
+        return place, values.total(values.scaled(varying.items(), values.value if is_narrow else wide))
+
+    def lane_places(self, name: str, index: Expr) -> list[Place]:
+        """Of each lane, for a target that cannot gather or scatter."""
+        code, lane = self.code, self.values.lane
+        assert lane is not None
+        lanes = range(self.values.lanes_of(index))
+        if _is_linear(index, lane):
+            return [self.place(name, at_lane(index, lane, number)) for number in lanes]
+        place, offsets = self.scattered(name, index)
+        steps = [code.resize(vectors.extract(code, offsets, number), code.size_type, True) for number in lanes]
+        return [replace(place, base=code.offset(place.base, place.buffer.element, step)) for step in steps]
+
+
+def _fits_int32(terms: Terms) -> bool:
+    reach = 0.0
+    for atom, factor in terms.items():
+        low, high = value_range(atom)
+        reach += max(-low, high) * abs(factor)
+    return reach <= I32.max
+
+
+def _is_linear(index: Expr, lane: Expr) -> bool:
+    """Whether each lane's element number costs only an addition or two."""
+    varying = nodes((index,), lambda e: lane.name in e.free)
+    return all(e.op in (Op.VAR, Op.SUM, Op.ADD, Op.SUB, Op.MUL) for e in varying)

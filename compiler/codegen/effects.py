@@ -1,0 +1,141 @@
+"""Calls into the runtime and the user's C functions: failing, printing, tracing and extern stages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from farm.compiler.codegen.abi import passed_as
+from farm.compiler.codegen.buffers import Buffers
+from farm.compiler.codegen.builder import NULL, Value, int32
+from farm.compiler.codegen.spelling import element, symbol
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import ZERO, Expr, Op
+from farm.compiler.ir.stmt import CallExtern, Failure, View
+from farm.compiler.ir.types import F64, HANDLE, I64, U64, Type
+from farm.compiler.lower.tracing import Event
+from farm.compiler.options import Options
+
+# halide_buffer_t: device, interface, host, flags, type code, bits, lanes, dimensions, dim, padding.
+BUFFER_STRUCT = "{ i64, ptr, ptr, i64, i8, i8, i16, i32, ptr, ptr }"
+HOST_FIELD, DIM_FIELD = 2, 8
+_OPENING = (Event.BEGIN_PIPELINE, Event.BEGIN_REALIZATION, Event.PRODUCE, Event.CONSUME)
+_CLOSING = (Event.END_PIPELINE, Event.END_REALIZATION, Event.END_PRODUCE, Event.END_CONSUME)
+
+
+class Effects:
+    def __init__(self, buffers: Buffers, options: Options) -> None:
+        self.buffers, self.code, self.values, self.options = buffers, buffers.code, buffers.values, options
+        self.context = NULL  # the user context
+        self._open_events: dict[str, list[Value]] = {}  # by Func, and the pipeline's under ""
+        handlers = {Op.PRINT: self._print, Op.REQUIRE: self._require, Op.TRACE: self._trace, Op.EXTERN: self._extern}
+        self.values.handlers.update(handlers)
+
+    def leave(self, result: Value) -> None:
+        """Return from the function, by way of the block that frees its memory."""
+        self.code.line(f"store {result}, ptr %result", "br label %leave", f"{self.code.label('dead')}:")
+
+    def leave_on_error(self, result: Value) -> None:
+        with self.code.only_if(self.code.binary("icmp ne", result, int32(0)), rarely=True):
+            self.leave(result)
+
+    def check(self, condition: Expr, failure: Failure, message: Sequence[Expr]) -> None:
+        if self.options.asserts:
+            with self.code.only_if(self.values.value(arith.invert(condition)), rarely=True):
+                self.leave(self.code.call("i32", "farm_fail", self.context, int32(failure), *self._formatted(message)))
+
+    def as_word(self, e: Expr) -> Value:
+        """In 64 bits."""
+        if e.type is HANDLE:
+            return self.values.value(e)
+        wide = arith.reinterpret(U64, arith.cast(F64, e)) if e.type.is_float else arith.cast(I64, e)
+        return self.values.value(wide)
+
+    def _formatted(self, parts: Sequence[Expr]) -> tuple[Value, Value]:
+        text = "".join(
+            part.name.replace("%", "%%") if part.op is Op.STRING else _conversion(part.type) for part in parts
+        )
+        return self.code.string(text), self.code.array("i64", [self.as_word(e) for e in parts if e.op is not Op.STRING])
+
+    def _print(self, e: Expr) -> Value:
+        result = self.values.value(e.args[0])
+        with self.code.only_if(self.values.value(e.args[1])):
+            self.code.perform("farm_print", self.context, *self._formatted(e.args[2:]))
+        return result
+
+    def _require(self, e: Expr) -> Value:
+        self.check(e.args[1], Failure.REQUIREMENT, e.args[2:])
+        return self.values.value(e.args[0])
+
+    def _trace(self, e: Expr) -> Value:
+        code, (event, index) = self.code, e.ints
+        result = self.values.value(e.args[0])
+        is_access = event in (Event.LOAD, Event.STORE)
+        own = self._open_events.setdefault("" if event in (Event.BEGIN_PIPELINE, Event.END_PIPELINE) else e.name, [])
+        parents = [parent for parent in (*self._open_events.get("", ()), *own) if parent.scope.is_open]
+        held = code.convert("zext", result, "i8") if e.type.is_bool else result
+        identity = code.call(
+            *("i32", "farm_trace", self.context, code.string(e.name), int32(event)),
+            *(int32(e.type.code if is_access else 0), int32(e.type.bits if is_access else 0), int32(is_access)),
+            *(int32(index), code.array(held.type, [held]) if is_access else NULL),
+            *(code.array("i32", [self.values.value(arg) for arg in e.args[1:]]), int32(len(e.args) - 1)),
+            parents[-1] if parents else int32(0),
+            code.string(e.args[0].name if event == Event.TAG else ""),
+        )
+        if event in _OPENING:
+            own.append(identity)
+        elif event in _CLOSING and own:
+            own.pop()
+        return result
+
+    def _argument(self, e: Expr) -> tuple[str, Value]:
+        passed, extension = passed_as(e.type)
+        return passed + extension, self.code.convert("inttoptr", self.values.value(e), passed)
+
+    def _call(self, name: str, result: str, args: Sequence[tuple[str, Value]]) -> Value:
+        self.code.declare(symbol(name), f"declare {result} {symbol(name)}({', '.join(type_ for type_, _ in args)})")
+        operands = ", ".join(f"{type_} {value.name}" for type_, value in args)
+        return self.code.here(result, 0, f"call {result} {symbol(name)}({operands})")
+
+    def _extern(self, e: Expr) -> Value:
+        result = self._call(e.name, passed_as(e.type)[0], [self._argument(arg) for arg in e.args])
+        return self.code.convert("ptrtoint", result, element(e.type))
+
+    def call_stage(self, stage: CallExtern) -> None:
+        code, args, queries = self.code, [], []
+        for arg in stage.args:
+            if isinstance(arg, View):
+                described, dims = self._describe(arg)
+                args.append(("ptr", described))
+                queries += [(arg, dims)] if arg.query else []
+            else:
+                args.append(self._argument(arg))
+        result = self._call(stage.symbol, "i32", args)
+        self.values.all_changed()
+        with code.only_if(code.binary("icmp ne", result, int32(0)), rarely=True):
+            what = "Bounds inference call" if queries else "Call"
+            text = f"{what} to external stage {stage.symbol.replace('%', '%%')} returned non-zero value: %i"
+            words = code.array("i64", [code.resize(result, "i64", True)])
+            self.leave(code.call("i32", "farm_fail", self.context, result, code.string(text), words))
+        for view, dims in queries:
+            for field in range(4 * len(view.mins)):
+                answer = code.here("i32", 0, f"load i32, {code.offset(dims, 'i32', field)}")
+                self.values.inputs[Op.ANSWER, view.query, field] = answer
+
+    def _describe(self, view: View) -> tuple[Value, Value]:
+        code, host = self.code, NULL
+        if view.corners:
+            host = self.buffers.pointer(self.buffers.place(view.corners[0].name, view.corners[0].args[0]))
+        shape = [e for dim in zip(view.mins, view.extents, view.strides, strict=True) for e in (*dim, ZERO)]
+        dims = code.array("i32", [self.values.value(e) for e in shape])
+        fixed = f"i64 0, ptr null, ptr null, i64 0, i8 {int(view.type.code)}, i8 {view.type.bits}, i16 1"
+        described = code.alloca(BUFFER_STRUCT)
+        code.line(f"store {BUFFER_STRUCT} {{ {fixed}, i32 {len(view.mins)}, ptr null, ptr null }}, {described}")
+        for field, value in ((HOST_FIELD, host), (DIM_FIELD, dims)):
+            code.line(f"store {value}, {code.field(described, BUFFER_STRUCT, field)}")
+        return described, dims
+
+
+def _conversion(type_: Type) -> str:
+    if type_.is_float:
+        return "%e" if type_ is F64 else "%f"
+    return "%p" if type_ is HANDLE else "%b" if type_.is_bool else "%i" if type_.is_signed else "%u"

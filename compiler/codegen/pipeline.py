@@ -1,0 +1,116 @@
+"""The pipeline's C function: unpack the arguments, answer a bounds query or check them, then compute."""
+
+from __future__ import annotations
+
+from farm.compiler.codegen import abi
+from farm.compiler.codegen.buffers import Buffer
+from farm.compiler.codegen.builder import Builder, Function, Value, int32
+from farm.compiler.codegen.effects import BUFFER_STRUCT, DIM_FIELD, HOST_FIELD
+from farm.compiler.codegen.spelling import element, symbol
+from farm.compiler.codegen.statements import Statements
+from farm.compiler.ir.algorithm import BufferParam
+from farm.compiler.ir.expr import Op
+from farm.compiler.ir.stmt import branch
+from farm.compiler.lower.passes import Lowered
+from farm.compiler.lower.program import FIELDS
+
+_SPEC = "{ ptr, i8, i8, i8, i8, i32, i32 }"  # farm_buffer_spec
+_CONTEXT = Value("%context", "ptr")
+
+
+def generate(lowered: Lowered) -> str:
+    """A module with no triple or data layout, which are the target's to add."""
+    return _Generator(lowered).module()
+
+
+class _Generator:
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered, self.program = lowered, lowered.program
+        self.code = Builder(self.program.machine)
+        self.statements = Statements(self.code, self.program.options)
+        self.statements.effects.context = _CONTEXT
+        self.values = self.statements.values
+
+    def module(self) -> str:
+        code, options, function = self.code, self.program.options, Function()
+        parameters = ["ptr %context"] if options.user_context else []
+        buffers: list[tuple[BufferParam, Value]] = []
+        with code.nested(function=function) as scope:
+            if not options.user_context:
+                code.line("%context = getelementptr i8, ptr null, i32 0")
+            for argument in self.program.algorithm.arguments:
+                passed, extension = ("ptr", "") if isinstance(argument, BufferParam) else abi.passed_as(argument.type)
+                value = code.fresh(passed)
+                parameters.append(f"{passed}{extension} {value.name}")
+                if isinstance(argument, BufferParam):
+                    buffers.append((argument, value))
+                else:
+                    self.values.inputs[Op.PARAM, argument.name, 0] = code.convert(
+                        "ptrtoint", value, element(argument.type)
+                    )
+            self._body(buffers)
+        head = f"i32 {symbol(options.name)}({', '.join(parameters)})"
+        code.define(head, self.statements.allocator.framed(function, scope.lines))
+        return code.text()
+
+    def _body(self, buffers: list[tuple[BufferParam, Value]]) -> None:
+        code, options, entry = self.code, self.program.options, self.lowered.entry
+        emit, effects = self.statements.emit, self.statements.effects
+        table = self._specs([buffer for buffer, _ in buffers]), code.array("ptr", [value for _, value in buffers])
+        count, status = int32(len(buffers)), int32(0)
+        if options.asserts or options.bounds_query:
+            status = code.call("i32", "farm_check_arguments", _CONTEXT, *table, count)
+            with code.only_if(code.binary("icmp slt", status, int32(0)), rarely=True):
+                effects.leave(status)
+        for buffer, value in buffers:
+            self._unpack(buffer, value)
+        for buffer in self.program.algorithm.embedded:
+            self._embed(buffer)
+        emit(entry.scalar_checks)
+        emit(entry.queries)
+        # The answer to a query shares nearly all its arithmetic with these.
+        needed = [self.values.value(e) for e in entry.needed] if options.asserts else []
+        if options.bounds_query:
+            with code.only_if(code.binary("icmp ne", status, int32(0)), rarely=True):
+                emit(entry.query_checks)
+                shapes = code.array("i32", [self.values.value(e) for e in entry.query_answer])
+                code.perform("farm_answer_query", *table, count, shapes)
+                effects.leave(int32(0))
+        if options.asserts:
+            regions = code.array("i32", needed)
+            is_large = int32(options.large_buffers)
+            effects.leave_on_error(code.call("i32", "farm_check_regions", _CONTEXT, *table, count, regions, is_large))
+        emit(entry.constraint_checks)
+        emit(branch(entry.has_work, self.lowered.body))
+
+    def _specs(self, buffers: list[BufferParam]) -> Value:
+        outputs = {buffer.name for buffer in self.program.algorithm.output_buffers}
+        rows = [
+            f"{_SPEC} {{ {self.code.string(buffer.name)}, i8 {int(buffer.type.code)}, i8 {buffer.type.bits}, "
+            f"i8 {int(buffer.name in outputs)}, i8 0, i32 {len(buffer.dims)}, i32 {buffer.host_alignment} }}"
+            for buffer in buffers
+        ]
+        return self.code.constant(f"[{len(rows)} x {_SPEC}] [{', '.join(rows)}]")
+
+    def _unpack(self, buffer: BufferParam, described: Value) -> None:
+        code = self.code
+        host, dims = (
+            code.here("ptr", 0, f"load ptr, {code.field(described, BUFFER_STRUCT, at)}")
+            for at in (HOST_FIELD, DIM_FIELD)
+        )
+        for dim in range(len(buffer.dims)):
+            for at, op in enumerate(FIELDS):
+                field = code.here("i32", 0, f"load i32, {code.offset(dims, 'i32', 4 * dim + at)}")
+                self.values.inputs[op, buffer.name, dim] = field
+        alignment = max(buffer.host_alignment, buffer.type.bytes)
+        self.statements.buffers.named[buffer.name] = Buffer(buffer.name, buffer.type, host, alignment)
+
+    def _embed(self, buffer: BufferParam) -> None:
+        assert buffer.contents is not None
+        for index, dim in enumerate(buffer.dims):
+            for op, stated in zip(FIELDS, (dim.min, dim.extent, dim.stride), strict=True):
+                assert stated is not None
+                self.values.inputs[op, buffer.name, index] = self.values.value(stated)
+        alignment = max(self.program.machine.vector_bytes, 16)
+        start = self.code.data(buffer.contents, alignment)
+        self.statements.buffers.named[buffer.name] = Buffer(buffer.name, buffer.type, start, alignment)

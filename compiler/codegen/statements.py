@@ -1,0 +1,208 @@
+"""Control flow."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+from farm.compiler.analysis.lanes import lane_count
+from farm.compiler.codegen.allocation import Allocator
+from farm.compiler.codegen.buffers import Buffers
+from farm.compiler.codegen.builder import Builder, Function, Value, int32
+from farm.compiler.codegen.effects import Effects
+from farm.compiler.codegen.expressions import Expressions
+from farm.compiler.codegen.loads import Loads
+from farm.compiler.codegen.stores import Stores
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import Expr, Op
+from farm.compiler.ir.schedule import LoopKind
+from farm.compiler.ir.stmt import (
+    Allocate,
+    Assert,
+    CallExtern,
+    Evaluate,
+    Fetch,
+    For,
+    Free,
+    If,
+    Memoized,
+    Produce,
+    Stmt,
+    Store,
+    branch,
+    statements,
+)
+from farm.compiler.options import Options
+
+
+class Statements:
+    def __init__(self, code: Builder, options: Options) -> None:
+        self.code, self.values = code, Expressions(code)
+        self.buffers = Buffers(code, self.values, options.large_buffers)
+        self.loads, self.stores = Loads(self.buffers), Stores(self.buffers)
+        self.effects = Effects(self.buffers, options)
+        self.allocator = Allocator(self.effects)
+        self.values.handlers[Op.LOAD] = self.loads.load
+        self._in_loop = False
+
+    def emit(self, body: Stmt) -> None:
+        for are_stores, run in groupby(statements(body), lambda stmt: isinstance(stmt, Store)):
+            stmts = list(run)
+            if are_stores:
+                self.loads.survey([e for stmt in stmts for e in stmt.exprs()])
+            for stmt in stmts:
+                self._emit(stmt)
+            self.loads.survey(())
+
+    def _emit(self, stmt: Stmt) -> None:
+        self.values.changed()
+        match stmt:
+            case Store():
+                self.stores.store(stmt)
+            case For(kind=LoopKind.Vectorized):
+                self.values.lane = stmt.counter
+                self.emit(stmt.body)
+                self.values.lane = None
+            case For(kind=LoopKind.Parallel):
+                self._parallel(stmt)
+            case For():
+                self._serial(stmt)
+            case If(condition) if self.values.lanes_of(condition):
+                self._masked(stmt)
+            case If(condition, then, otherwise):
+                self.code.branch(self.values.value(condition), self._lines(then), self._lines(otherwise))
+            case Produce(_, body):
+                self.emit(body)
+            case Allocate():
+                self.allocator.allocate(stmt)
+            case Free():
+                self.allocator.free(stmt, self._in_loop)
+            case Assert(condition, failure, message):
+                self.effects.check(condition, failure, message)
+            case Evaluate(value):
+                self.values.value(value)
+            case Fetch(element):
+                self._prefetch(element)
+            case CallExtern():
+                self.effects.call_stage(stmt)
+            case Memoized():
+                self._memoized(stmt)
+            case _:
+                raise AssertionError(f"lowering left a {type(stmt).__name__}")
+
+    def _lines(self, body: Stmt) -> list[str]:
+        with self.code.nested() as scope:
+            self.emit(body)
+        return scope.lines
+
+    def _masked(self, guard: If) -> None:
+        code, outer = self.code, self.buffers.mask
+        assert self.values.lane is not None
+        mask = self.values.value(guard.condition)
+        self.buffers.mask = mask = code.binary("and", mask, outer) if outer else mask
+        # With no lane active, even a load that all the lanes share may be out of bounds.
+        with code.only_if(code.intrinsic(f"llvm.vector.reduce.or.v{lane_count(self.values.lane)}i1", "i1", 0, mask)):
+            self.emit(guard.then)
+        self.buffers.mask = outer
+
+    def _iteration(self, counter: Expr, at: str, body: Stmt, hoists: bool) -> list[str]:
+        was_in_loop, self._in_loop = self._in_loop, True
+        self.values.all_changed()
+        with self.code.nested(hoists) as scope:
+            self.values.counters[counter.name] = self.code.here(
+                self.code.size_type, 0, f"add {self.code.size_type} {at}, 0"
+            )
+            self.emit(body)
+        self._in_loop = was_in_loop
+        return scope.lines
+
+    def _counted(self, counter: Expr, start: str, stop: Value, body: Stmt) -> list[str]:
+        """A loop of at least one iteration."""
+        loop, size = self.code.label("loop"), self.code.size_type
+        return [
+            *(f"br label %{loop}.enter", f"{loop}.enter:", f"br label %{loop}", f"{loop}:"),
+            f"%{loop}.at = phi {size} [{start}, %{loop}.enter], [%{loop}.next, %{loop}.again]",
+            *self._iteration(counter, f"%{loop}.at", body, hoists=True),
+            *(f"br label %{loop}.again", f"{loop}.again:", f"%{loop}.next = add nsw {size} %{loop}.at, 1"),
+            f"%{loop}.more = icmp slt {size} %{loop}.next, {stop.name}",
+            *(f"br i1 %{loop}.more, label %{loop}, label %{loop}.done", f"{loop}.done:"),
+        ]
+
+    def _serial(self, loop: For) -> None:
+        code, size, wide = self.code, self.code.size_type, self.values.wide
+        start, stop = wide(loop.start), wide(loop.stop)
+        if loop.interior is None:
+            code.branch(
+                code.binary("icmp slt", start, stop), self._counted(loop.counter, start.name, stop, loop.body), []
+            )
+            return
+        # One copy of the border serves both ends: the interior runs when the counter reaches it.
+        first, past = wide(loop.interior.start), wide(loop.interior.stop)
+        walk = code.label("walk")
+        interior = self._counted(loop.counter, first.name, past, loop.interior.body)
+        border = self._iteration(loop.counter, f"%{walk}.at", loop.body, hoists=False)
+        has_interior = code.binary("icmp slt", first, past)
+        code.line(
+            *(f"br label %{walk}.enter", f"{walk}.enter:", f"br label %{walk}", f"{walk}:"),
+            f"%{walk}.at = phi {size} [{start.name}, %{walk}.enter], [{past.name}, %{walk}.out], "
+            f"[%{walk}.next, %{walk}.again]",
+            f"%{walk}.more = icmp slt {size} %{walk}.at, {stop.name}",
+            *(f"br i1 %{walk}.more, label %{walk}.choose, label %{walk}.done", f"{walk}.choose:"),
+            f"%{walk}.reached = icmp eq {size} %{walk}.at, {first.name}",
+            f"%{walk}.inside = and i1 %{walk}.reached, {has_interior.name}",
+            f"br i1 %{walk}.inside, label %{walk}.interior, label %{walk}.border",
+            *(f"{walk}.interior:", *interior, f"br label %{walk}.out", f"{walk}.out:", f"br label %{walk}"),
+            *(f"{walk}.border:", *border, f"br label %{walk}.again", f"{walk}.again:"),
+            *(f"%{walk}.next = add nsw {size} %{walk}.at, 1", f"br label %{walk}", f"{walk}.done:"),
+        )
+
+    def _parallel(self, loop: For) -> None:
+        code, body, function = self.code, loop.body, Function()
+        start, count = self.values.value(loop.start), self.values.value(arith.sub(loop.stop, loop.start))
+        if inner := loop.interior:
+            is_inside = arith.both(arith.le(inner.start, loop.counter), arith.lt(loop.counter, inner.stop))
+            body = branch(is_inside, inner.body, body)
+        outer = self._in_loop, self.stores.contended
+        self._in_loop = False
+        if loop.reduces:
+            self.stores.contended = frozenset(self.buffers.named)
+        self.values.all_changed()
+        with code.nested(function=function) as scope:
+            self.values.counters[loop.counter.name] = code.resize(
+                code.here("i32", 0, "add i32 %at, 0"), code.size_type, True
+            )
+            self.emit(body)
+        self._in_loop, self.stores.contended = outer
+        captured = code.captured(scope)
+        closure, task = f"{{ {', '.join(value.type for value in captured)} }}", code.label("@task")
+        held, unpacking = code.alloca(closure), []
+        for index, value in enumerate(captured):
+            code.line(f"store {value}, {code.field(held, closure, index)}, align 1")
+            unpacking.append(f"%field{index} = getelementptr {closure}, ptr %closure, i32 0, i32 {index}")
+            unpacking.append(f"{value.name} = load {value.type}, ptr %field{index}, align 1")
+        head = f"internal i32 {task}(ptr %context, i32 %at, ptr noalias readonly %closure)"
+        code.define(head, self.allocator.framed(function, unpacking + scope.lines))
+        with code.only_if(code.binary("icmp sgt", count, int32(0))):
+            result = code.call("i32", "halide_do_par_for", self.effects.context, Value(task, "ptr"), start, count, held)
+            self.effects.leave_on_error(result)
+
+    def _prefetch(self, element: Expr) -> None:
+        if self.code.machine.prefetch:
+            pointer = self.buffers.pointer(self.buffers.place(element.name, element.args[0]))
+            self.code.perform("llvm.prefetch.p0", pointer, int32(0), int32(3), int32(1))
+
+    def _memoized(self, stmt: Memoized) -> None:
+        code, effects, entries = self.code, self.effects, []
+        key = [effects.as_word(e) for e in stmt.key]
+        is_missing = Value("false", "i1")
+        for number, (name, size) in enumerate(stmt.buffers):
+            own_key = code.array("i64", [*key, Value(str(number), "i64")])
+            length = code.resize(self.values.value(size), code.size_type, False)
+            entries.append((effects.context, own_key, int32(8 * len(key) + 8), self.buffers.named[name].start, length))
+            is_absent = code.binary("icmp eq", code.call("i32", "farm_cache_lookup", *entries[-1]), int32(0))
+            is_missing = code.binary("or", is_missing, is_absent)
+        self.values.all_changed()
+        with code.only_if(is_missing):
+            self.emit(stmt.body)
+            eviction_key = effects.as_word(stmt.eviction_key) if stmt.eviction_key else Value("0", "i64")
+            for entry in entries:
+                code.perform("farm_cache_store", *entry, int32(int(stmt.eviction_key is not None)), eviction_key)

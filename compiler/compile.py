@@ -1,0 +1,34 @@
+"""From an algorithm and its schedule to the text of an LLVM module."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+
+from farm.compiler.codegen.abi import entry_points
+from farm.compiler.codegen.pipeline import generate
+from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.ir.schedule import Schedule
+from farm.compiler.limits import MOST_NODES
+from farm.compiler.lower.passes import Lowered, lower
+from farm.compiler.machine import Machine
+from farm.compiler.options import Options
+
+
+@dataclass(frozen=True)
+class Compiled:
+    llvm: str  # defines the pipeline's function, its `_argv` and its `_metadata`
+    remarks: tuple[str, ...]  # on what costs speed
+    lowered: Lowered
+
+
+def compile_to_llvm(algorithm: Algorithm, schedule: Schedule, machine: Machine, options: Options) -> Compiled:
+    # Code generation recurses over expressions, in calls from Python to Python, which take no machine stack.
+    usual_limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(usual_limit, 8 * MOST_NODES))
+    try:
+        lowered = lower(algorithm, schedule, machine, options)
+        text = generate(lowered) + entry_points(algorithm, options, machine)
+    finally:
+        sys.setrecursionlimit(usual_limit)
+    return Compiled(text, tuple(lowered.program.remarks), lowered)

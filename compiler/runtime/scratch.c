@@ -1,0 +1,55 @@
+/* Small services to generated code, which cost a pipeline nothing to compile by being here. */
+#include "system.h"
+
+typedef struct {
+    void *block;
+    size_t bytes;
+} Slot;
+
+/* A block this small stays in its slot for the next turn of a loop. */
+enum { WORTH_KEEPING = 1 << 20 };
+
+WEAK void farm_release(void *user_context, Slot *slot, int in_loop) {
+    if (!slot->block || (in_loop && slot->bytes <= WORTH_KEEPING)) return;
+    halide_free(user_context, slot->block);
+    slot->block = NULL;
+}
+
+WEAK void farm_release_all(void *user_context, Slot *slots, int count) {
+    for (int i = 0; i < count; i++) farm_release(user_context, &slots[i], false);
+}
+
+WEAK void *farm_reserve(void *user_context, Slot *slot, size_t bytes) {
+    if (slot->block && slot->bytes >= bytes) return slot->block;
+    farm_release(user_context, slot, false);
+    /* The padding is asked for, because a custom allocator need not give any. */
+    *slot = (Slot){halide_malloc(user_context, bytes + 128), bytes};
+    if (!slot->block) farm_fail(user_context, 0, "Out of memory (halide_malloc returned nullptr)", NULL);
+    return slot->block;
+}
+
+/* Lane k of `to` becomes element clamp(k - before, 0, last) of `from`. */
+WEAK void farm_copy_clamped(void *to, const void *from, int element_bytes, int lanes, int before, int last) {
+#define COPY(T)                                                                        \
+    for (int k = 0; k < lanes; k++) {                                                  \
+        const int at = k - before;                                                     \
+        ((T *)to)[k] = ((const T *)from)[at < 0 ? 0 : at > last ? last : at];          \
+    }
+    switch (element_bytes) {
+    case 1: COPY(uint8_t) break;
+    case 2: COPY(uint16_t) break;
+    case 4: COPY(uint32_t) break;
+    default: COPY(uint64_t)
+    }
+#undef COPY
+}
+
+/* Around an atomic update that no single instruction can do. */
+#if HAS_THREADS
+static Lock update_lock;
+WEAK void farm_lock_updates(void) { lock(&update_lock); }
+WEAK void farm_unlock_updates(void) { unlock(&update_lock); }
+#else
+WEAK void farm_lock_updates(void) {}
+WEAK void farm_unlock_updates(void) {}
+#endif
