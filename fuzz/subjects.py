@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from farm.compiler.ir.algorithm import BufferParam
 from farm.compiler.reference import storage_dtype
+from farm.hl.drivers.jit import the_jit
 from farm.hl.freeze import Frozen
 from farm.plugins.contracts import BufferArgument, RunError
 from farm.plugins.discovery import backend_for, runner_for
@@ -150,10 +151,8 @@ def unavailable(target: str) -> str | None:
 @cache
 def _guarded_heap() -> GuardedHeap:
     """Replace the allocator of this process's JIT, for good."""
-    from farm.hl.drivers import jit
-
     heap, host = GuardedHeap(), host_target()
-    code = jit.load(jit.object_code(_INSTALL_HOOKS, backend_for(host).machine(host)), "install_hooks", _INSTALL_HOOKS)
+    code = the_jit().compile(_INSTALL_HOOKS, backend_for(host).machine(host), "install_hooks")
     ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(code.address)(heap.malloc, heap.free)
     return heap
 

@@ -62,8 +62,8 @@ def _keeps_order(order: LoopOrder, stage: Definition, ordered: set[str]) -> bool
     for step in order.steps:
         match step:
             case Split(old, outer, inner):
-                first, *rest = digits.pop(old, None) or [None]
-                if first is not None:
+                if places := digits.pop(old, None):
+                    first, *rest = places
                     digits[inner], digits[outer] = [(*first, 0)], [(*first, 1), *rest]
             case Fuse(inner, outer, fused):
                 digits[fused] = digits.pop(inner, []) + digits.pop(outer, [])

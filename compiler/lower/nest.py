@@ -167,7 +167,7 @@ class _Builder:
     def _specialised(self, group: Sequence[StageId], stage: Definition, schedule: StageSchedule, work: _Work) -> Stmt:
         """The group's nest under each specialization of its first stage."""
         program = self.program
-        cases = []
+        cases: list[tuple[Expr, Stmt]] = []
         for special in schedule.specializations:
             condition = program.normalise(special.condition)
             if special.failure is not None:
@@ -214,7 +214,8 @@ class _Builder:
         head = plans[0]
         if len(context.path) > DEEPEST_NEST:
             raise HalideError(
-                f"The loops of {head.title} lie more than {DEEPEST_NEST} deep. Compute some Func on the way at the root.",
+                f"The loops of {head.title} lie more than {DEEPEST_NEST} deep. "
+                "Compute some Func on the way at the root.",
                 head.function.where,
             )
         before = self._decidable(plans, depth, tested)
