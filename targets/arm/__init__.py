@@ -78,6 +78,7 @@ class ArmBackend(ElfBackend):
             fused_multiply_add=is_64,
             native_float16=is_64,
             number_min_max=is_64,
+            rounds_floats=is_64,
             instructions=tuple(_instructions(target.bits)) if has_neon else (),
         )
 

@@ -36,6 +36,7 @@ class HexagonBackend(ElfBackend):
             llvm_options=("-hexagon-vector-combine=false",),
             # HVX floats came with v68, and no emulator can check them.
             float_vectors=False,
+            rounds_floats=False,
             # InstCombine turns masks into truncations to i1, which the back end gets wrong or aborts on.
             combine_instructions=False,
         )

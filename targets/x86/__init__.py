@@ -82,6 +82,7 @@ class X86Backend(ElfBackend):
             gathers=frozenset((4, 8) if has_avx2 else ()),
             fused_multiply_add=has_avx2 or "fma" in add_ons or "fma4" in add_ons,
             native_float16=has_avx2 or "f16c" in add_ons,
+            rounds_floats=level is not _BASELINE,
             streaming_stores=True,
             instructions=tuple(_instructions(level.narrow_bytes)),
         )
