@@ -23,6 +23,7 @@ from farm.compiler.ir.prove import at_most, upper_limit
 from farm.compiler.ir.schedule import OUTERMOST, Fuse, LoopKind, Rename, Split, StageSchedule, Tail
 from farm.compiler.ir.stmt import Assert, ExprMap, Failure, Provide, Stmt
 from farm.compiler.ir.types import I32
+from farm.compiler.ir.walk import nodes
 from farm.compiler.limits import MOST_COPIES, MOST_LANES
 
 
@@ -45,7 +46,9 @@ def guarded(stage: Definition, names: Collection[str]) -> Definition:
                 hints[name] = value
     if not hints:
         return stage
-    wrap = arith.Substitution(hints)
+    # A promise is left whole: with hints inside, its limit looks redundant, yet only that limit survives a loop.
+    promises = {e: e for e in nodes((*stage.args, *stage.values)) if e.op is Op.PROMISE_CLAMPED}
+    wrap = arith.replacing({var(name): value for name, value in hints.items()} | promises)
     predicate = arith.all_of(wrap(e) if e.reads else e for e in arith.conjuncts(stage.predicate))
     return Definition(tuple(map(wrap, stage.args)), tuple(map(wrap, stage.values)), stage.rvars, predicate, stage.where)
 
