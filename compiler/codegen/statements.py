@@ -64,6 +64,10 @@ class Statements:
                 self.values.lane = None
             case For(kind=LoopKind.Parallel):
                 self._parallel(stmt)
+            case For(over_lanes=True):
+                lane, self.values.lane = self.values.lane, None
+                self._serial(stmt)
+                self.values.lane = lane
             case For():
                 self._serial(stmt)
             case If(condition) if self.values.lanes_of(condition):

@@ -82,6 +82,7 @@ class For(Stmt):
     partition: Partition = Partition.Auto
     reduces: bool = False  # it steps through an RVar
     where: Location | None = None
+    over_lanes: bool = False  # it takes the lanes of the vectorised loop around it in turn, so its body is scalar
 
     def exprs(self) -> tuple[Expr, ...]:
         inner = self.interior

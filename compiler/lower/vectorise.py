@@ -41,6 +41,7 @@ from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.program import Program
 
 REDUCIBLE = (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
+_ONE_LANE_EFFECTS = {Op.PRINT, Op.REQUIRE, Op.EXTERN}  # a trace event may hold a vector
 
 
 def legalise_vectors(nest: Stmt, program: Program) -> Stmt:
@@ -134,11 +135,13 @@ class _Vectoriser:
         if reason:
             self.program.remark(f"Part of the vectorised loop {self.lane.name} runs one lane at a time: {reason}.")
         counter = make(Op.VAR, I32, name=self.lane.name + ".lane", ints=self.lane.ints)
-        return For(counter, i32(self.lanes), map_exprs(stmt, arith.Substitution({self.lane.name: counter})))
+        body = map_exprs(stmt, arith.Substitution({self.lane.name: counter}))
+        return For(counter, i32(self.lanes), body, over_lanes=True)
 
     def stmt(self, stmt: Stmt) -> Stmt:
-        if any(EFFECTS in e.reads for e in stmt.exprs()):
-            return self.one_by_one(stmt, "it prints, traces, checks or calls out")
+        effects = {e.op for e in nodes(stmt.exprs(), lambda e: EFFECTS in e.reads)} & _ONE_LANE_EFFECTS
+        if effects or (any(EFFECTS in e.reads for e in stmt.exprs()) and not isinstance(stmt, Store)):
+            return self.one_by_one(stmt, "it prints, checks or calls out")
         match stmt:
             case Block(stmts):
                 return block(self.interleaved([self.stmt(inner) for inner in stmts]))

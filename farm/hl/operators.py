@@ -71,7 +71,8 @@ lesser, greater = arithmetic(Op.MIN), arithmetic(Op.MAX)
 
 def float_function(name: str, *operands: Node) -> Node:
     """A maths function, computed in the first operand's type if that is an IEEE float, else in float32."""
-    type_: Type = operands[0].type if operands[0].type in (F16, F64) else F32
+    keeps_type = operands[0].type in (F16, F64) or (name == "round" and operands[0].type.is_float)
+    type_: Type = operands[0].type if keeps_type else F32
     return make(Op.MATH, type_, tuple(convert(type_, operand) for operand in operands), name)
 
 

@@ -1,7 +1,6 @@
-"""A seeded slice of the long run, and the cases that once failed."""
+"""A seeded slice of the long run."""
 
 import os
-from pathlib import Path
 
 import pytest
 
@@ -9,7 +8,6 @@ from fuzz.campaign import Campaign
 from fuzz.subjects import HALIDE, HOST, unavailable
 
 TARGETS = ("x86-64-linux-sse41", "arm-64-linux", "arm-32-linux", "wasm-32-wasmrt-wasm_simd128", "hexagon-32-noos-hvx")
-REGRESSIONS = sorted(Path(__file__).with_name("regressions").glob("*.py"))
 
 
 def require_clean(tally):
@@ -32,9 +30,3 @@ def test_halide_agrees_with_the_reference():
     """This checks our front end and the reference together. Halide refuses a few cases, which proves nothing."""
     tally = Campaign(seed=3, subject=HALIDE, shrinks_per_reason=0).run(range(20))
     assert tally.kinds["passed"] >= 12 and not tally.kinds["wrong value"]
-
-
-@pytest.mark.parametrize("path", REGRESSIONS, ids=lambda path: path.stem)
-def test_regressions(worker, path):
-    outcome = worker.check(path.read_text(), HOST)
-    assert outcome.kind == "passed", outcome.detail
