@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from farm.compiler.ir.types import BF16, BOOL, F32, I16, I32, U8, U16, Type
-from fuzz.case import Case, Declaration, Func, Stage, Term, type_text
+from fuzz.case import Case, Declaration, Func, Stage, Term, cast_text, type_text
 from fuzz.terms import Terms, constant, headroom, random_type, term, wraps
 
 VARS = ("x", "y", "c")
@@ -19,6 +19,19 @@ SCALARS = {"p0": (I32, -3, 4), "p1": (I32, 1, 4), "p2": (BOOL, 0, 1), "p3": (U8,
 _COORDINATE_LIMIT = 2**13
 _MOST_POINTS = 36  # in one RDom
 _BOUNDARIES = ("repeat_edge", "repeat_edge", "repeat_image", "mirror_image", "mirror_interior", "constant_exterior")
+# Coordinates whose bounds take more than linear arithmetic. Most of the narrow ones wrap somewhere.
+_AWKWARD_MAPPINGS = (
+    *("hl.i32((hl.u8({}) * 37) % 11)", "hl.i32((hl.u8({}) - 3) // 32)", "hl.i32((hl.i8({}) * 29) >> 4)"),
+    *("hl.clamp(hl.i32(hl.i8({} * 29)), -4, 9)", "hl.i32(hl.min(hl.u8(hl.clamp({}, 0, 20)) + 245, hl.u8(9)))"),
+    *("hl.i32(hl.u8(hl.clamp({}, 0, 9)) + 3)", "hl.i32(hl.min(hl.u16({}) - 2, hl.u16(12)))"),
+    *("hl.i32(hl.min(hl.u32({}) * 3, hl.u32(14)))", "hl.clamp(hl.i32(hl.i16({}) * 9000), -3, 5)"),
+    *("hl.clamp(hl.i32(hl.i64({}) * 1431655766), -3, 8)", "hl.i32(hl.i64({}) * 3 // 4)"),
+    *("hl.clamp(({} << 29), -3, 8)", "hl.clamp(({} ^ 1073741825) - 1073741824, 0, 9)", "(({} << 1) // 3)"),
+    *("({} ^ 1)", "({} & -4)", "({} | 1)", "({} & 7)", "(~{})", "hl.i32(hl.absd({}, 3))"),
+    *("hl.i32(hl.floor(hl.f32({}) * 0.75))", "hl.i32(hl.f32({}) * -0.5)", "hl.i32(hl.round(hl.f32({}) / 4))"),
+    *("hl.i32(hl.clamp(hl.f32({}) * 1.5, -2.0, 9.0))", "hl.i32(hl.saturating_cast(hl.UInt(8), {}) // 2)"),
+    *("({} // p0)", "({} % p1)", "({} % p0)", "({} * p0 // 4)", "hl.select(p2, {0}, 7 - {0})"),
+)
 
 
 @dataclass(frozen=True)
@@ -143,6 +156,8 @@ class AlgorithmMaker:
         if self.taps and rng.random() < 0.2:
             moved = self._small_index(rng.choice(self.taps))
             return moved if rng.random() < 0.6 else _coordinate("({} + {})", at, moved)
+        if rng.random() < 0.25:
+            return _coordinate(rng.choice(_AWKWARD_MAPPINGS), at)
         low = rng.randint(-3, 4)
         templates = (
             *("({} // 2)", "({} // 2)", "(({} + 1) // 2)", "({} // 3)", "({} >> 1)", "({} // 4 * 4)", "({} // -2)"),
@@ -234,11 +249,15 @@ class AlgorithmMaker:
         # An empty domain gives the identity, which for a float minimum is infinite.
         kinds = ("sum",) if type_.is_float else ("sum", "sum", "maximum", "minimum")
         kind = self.rng.choice(kinds)
+        if type_.is_integer and self.rng.random() < 0.15:
+            place = term(f"hl.{self.rng.choice(('argmin', 'argmax'))}({domain}, {{}})[0]", I32, 32, body)
+            return self.terms.convert(place, type_)
         return term(f"hl.{kind}({domain}, {{}})", type_, body.limit * _MOST_POINTS if kind == "sum" else None, body)
 
     def _update(self, own: Source, pure: Sequence[Term]) -> tuple[Stage, Source]:
         rng = self.rng
-        kind = rng.choices(("reduce", "histogram", "scan", "scatter", "in place"), (45, 12, 18, 12, 13))[0]
+        kinds = ("reduce", "histogram", "scan", "scatter", "in place", "in place at an RVar")
+        kind = rng.choices(kinds, (42, 12, 16, 11, 11, 8))[0]
         args, domain, rvars = list(pure), "", list[Term]()
         if kind != "in place" and not pure:
             kind = "reduce"
@@ -282,7 +301,12 @@ class AlgorithmMaker:
         # An RDom exists for an update only if the update mentions it.
         if rvars and where is None and not any(domain + "." in str(part) for part in (*args, *values)):
             where = self._predicate(rvars)
-        return Stage(tuple(args), tuple(values), domain, where), own
+        if kind != "reduce" and len(values) == 1 and rng.random() < 0.1:
+            type_ = own.types[0]
+            template = f"hl.select({{}}, {cast_text(type_)}, hl.undef({type_text(type_)}))"
+            values = [term(template, type_, values[0].limit, self.terms.condition(), values[0])]
+        is_independent = kind in ("scatter", "in place at an RVar") and not set("/%") & set(args[at].template)
+        return Stage(tuple(args), tuple(values), domain, where, is_independent=is_independent), own
 
     @staticmethod
     def _has_headroom(own: Source) -> bool:

@@ -13,7 +13,7 @@ Region = tuple[tuple[int, int], ...]
 
 _NAME = re.compile(r"(?<![.\w\"])[a-z]\w*")
 _CALL = re.compile(r"\w+\[")
-_LOOP_NAME = re.compile(r"[xycu]|[ts]\d+")
+_LOOP_NAME = re.compile(r"[xycuv]|[ts]\d+")
 
 
 def type_text(type_: Type) -> str:
@@ -64,6 +64,7 @@ class Stage:
     domain: str = ""  # the name of its RDom
     where: Term | None = None
     commutes: bool = False  # its RVars may run in any order and any grouping
+    is_independent: bool = False  # each value of its RVar touches points of its own
 
     def terms(self) -> tuple[Term, ...]:
         return (*self.args, *self.values, *([self.where] if self.where else []))

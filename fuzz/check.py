@@ -63,7 +63,7 @@ class Outcome:
         if self.kind == "wrong value":
             return self.kind
         first_line = re.sub(r"^\S*case\.py:\d+: ", "", self.detail.strip().split("\n")[0])
-        nameless = re.sub(r"[\w.$]*\d[\w.$()]*|\b[xycu]\b", "_", first_line)
+        nameless = re.sub(r"[\w.$]*\d[\w.$()]*|\b[xycuv]\b", "_", first_line)
         return f"{self.kind}: {nameless[:110]}"
 
 

@@ -41,6 +41,7 @@ class StageLoops:
         self.blended: set[str] = set()
         self.atomic = False
         self.may_be_atomic = commutes
+        self.is_independent = False  # its RVars are as free as Vars
         self.copies = 1  # of the body, after unrolling
         self.excess = 1  # how many points may be computed for each one that is needed
         self.specialized = False
@@ -56,6 +57,8 @@ class StageLoops:
             rng.choices((self.split, self.tile, self.fuse, self.reorder, self.rename), (42, 14, 14, 25, 5))[0]()
         if may_vectorize and rng.random() < 0.42:
             self.vectorize()
+            if rng.random() < 0.06:
+                self.vectorize(most_lanes=3)
         if rng.random() < 0.16:
             self.unroll(most_copies)
         if may_vectorize and rng.random() < 0.14:
@@ -154,13 +157,13 @@ class StageLoops:
         return (
             loop.kind == "serial"
             and bool(loop.name)
-            and (not loop.reduces or (self.may_be_atomic and not self.blended))
+            and (not loop.reduces or ((self.may_be_atomic or self.is_independent) and not self.blended))
         )
 
     def _set_kind(self, at: int, method: str, factor: int | None) -> None:
         """With a factor it is the inner loop of a new split that gets the kind."""
         loop = self.loops[at]
-        if loop.reduces and method != "unroll" and not self.atomic:
+        if loop.reduces and method != "unroll" and not self.atomic and not self.is_independent:
             self.atomic = True
             self.emit("atomic")
         if factor is None:
@@ -170,14 +173,15 @@ class StageLoops:
             self.emit(method, loop.name, factor, self._tail(loop))
             self._cut(at, loop.name, "", factor, method)
 
-    def vectorize(self) -> None:
+    def vectorize(self, most_lanes: int = 64) -> None:
         rng = self.rng
         places = [at for at, loop in enumerate(self.loops) if self._may_run_at_once(loop)]
         if places:
             at = places[0] if rng.random() < 0.8 else rng.choice(places)
             extent = self.loops[at].extent
             lanes = rng.choices((1, 2, 3, 4, 5, 8, 16, 32, 64), (1, 14, 6, 42, 2, 24, 8, 2, 1))[0]
-            self._set_kind(at, "vectorize", None if extent and extent <= 16 and rng.random() < 0.8 else lanes)
+            is_whole = extent and extent <= min(most_lanes, 16) and rng.random() < 0.8
+            self._set_kind(at, "vectorize", None if is_whole else min(lanes, most_lanes))
 
     def unroll(self, most_copies: int) -> None:
         places = [at for at, loop in enumerate(self.loops) if loop.kind == "serial" and loop.name]

@@ -34,6 +34,8 @@ class Node:
     copies: int = 1
     redundancy: int = 1
     may_be_joined: bool = False
+    # The loops that its first stage shares through compute_with, as the loops of its partner.
+    shared: Path = ()
 
     def callees(self) -> list[str]:
         return [name for name in dict.fromkeys(itertools.chain(*self.calls)) if name != self.name]
@@ -64,6 +66,7 @@ class ScheduleMaker:
         self.images = [declared.name for declared in case.inputs if declared.name.startswith("in")]
         self.fixed: dict[str, dict[int, tuple[int, int]]] = {}  # the bounds put on outputs, by dimension
         self.joined = False
+        self.favours_sliding = rng.random() < 0.15
         self.nodes: list[Node] = []
         for declared in case.declarations:
             if declared.name.startswith("edge"):  # its Vars have no names, so only its place is scheduled
@@ -80,6 +83,7 @@ class ScheduleMaker:
                 subject = f"{func.name}.update({index - 1})" if index else func.name
                 node.stages.append(self._stage(subject, loops, stage.commutes))
                 node.stages[-1].may_be_atomic &= len(stage.values) == 1
+                node.stages[-1].is_independent = stage.is_independent
                 text = " ".join(map(str, stage.terms()))
                 node.calls.append([name for name in names_in(text) if name in known])
                 node.reduces_inline |= not stage.domain and any(name in domain_ranks for name in names_in(text))
@@ -105,28 +109,35 @@ class ScheduleMaker:
                 self._rfactor(node, self.rng.choice(indices))
         if self.rng.random() < 0.2:
             self._wrap()
+        if self.images and self.rng.random() < 0.05:
+            self._wrap_image()
         for node in reversed(self.nodes):
             self._schedule(node)
         return tuple(self.directives)
 
     def _rfactor(self, node: Node, index: int) -> None:
         rng, stage = self.rng, node.stages[index]
+        has_every_var = sum(not loop.reduces for loop in stage.loops) == len(node.vars)
         if rng.random() < 0.7:
             stage.split(rng.choice([at for at, loop in enumerate(stage.loops) if loop.reduces]))
-        kept = rng.choice([loop for loop in stage.loops if loop.reduces])
+        for _ in range(rng.choice((0, 0, 1, 2)) if has_every_var else 0):
+            rng.choice((stage.split, stage.fuse, stage.reorder))()
+        rvars = [loop for loop in stage.loops if loop.reduces]
+        kept = dict(zip(rng.sample(rvars, 2 if len(rvars) > 1 and rng.random() < 0.15 else 1), "uv", strict=False))
         name = f"{node.name}_partial"
-        stage.emit("rfactor", kept.name, "u", result=name)
+        stage.emit("rfactor", f"[{', '.join(f'({loop.name}, {var})' for loop, var in kept.items())}]", result=name)
         self._flush(stage)
         pure = [loop_over(var) for var in node.vars]
-        loops = [loop_over("u") if loop is kept else loop for loop in stage.loops]
+        loops = [loop_over(kept[loop]) if loop in kept else loop for loop in stage.loops]
         update = self._stage(f"{name}.update(0)", loops, commutes=True)
-        update.may_be_atomic = stage.may_be_atomic
-        stage.loops = [kept, *pure]
+        update.may_be_atomic, update.blended = stage.may_be_atomic, stage.blended
+        stage.loops = [*kept, *([loop for loop in stage.loops if not loop.reduces] if has_every_var else pure)]
         for reordered in (update, stage):  # so that the order of their loops is known
             reordered.reorder()
             self._flush(reordered)
         calls = [callee for callee in node.calls[index] if callee != node.name]
-        partial = Node(name, (*node.vars, "u"), [self._stage(name, [*pure, loop_over("u")]), update], [[], calls])
+        first = self._stage(name, [*pure, *map(loop_over, kept.values())])
+        partial = Node(name, (*node.vars, *kept.values()), [first, update], [[], calls])
         node.calls[index] = [name]
         self.nodes.insert(self.nodes.index(node), partial)
 
@@ -153,6 +164,14 @@ class ScheduleMaker:
             consumer.calls = [[name if c == wrapped.name else c for c in calls] for calls in consumer.calls]
         self.nodes.insert(self.nodes.index(wrapped) + 1, node)
 
+    def _wrap_image(self) -> None:
+        image = self.rng.choice(self.images)
+        name = f"edge_{image}"  # like a boundary condition, it has no named Vars
+        self.directives.insert(0, Directive(image, "in_", (), name))
+        for node in self.nodes:
+            node.calls = [[name if callee == image else callee for callee in calls] for calls in node.calls]
+        self.nodes.insert(0, Node(name, (), [self._stage(name, [])], [[image]]))
+
     def _uses(self, node: Node) -> tuple[list[Path], int, int]:
         """The path to each use, how many copies of a call there are, and the redundancy of computing it there."""
         paths: list[Path] = []
@@ -161,6 +180,8 @@ class ScheduleMaker:
             for stage, calls in zip(consumer.stages, consumer.calls, strict=True):
                 if consumer is not node and (count := calls.count(node.name)):
                     own = () if consumer.inlined else tuple((consumer.name, loop) for loop in reversed(stage.loops))
+                    if stage is consumer.stages[0]:
+                        own = consumer.shared + own[len(consumer.shared) :]
                     paths += [path + own for path in consumer.paths]
                     copies += count * consumer.copies * stage.copies
                     reduces = consumer.reduces_inline or any(loop.reduces for loop in stage.loops)
@@ -184,7 +205,7 @@ class ScheduleMaker:
         uses, copies, redundancy = self._uses(node)
         is_pure, is_edge = len(node.stages) == 1, node.name.startswith("edge")
         affordable = redundancy <= _MOST_REDUNDANCY
-        chance = 0.75 if is_edge else 0.22 if is_pure else 0.15
+        chance = 0.75 if is_edge else 0.05 if self.favours_sliding else 0.22 if is_pure else 0.15
         if copies <= (_MOST_CALLS if is_pure else 3) and affordable and rng.random() < chance:
             # A Func with updates that is left inline is computed in the innermost loop of each use.
             node.inlined, node.paths, node.copies, node.redundancy = True, uses, copies, redundancy
@@ -198,8 +219,10 @@ class ScheduleMaker:
         ]
         if self._join(node, uses, sites):
             return
-        if sites and rng.random() < 0.75:
-            node.level, node.redundancy = rng.choice(sites), redundancy
+        if sites and (self.favours_sliding or rng.random() < 0.75):
+            # A chain slides along the loops of the output.
+            outermost = [site for site in sites if site[0] == sites[0][0] and self.favours_sliding]
+            node.level, node.redundancy = rng.choice(outermost or sites), redundancy
             self._emit(node, "compute_at", *_level(node.level))
         else:
             self._emit(node, "compute_root")
@@ -223,7 +246,7 @@ class ScheduleMaker:
         rng = self.rng
         scalar = not any(map(_in_a_vector, node.paths))
         for stage, calls in zip(node.stages, node.calls, strict=True):
-            if rng.random() < 0.85:
+            if rng.random() < (0.5 if self.favours_sliding else 0.85):
                 stage.transform(4 // node.copies, may_vectorize=scalar)
             images = [name for name in calls if name in self.images]
             named = [loop.name for loop in stage.loops if loop.name and loop.kind == "serial"]
@@ -262,9 +285,20 @@ class ScheduleMaker:
         self.joined = True
         node.level, node.paths, node.redundancy = partner.level, partner.paths, partner.redundancy
         self._emit(node, *(("compute_at", *_level(node.level)) if node.level else ("compute_root",)))
-        self.directives += [replace(d, subject=node.name) for d in model.directives if d.method != "prefetch"]
-        self._emit(node, "compute_with", partner.name, self.rng.choice(shared))
-        node.stages[0].loops = [replace(loop, name="") for loop in model.loops]
+        # The stage of either that shares loops may be any that has just the Vars.
+        own = node.stages[0]
+        alike = [stage for stage in node.stages if [loop.name for loop in stage.loops] == list(node.vars)]
+        is_safe_twice = not any("ShiftInwards" in str(d) or d.method in ("split", "tile") for d in model.directives)
+        if is_safe_twice and self.rng.random() < 0.7:
+            own = alike[-1]
+        self.directives += [replace(d, subject=own.subject) for d in model.directives if d.method != "prefetch"]
+        depth = self.rng.randrange(len(shared)) + 1
+        alignment = self.rng.choice(("Auto", "Auto", "AlignStart", "AlignEnd", "NoAlign"))
+        own.emit("compute_with", partner.name, shared[depth - 1], f"hl.LoopAlignStrategy.{alignment}")
+        self._flush(own)
+        own.loops = [replace(loop, name="") for loop in model.loops]
+        if own is node.stages[0]:
+            node.shared = tuple((partner.name, loop) for loop in model.loops[::-1][:depth])
         return True
 
     def _outside(self, node: Node, inner: Site | None) -> list[Site | None]:
@@ -283,12 +317,13 @@ class ScheduleMaker:
         """Returns whether it is stored where it is computed, and computed in line with the rest."""
         rng, stored = self.rng, node.level
         scalar = not any(map(_in_a_vector, node.paths))
-        if (outside := self._outside(node, stored)) and rng.random() < 0.5:
+        if (outside := self._outside(node, stored)) and (self.favours_sliding or rng.random() < 0.5):
             stored = rng.choice(outside)
             self._emit(node, *(("store_at", *_level(stored)) if stored else ("store_root",)))
             if node.vars and rng.random() < 0.2:
                 stepped = [var for var in node.vars if node.level and var in node.level[1].origins]
-                self._emit(node, "fold_storage", rng.choice(stepped or node.vars), rng.choice((4, 6, 8, 16, 16, 32)))
+                factor, forwards = rng.choice((4, 6, 8, 16, 16, 32)), rng.random() < 0.8
+                self._emit(node, "fold_storage", rng.choice(stepped or node.vars), factor, forwards)
         plain = stored is node.level
         if (outside := self._outside(node, stored)) and rng.random() < 0.22:
             hoisted = rng.choice(outside)

@@ -216,6 +216,17 @@ class Terms:
         ]
         return term(rng.choice(templates), type_, None, a, b)
 
+    def _through_half(self, a: Term) -> Term:
+        """A detour through 16 bits that must round, and at each step only once."""
+        half = cast_text(self.rng.choice((F16, F16, BF16)))
+        templates = [
+            half.format("{} * 3 + 2049"),
+            f"hl.strict_float({half} * {half.format(3)} + {half.format(2048)})",
+        ]
+        if a.type is F64:  # just past a tie, which is lost on the way through float32
+            templates.append(cast_text(F16, "hl.strict_float({} * 2 + 2049 + hl.f64(2.0**-30))"))
+        return term(cast_text(a.type, self.rng.choice(templates)), a.type, 4 * a.limit + 2100, a)
+
     def unary(self, a: Term) -> Term:
         rng, type_ = self.rng, a.type
         if type_.is_bool:
@@ -224,8 +235,12 @@ class Terms:
             return self.binary(a, self.constant(type_))
         if type_.is_float:
             a = self.fit(a, min(headroom(type_), 2**14))
-            templates = ["(-{})", "hl.abs({})", "({} % 8)", "({} // 4)"]
-            templates += [f"hl.{name}({{}} / 4)" for name in ("floor", "ceil", "round", "trunc")]
+            if type_.bits > 16 and rng.random() < 0.2:
+                return self._through_half(a)
+            # Most roundings of a bfloat16 give a float32.
+            same = cast_text(type_) if type_ is BF16 else "{}"
+            templates = ["(-{})", "hl.abs({})", "({} % 8)", same.format("({} // 4)"), "hl.round({} / 4)"]
+            templates += [same.format(f"hl.{name}({{}} / 4)") for name in ("floor", "ceil", "trunc")]
             if type_.bits > 16:
                 templates += ["hl.floor({} / 3 + 0.125)", "hl.floor(hl.sqrt(hl.abs({})) + 0.25)"]
             return term(rng.choice(templates), type_, a.limit + 8, a)
