@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from farm.compiler.analysis.lanes import at_lane
-from farm.compiler.codegen import vectors
+from farm.compiler.codegen import partial_loads, vectors
 from farm.compiler.codegen.builder import Builder, Value
 from farm.compiler.codegen.expressions import Expressions
 from farm.compiler.codegen.spelling import shaped, stored, suffix
@@ -93,6 +93,9 @@ class Buffers:
     def read(self, place: Place, lanes: int = 0, mask: Value | None = None, otherwise: Value | None = None) -> Value:
         code, buffer, pointer = self.code, place.buffer, self.pointer(place)
         type_, mask = shaped(buffer.element, lanes), mask or self.mask
+        if not mask and not buffer.is_padded and partial_loads.overreads(code, buffer.type, lanes):
+            tag = code.tag(buffer.name)
+            return partial_loads.load_exactly(code, pointer, buffer.element, lanes, buffer.type.bytes, tag)
         if lanes and mask:
             name = f"@llvm.masked.load.{suffix(buffer.element, lanes)}.p0"
             code.declare(name, f"declare {type_} {name}(ptr, {mask.type}, {type_})")

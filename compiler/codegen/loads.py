@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from farm.compiler.analysis.lanes import Clamped, at_lane, clamped_ramp, lane_stride, periodic_ramps
-from farm.compiler.codegen import vectors
+from farm.compiler.codegen import partial_loads, vectors
 from farm.compiler.codegen.buffers import PADDING_BYTES, Buffers, Place
 from farm.compiler.codegen.builder import Value, int32
 from farm.compiler.codegen.spelling import shaped, suffix
@@ -120,6 +120,8 @@ class Loads:
         with code.only_if(is_edge):
             code.perform("farm_copy_clamped", copy, pointer, int32(size), int32(lanes), before, count)
         source = code.select(is_edge, copy, pointer)
+        if partial_loads.overreads(code, buffer.type, lanes):
+            return partial_loads.load_exactly(code, source, buffer.element, lanes, size, code.tag(name))
         return code.here(buffer.element, lanes, f"load {shaped(buffer.element, lanes)}, {source}, align {size}")
 
     def _gather(self, name: str, index: Expr, lanes: int) -> Value:

@@ -39,6 +39,7 @@ class HexagonBackend(ElfBackend):
             rounds_floats=False,
             # InstCombine turns masks into truncations to i1, which the back end gets wrong or aborts on.
             combine_instructions=False,
+            realign="llvm.hexagon.V6.valignb.128B",
         )
 
     def c_flags(self, target: TargetSpec) -> tuple[str, ...]:
