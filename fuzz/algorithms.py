@@ -299,8 +299,8 @@ class AlgorithmMaker:
             self.taps = [own.call(behind, element) for element in range(len(own.types))] + self.taps[:2]
         values = [self.terms.fit(self._value(t), limit) for t, limit in zip(own.types, limits, strict=True)]
         # An RDom exists for an update only if the update mentions it.
-        if rvars and where is None and not any(domain + "." in str(part) for part in (*args, *values)):
-            where = self._predicate(rvars)
+        if rvars and not any(domain + "." in str(part) for part in (*args, *values)):
+            values[0] = self.terms.fit(self.terms.combine([values[0], rvars[0]], own.types[0]), limits[0])
         if kind != "reduce" and len(values) == 1 and rng.random() < 0.1:
             type_ = own.types[0]
             template = f"hl.select({{}}, {cast_text(type_)}, hl.undef({type_text(type_)}))"

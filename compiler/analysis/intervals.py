@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import STRICT, ZERO, Expr, Op, const, i32
+from farm.compiler.ir.expr import STRICT, TRUE, ZERO, Expr, Op, const, i32
 from farm.compiler.ir.linear import is_index
 from farm.compiler.ir.ranges import TRANSPARENT, Range, product_range, typed_range, value_range
 from farm.compiler.ir.types import I32, I64, Type
-from farm.compiler.ir.walk import fold
+from farm.compiler.ir.walk import fold, nodes
 
 
 class Interval(NamedTuple):
@@ -36,6 +36,9 @@ class Span(NamedTuple):
 Box = tuple[Span, ...]
 ANYTHING = Interval(None, None)
 _RISING = frozenset(("floor", "ceil", "round", "trunc", "sqrt", "exp", "log"))
+_MAY_LOSE_BITS = frozenset((Op.CAST, Op.SHL, Op.SHR))
+# An index shifted left by no more than this is a product, which may not overflow.
+_SHORT_SHIFT = 16
 
 
 def span_of(low: Expr, extent: Expr) -> Span:
@@ -76,17 +79,30 @@ def _may_wrap(type_: Type, exact: Range) -> bool:
 
 
 class Bounder:
-    """Bounds under one scope. Memory holds anything of its type, so no bound reads it."""
+    """Bounds under one scope. Memory holds anything of its type, so no bound reads it.
 
-    def __init__(self, scope: Mapping[str, Span]) -> None:
+    A cast to int32 or int64, or a long shift, may lose bits. The bounds allow for that wherever something, such as a
+    clamp, still limits the result. Elsewhere they take it not to happen, as Halide's do.
+    """
+
+    def __init__(self, scope: Mapping[str, Span], is_wary: bool = False) -> None:
         self._scope = scope
         self._names = frozenset(scope)
         self._memo: dict[Expr, Interval] = {}
+        self._is_wary = is_wary  # it assumes nothing
+        self._assumed: dict[Expr, Expr] = {}  # for each node, the condition on which its bounds hold
 
     def __call__(self, e: Expr) -> Interval:
         if self._is_point(e):
             return Interval(e, e)
-        return fold(e, self._combine, self._memo, self._operands)
+        hoped = fold(e, self._combine, self._memo, self._operands)
+        if not self._assumed:
+            return hoped
+        holds = arith.all_of(self._assumed[node] for node in nodes((e,)) if node in self._assumed)
+        if holds is TRUE:
+            return hoped
+        sure = Bounder(self._scope, is_wary=True)(e)
+        return Interval(*[_tighter(partial(arith.select, holds), x, y) for x, y in zip(hoped, sure, strict=True)])
 
     def _is_point(self, e: Expr) -> bool:
         return not e.reads and self._names.isdisjoint(e.free)
@@ -104,6 +120,11 @@ class Bounder:
             exact = arith.rebuild(e, points)
             return Interval(exact, exact)
         low, high = _bounds(e, args) if args and not _overflows(e, args) else ANYTHING
+        if e.op in _MAY_LOSE_BITS and (low or high) and (holds := _keeps_its_bits(e, args)) is not TRUE:
+            if self._is_wary:
+                low, high = ANYTHING
+            else:
+                self._assumed[e] = holds
         if e.type.is_integer:
             # The ends of a type of 32 bits or more say nothing, and arithmetic on them would overflow.
             least, most = value_range(e)
@@ -113,6 +134,26 @@ class Bounder:
             if high is None and math.isfinite(most) and not (wide and most == e.type.max):
                 high = const(e.type, most)
         return Interval(low, high)
+
+
+def _keeps_its_bits(e: Expr, args: list[Interval]) -> Expr:
+    """The condition for it, where `_bounds` has assumed it."""
+    a, source = args[0], e.args[0].type
+    if e.type not in (I32, I64) or not source.is_integer:
+        return TRUE
+    least, most = _numbers(a, source)
+    if e.op is Op.CAST:
+        if e.type.min <= least and most <= e.type.max:
+            return TRUE
+        assert a.low is not None and a.high is not None
+        return arith.both(arith.ge(a.low, max(e.type.min, source.min)), arith.le(a.high, min(e.type.max, source.max)))
+    amount = args[1].low
+    if amount is None or amount is not args[1].high or not is_index(e):
+        return TRUE
+    if e.op is Op.SHR:
+        return arith.ge(amount, -_SHORT_SHIFT) if amount.type.is_signed else TRUE
+    reach = max(-least, most) * 2 ** min(_numbers(args[1], amount.type)[1], 32)
+    return TRUE if reach <= I32.max else arith.le(amount, _SHORT_SHIFT)
 
 
 def _overflows(e: Expr, args: list[Interval]) -> bool:
@@ -147,9 +188,6 @@ def _bounds(e: Expr, args: list[Interval]) -> Interval:
         case Op.SELECT:
             return _chosen(*args)
         case Op.AT_MOST:
-            if a.low is a.high and b.low is b.high and a.low is not None and b.low is not None:
-                kept = arith.rebuild(e, (a.low, b.low))
-                return Interval(kept, kept)
             return Interval(a.low, _tighter(arith.minimum, a.high, b.high))
         case Op.AT_LEAST:
             return Interval(_tighter(arith.maximum, a.low, b.low), a.high)
@@ -265,7 +303,6 @@ def _converted(e: Expr, a: Interval) -> Interval:
     if e.op is Op.CAST and target.is_integer:
         least, most = _numbers(a, source)
         fits = target.min - 1 < least and most < target.max + 1
-        # Like Halide, take a conversion to a wide signed type not to overflow, unless it certainly can.
         trusted = (
             target in (I32, I64)
             and None not in a
@@ -290,7 +327,7 @@ def _masked(e: Expr, a: Interval, b: Interval) -> Interval:
             low = value.low and arith.sub(value.low, 0 if e.op is Op.OR else reach)
             return Interval(low, value.high and arith.add(value.high, 0 if e.op is Op.AND else reach))
     ends = [end for end in (*a, *b) if end is not None]
-    if len(ends) < 4:
+    if len(ends) < 4 or any(1 << 30 <= abs(limit) < math.inf for end in ends for limit in value_range(end)):
         return ANYTHING
     # No bit above the operands' highest can differ from the sign.
     reach_of = arith.mul(reduce(arith.maximum, [*ends, *map(arith.neg, ends)]), 2)

@@ -10,7 +10,7 @@ from farm.compiler.ir import arith
 from farm.compiler.ir.expr import Op, i32, make, var
 from farm.compiler.ir.prove import THOROUGH, at_most, upper_limit
 from farm.compiler.ir.ranges import alignment, value_range
-from farm.compiler.ir.types import BOOL
+from farm.compiler.ir.types import BOOL, I32, I64, U64
 
 KINDS = ["index", "any"]
 
@@ -66,6 +66,25 @@ def test_intervals_hold_the_value(expressions, kind, ends):
                 tested = expressions.require(compare(limit, values), defined & inside & limit_is_defined, claim)
                 bounded += tested and "x" in e.free
     assert bounded > 200
+
+
+def test_intervals_under_a_clamp_hold_where_bits_are_lost(expressions):
+    rng, wrapped = expressions.rng, 0
+    for _ in expressions.rounds(300):
+        index, wide = expressions.simplified(expressions.index(2)), rng.choice((I64, U64))
+        if rng.random() < 0.5:
+            lossy = arith.shl(index, rng.randint(17, 31))
+        else:
+            lossy = arith.cast(I32, arith.mul(arith.cast(wide, arith.maximum(index, 0)), rng.randrange(1 << 31)))
+        e = arith.clamp(lossy, -5, 1000)
+        values, defined = expressions.values(e)
+        x, z = expressions.points["x"], expressions.points["z"]
+        interval = Bounder({"x": Span(var("z"), arith.add(var("z"), 20))})(e)
+        (low, _), (high, _) = map(expressions.values, interval)
+        where = defined & (z <= x) & (x <= z + 20)
+        expressions.require((low <= values) & (values <= high), where, f"{e}\n  lies in {tuple(interval)}")
+        wrapped += "x" in e.free and bool((values[where] == -5).any())
+    assert wrapped > 50
 
 
 def test_trends_hold(expressions):
