@@ -2,22 +2,54 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from farm.compiler.ir.expr import Op
 from farm.compiler.ir.types import Type
 
 
+def vector_of(type_: Type, lanes: int) -> str:
+    """In LLVM's text, for the body of an Instruction."""
+    return f"<{lanes} x i{type_.bits}>"
+
+
+def lane_list(numbers: Iterable[int]) -> str:
+    """The last operand of LLVM's shufflevector."""
+    parts = [f"i32 {number}" for number in numbers]
+    return f"<{len(parts)} x i32> <{', '.join(parts)}>"
+
+
 @dataclass(frozen=True)
 class Instruction:
-    """An LLVM intrinsic that does `op` on `lanes` elements. Other widths are cut or padded to fit."""
+    """An LLVM intrinsic that does `op` on `lanes` elements. Other widths are cut or padded to fit.
+
+    A DOT takes the total and two vectors of `group` times as many lanes, and adds each group's products to its lane.
+    """
 
     op: Op
     result: Type
     operands: tuple[Type, ...]
     lanes: int
     intrinsic: str
-    expect: str  # the mnemonic that it becomes, which a test looks for
+    expect: str  # a pattern for the mnemonic that it becomes, which a test looks for
+    # If given, `intrinsic` names a function with these lines of LLVM, which make %result from %a, %b and %c.
+    body: tuple[str, ...] = ()
+    last_operand: int | None = None  # it must be this constant, and is not passed
+    group: int = 1
+    saturates: bool = False  # a group's sum does, so it serves only where that cannot happen
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Gives each of `lanes` elements from a table %a of `entries`, by the low bits of its number in %b."""
+
+    element_bytes: int
+    entries: int
+    lanes: int
+    body: tuple[str, ...]  # as an Instruction's
+    cost: int = 2  # in instructions, with that of choosing between two results
 
 
 @dataclass(frozen=True)
@@ -33,7 +65,9 @@ class Machine:
 
     # Element sizes, in bytes, for which the processor has these.
     masked_access: frozenset[int] = frozenset()
-    gathers: frozenset[int] = frozenset()
+    gathers: frozenset[int] = frozenset()  # where they beat loading each lane
+    permutes: frozenset[int] = frozenset()  # any lanes of two registers, in one instruction
+    spills_indices: bool = False  # a vector's lanes are cheaper to load from the stack than to extract
 
     float_vectors: bool = True  # False: float vectors are computed one lane at a time
     fused_multiply_add: bool = False
@@ -48,3 +82,19 @@ class Machine:
     realign: str = ""
     stack_bytes: int = 64 * 1024  # for one function's buffers; the rest go on the heap
     instructions: tuple[Instruction, ...] = ()
+    lookups: tuple[Lookup, ...] = ()
+
+    @cached_property
+    def instruction_table(self) -> dict[tuple[object, ...], list[Instruction]]:
+        """By operation, result type and operand types; the narrowest first."""
+        table: dict[tuple[object, ...], list[Instruction]] = {}
+        for each in sorted(self.instructions, key=lambda each: each.lanes):
+            operands = each.operands[:1] + each.operands[1:] * each.group
+            table.setdefault((each.op, each.result, *operands), []).append(each)
+        return table
+
+    @cached_property
+    def dot_products(self) -> list[Instruction]:
+        """The narrowest of each kind; those that do most first."""
+        kinds = [choices[0] for choices in self.instruction_table.values() if choices[0].op is Op.DOT]
+        return sorted(kinds, key=lambda each: (-each.group, each.result.bits))

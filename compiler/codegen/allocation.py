@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from farm.compiler.analysis.intervals import Span
 from farm.compiler.codegen.buffers import PADDING_BYTES, Buffer
 from farm.compiler.codegen.builder import NULL, Function, Value, int32
 from farm.compiler.codegen.effects import Effects
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import Op
+from farm.compiler.ir.expr import ZERO, Op, i32
 from farm.compiler.ir.schedule import Memory
 from farm.compiler.ir.stmt import Allocate, Failure, Free
 
@@ -38,7 +39,8 @@ class Allocator:
             start, alignment = code.call("ptr", "farm_reserve", self.effects.context, slot, wanted), _HEAP_ALIGNMENT
             with code.only_if(code.binary("icmp eq", start, NULL), rarely=True):
                 self.effects.leave(int32(Failure.OUT_OF_MEMORY))
-        self.buffers.named[name] = Buffer(name, stmt.type, start, alignment, is_padded=True)
+        readable = Span(ZERO, i32(stmt.size.value - 1)) if stmt.size.op is Op.CONST else None
+        self.buffers.named[name] = Buffer(name, stmt.type, start, alignment, True, readable)
         self.effects.values.changed(name)
 
     def free(self, stmt: Free, in_loop: bool) -> None:

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from farm.compiler.analysis.intervals import Span
 from farm.compiler.analysis.lanes import at_lane
 from farm.compiler.codegen import partial_loads, vectors
 from farm.compiler.codegen.builder import Builder, Value
@@ -16,6 +17,7 @@ from farm.compiler.ir.linear import Terms, accumulate
 from farm.compiler.ir.ranges import alignment, value_range
 from farm.compiler.ir.types import I32, Type
 from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.fixed_point import core
 
 # A read may run this far past the end of memory that the pipeline allocated.
 PADDING_BYTES = 128
@@ -28,6 +30,7 @@ class Buffer:
     start: Value
     alignment: int  # of `start`, in bytes
     is_padded: bool = False
+    readable: Span | None = None  # element numbers, where it is known that all between may be read
 
     @property
     def element(self) -> str:
@@ -146,8 +149,21 @@ class Buffers:
         if _is_linear(index, lane):
             return [self.place(name, at_lane(index, lane, number)) for number in lanes]
         place, offsets = self.scattered(name, index)
-        steps = [code.resize(vectors.extract(code, offsets, number), code.size_type, True) for number in lanes]
+        is_signed, varying = True, [term for term in index_terms(index)[0].items() if self.values.lanes_of(term[0])]
+        if len(varying) == 1 and varying[0][1] == 1 and (narrow := core(varying[0][0])).type.bits < 32:
+            offsets, is_signed = self.values.value(narrow), narrow.type.is_signed
+        steps = [code.resize(step, code.size_type, is_signed) for step in self._lanes(offsets)]
         return [replace(place, base=code.offset(place.base, place.buffer.element, step)) for step in steps]
+
+    def _lanes(self, vector: Value) -> list[Value]:
+        code, element = self.code, vector.element
+        if not code.machine.spills_indices or vector.lanes < 8:
+            return [vectors.extract(code, vector, number) for number in range(vector.lanes)]
+        # Volatile, or LLVM would turn the loads back into extractions.
+        copy, tag = code.alloca(vector.type, code.machine.vector_bytes), code.tag("<indices>")
+        code.line(f"store {vector}, {copy}, align {code.machine.vector_bytes}, {tag}")
+        pointers = [code.offset(copy, element, number) for number in range(vector.lanes)]
+        return [code.here(element, 0, f"load volatile {element}, {pointer}, {tag}") for pointer in pointers]
 
 
 def _fits_int32(terms: Terms) -> bool:
@@ -159,6 +175,9 @@ def _fits_int32(terms: Terms) -> bool:
 
 
 def _is_linear(index: Expr, lane: Expr) -> bool:
-    """Whether each lane's element number costs only an addition or two."""
+    """Whether each lane's element number costs only a load and an addition or two."""
     varying = nodes((index,), lambda e: lane.name in e.free)
-    return all(e.op in (Op.VAR, Op.SUM, Op.ADD, Op.SUB, Op.MUL) for e in varying)
+    ops = [e.op for e in varying if e.op is not Op.CAST or e.args[0].op is not Op.LOAD or e.args[0].type.is_float]
+    if Op.LOAD in ops:
+        return ops.count(Op.LOAD) == 1 and all(op in (Op.VAR, Op.SUM, Op.ADD, Op.SUB, Op.LOAD) for op in ops)
+    return all(op in (Op.VAR, Op.SUM, Op.ADD, Op.SUB, Op.MUL) for op in ops)

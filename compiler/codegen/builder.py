@@ -42,11 +42,14 @@ _EVERYWHERE = Scope(None, Function(), False)
 class Value:
     """As text it is an operand with its type."""
 
-    __slots__ = ("element", "lanes", "name", "scope", "type")
+    __slots__ = ("element", "lanes", "name", "picks", "scope", "sources", "type")
 
     def __init__(self, name: str, element: str, lanes: int = 0, scope: Scope = _EVERYWHERE) -> None:
         self.name, self.element, self.lanes, self.scope = name, element, lanes, scope
         self.type = shaped(element, lanes)
+        # Of a shuffle: the vectors that it draws on, and for each lane its number in their concatenation.
+        self.sources: tuple[Value, ...] = ()
+        self.picks: Sequence[int] = ()
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -152,6 +155,16 @@ class Builder:
 
     def intrinsic(self, name: str, element: str, lanes: int, *args: Value) -> Value:
         return self.pure(element, lanes, self.call_text(shaped(element, lanes), f"@{name}", args), *args)
+
+    def inlined(self, name: str, body: Sequence[str], element: str, lanes: int, *args: Value) -> Value:
+        """Call a pure function whose lines make %result from %a, %b and %c."""
+        result = shaped(element, lanes)
+        if f"@{name}" not in self._declarations:
+            self._declarations[f"@{name}"] = ""
+            parameters = ", ".join(f"{arg.type} %{letter}" for arg, letter in zip(args, "abc", strict=False))
+            lines = [*body, f"ret {result} %result"]
+            self.define(f"internal {result} @{name}({parameters})", lines, "alwaysinline memory(none) willreturn")
+        return self.intrinsic(name, element, lanes, *args)
 
     def call(self, result: str, name: str, *args: Value) -> Value:
         return self.here(result, 0, self.call_text(result, f"@{name}", args))

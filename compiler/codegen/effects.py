@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from farm.compiler.codegen import vectors
 from farm.compiler.codegen.abi import passed_as
 from farm.compiler.codegen.buffers import Buffers
 from farm.compiler.codegen.builder import NULL, Value, int32
@@ -60,24 +61,38 @@ class Effects:
         result = self.values.value(e.args[0])
         with self.code.only_if(self.values.value(e.args[1])):
             self.code.perform("farm_print", self.context, *self._formatted(e.args[2:]))
-        return result
+        return self._done_here(result)
+
+    def _done_here(self, value: Value) -> Value:
+        """A copy in this scope, so that an effect in one branch is not taken as done in another."""
+        return self.code.here(value.element, value.lanes, f"freeze {value}")
 
     def _require(self, e: Expr) -> Value:
         self.check(e.args[1], Failure.REQUIREMENT, e.args[2:])
-        return self.values.value(e.args[0])
+        return self._done_here(self.values.value(e.args[0]))
 
     def _trace(self, e: Expr) -> Value:
         code, (event, index) = self.code, e.ints
-        result = self.values.value(e.args[0])
+        lanes = self.values.lanes_of(e)
+        result = self.values.spread(e.args[0], lanes)
         is_access = event in (Event.LOAD, Event.STORE)
         own = self._open_events.setdefault("" if event in (Event.BEGIN_PIPELINE, Event.END_PIPELINE) else e.name, [])
         parents = [parent for parent in (*self._open_events.get("", ()), *own) if parent.scope.is_open]
         held = code.convert("zext", result, "i8") if e.type.is_bool else result
+
+        def lane_by_lane(element: str, *values: Value) -> Value:
+            return code.array(element, [vectors.extract(code, v, lane) for v in values for lane in range(lanes or 1)])
+
+        coordinates = [self.values.value(arg) for arg in e.args[1:]]
         identity = code.call(
             *("i32", "farm_trace", self.context, code.string(e.name), int32(event)),
-            *(int32(e.type.code if is_access else 0), int32(e.type.bits if is_access else 0), int32(is_access)),
-            *(int32(index), code.array(held.type, [held]) if is_access else NULL),
-            *(code.array("i32", [self.values.value(arg) for arg in e.args[1:]]), int32(len(e.args) - 1)),
+            *(
+                int32(e.type.code if is_access else 0),
+                int32(e.type.bits if is_access else 0),
+                int32(lanes or is_access),
+            ),
+            *(int32(index), lane_by_lane(held.element, held) if is_access else NULL),
+            *(lane_by_lane("i32", *coordinates), int32(len(coordinates) * (lanes or 1))),
             parents[-1] if parents else int32(0),
             code.string(e.args[0].name if event == Event.TAG else ""),
         )
@@ -85,7 +100,7 @@ class Effects:
             own.append(identity)
         elif event in _CLOSING and own:
             own.pop()
-        return result
+        return self._done_here(result)
 
     def _argument(self, e: Expr) -> tuple[str, Value]:
         passed, extension = passed_as(e.type)

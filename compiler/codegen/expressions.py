@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from farm.compiler.analysis.lanes import lane_count
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.builder import Builder, Value
+from farm.compiler.codegen.instructions import Evaluate, instruction_for, use_instruction
 from farm.compiler.codegen.operations import Operations
 from farm.compiler.codegen.spelling import element, literal
 from farm.compiler.ir.expr import EFFECTS, Expr, Op, i32
 from farm.compiler.ir.linear import split
 from farm.compiler.ir.types import I32
 from farm.compiler.lower.expand import expand
-
-Evaluate = Callable[[Expr], Value]
 
 
 class Expressions:
@@ -73,8 +72,8 @@ class Expressions:
             return self.inputs[op, e.name, e.value]
         if op is Op.SUM:
             return self._sum(e, self.value, "i32")
-        if lanes and (instruction := self.operations.instruction_for(e, lanes)):
-            return self.operations.use(instruction, [self.spread(arg, lanes) for arg in e.args])
+        if lanes and (instruction := instruction_for(code.machine, e, lanes)):
+            return use_instruction(code, instruction, e, lanes, self.value)
         if (expanded := expand(e, code.machine, lanes > 0)) is not None:
             return self.value(expanded)
         args = [self.spread(arg, 0 if op is Op.SELECT and at == 0 else lanes) for at, arg in enumerate(e.args)]

@@ -7,12 +7,16 @@ from collections.abc import Iterable
 
 from farm.compiler.analysis.lanes import Clamped, at_lane, clamped_ramp, lane_stride, periodic_ramps
 from farm.compiler.codegen import partial_loads, vectors
-from farm.compiler.codegen.buffers import PADDING_BYTES, Buffers, Place
+from farm.compiler.codegen.buffers import PADDING_BYTES, Buffers, Place, index_terms
 from farm.compiler.codegen.builder import Value, int32
+from farm.compiler.codegen.instructions import look_up, lookup_for
 from farm.compiler.codegen.spelling import shaped, suffix
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import Expr, Op
+from farm.compiler.ir.linear import join
+from farm.compiler.ir.ranges import typed_range
 from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.fixed_point import core
 
 
 def _is_short(step: int, element_bytes: int, lanes: int) -> bool:
@@ -69,6 +73,8 @@ class Loads:
             counts = [len(range(turn, lanes, len(starts))) for turn in range(len(starts))]
             places = [buffers.place(name, start) for start in starts]
             return vectors.interleave(code, list(map(self._strided, places, [step] * len(places), counts)), lanes)
+        if step is None and (found := self._from_table(name, index, lanes)) is not None:
+            return found
         if size in code.machine.gathers and step is None and lanes >= 8:
             return self._gather(name, index, lanes)
         return vectors.assemble(code, [buffers.read(place) for place in buffers.lane_places(name, index)])
@@ -90,6 +96,9 @@ class Loads:
         start = min(place.offset - (place.offset - low) % step, high + 1 - span)
         if start >= low:
             skipped = place.offset - start
+            if step > 2 and vectors.permuted_lanes(code, place.buffer.element):
+                parts = [buffers.read(place.plus(at - skipped), lanes) for at in range(0, span, lanes)]
+                return vectors.pick(code, parts, range(skipped, span, step))
             return vectors.shuffle(code, buffers.read(place.plus(-skipped), span), None, range(skipped, span, step))
         if lanes < step:
             return vectors.assemble(code, [buffers.read(place.plus(at)) for at in range(0, span, step)])
@@ -123,6 +132,30 @@ class Loads:
         if partial_loads.overreads(code, buffer.type, lanes):
             return partial_loads.load_exactly(code, source, buffer.element, lanes, size, code.tag(name))
         return code.here(buffer.element, lanes, f"load {shaped(buffer.element, lanes)}, {source}, align {size}")
+
+    def _from_table(self, name: str, index: Expr, lanes: int) -> Value | None:
+        """Where all that the index can reach fits in a few registers, shuffle those."""
+        buffers, code, buffer = self.buffers, self.code, self.buffers.named[name]
+        terms, constant = index_terms(index)
+        varying = [atom for atom in terms if self.values.lanes_of(atom)]
+        if buffer.readable is None or len(varying) != 1 or terms.pop(varying[0]) != 1 or any(a.reads for a in terms):
+            return None
+        number, origin = core(varying[0]), join(terms, constant)
+        first, last = (arith.sub(end, origin) for end in buffer.readable)
+        if first.op is not Op.CONST or last.op is not Op.CONST:
+            return None
+        low, high = typed_range(number)
+        low, high = int(max(low, first.value)), int(min(high, last.value))
+        if low > high or (lookup := lookup_for(code.machine, buffer.type.bytes, high - low + 1, lanes)) is None:
+            return None
+        kind, place, tables = f"i{8 * buffer.type.bytes}", buffers.place(name, origin), []
+        for start in range(low, high + 1, lookup.entries):
+            table = buffers.read(place.plus(start), min(lookup.entries, last.value + 1 - start))
+            tables.append(vectors.part(code, code.convert("bitcast", table, kind), 0, lookup.entries))
+        numbers = self.values.value(number)
+        if low:
+            numbers = code.binary("sub", numbers, self.values.operations.constant_like(numbers, str(low)))
+        return code.convert("bitcast", look_up(code, lookup, tables, numbers), buffer.element)
 
     def _gather(self, name: str, index: Expr, lanes: int) -> Value:
         code = self.code

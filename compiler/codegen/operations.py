@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from farm.compiler.codegen import vectors
@@ -12,7 +11,6 @@ from farm.compiler.ir.expr import IN_ORDER, STRICT, Expr, Op
 from farm.compiler.ir.ranges import typed_range
 from farm.compiler.ir.types import F16, F32, Type
 from farm.compiler.lower.expand import is_clamped_to
-from farm.compiler.machine import Instruction
 
 # Never nnan or ninf, which would make results depend on what LLVM happens to see.
 _FLOAT_FLAGS = {0: " reassoc nsz contract", STRICT: "", IN_ORDER: " contract"}
@@ -29,20 +27,6 @@ _FALSE = Value("false", "i1")
 class Operations:
     def __init__(self, code: Builder) -> None:
         self.code, self.machine = code, code.machine
-        self._instructions: dict[tuple[object, ...], list[Instruction]] = defaultdict(list)
-        for each in sorted(self.machine.instructions, key=lambda each: each.lanes):
-            self._instructions[each.op, each.result, *each.operands].append(each)
-
-    def instruction_for(self, e: Expr, lanes: int) -> Instruction | None:
-        """The narrowest that covers the vector, or else the widest."""
-        choices = self._instructions.get((e.op, e.type, *[arg.type for arg in e.args]))
-        return next((each for each in choices if each.lanes >= lanes), choices[-1]) if choices else None
-
-    def use(self, instruction: Instruction, operands: Sequence[Value]) -> Value:
-        def piece(*args: Value) -> Value:
-            return self.code.intrinsic(instruction.intrinsic, element(instruction.result), instruction.lanes, *args)
-
-        return vectors.in_pieces(self.code, operands, instruction.lanes, piece)
 
     def overloaded(self, name: str, first: Value, *others: Value) -> Value:
         full_name = f"llvm.{name}.{suffix(first.element, first.lanes)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from farm.compiler.analysis.intervals import Span
 from farm.compiler.codegen import abi
 from farm.compiler.codegen.buffers import Buffer
 from farm.compiler.codegen.builder import Builder, Function, Value, int32
@@ -9,8 +10,9 @@ from farm.compiler.codegen.effects import BUFFER_STRUCT, DIM_FIELD, HOST_FIELD
 from farm.compiler.codegen.spelling import element, symbol
 from farm.compiler.codegen.statements import Statements
 from farm.compiler.ir.algorithm import BufferParam
-from farm.compiler.ir.expr import Op
+from farm.compiler.ir.expr import ONE, ZERO, Op, i32
 from farm.compiler.ir.stmt import branch
+from farm.compiler.lower.layout import given_layout
 from farm.compiler.lower.passes import Lowered
 from farm.compiler.lower.program import FIELDS
 
@@ -102,8 +104,11 @@ class _Generator:
             for at, op in enumerate(FIELDS):
                 field = code.here("i32", 0, f"load i32, {code.offset(dims, 'i32', 4 * dim + at)}")
                 self.values.inputs[op, buffer.name, dim] = field
-        alignment = max(buffer.host_alignment, buffer.type.bytes)
-        self.statements.buffers.named[buffer.name] = Buffer(buffer.name, buffer.type, host, alignment)
+        alignment, readable = max(buffer.host_alignment, buffer.type.bytes), None
+        layout, touched = given_layout(self.program, buffer), self.program.touched.get(buffer.name)
+        if touched and layout.strides == (ONE,):
+            readable = Span(*[layout.index((end,)) for end in touched[0]])
+        self.statements.buffers.named[buffer.name] = Buffer(buffer.name, buffer.type, host, alignment, False, readable)
 
     def _embed(self, buffer: BufferParam) -> None:
         assert buffer.contents is not None
@@ -113,4 +118,5 @@ class _Generator:
                 self.values.inputs[op, buffer.name, index] = self.values.value(stated)
         alignment = max(self.program.machine.vector_bytes, 16)
         start = self.code.data(buffer.contents, alignment)
-        self.statements.buffers.named[buffer.name] = Buffer(buffer.name, buffer.type, start, alignment)
+        readable = Span(ZERO, i32(len(buffer.contents) // buffer.type.bytes - 1))
+        self.statements.buffers.named[buffer.name] = Buffer(buffer.name, buffer.type, start, alignment, False, readable)

@@ -26,6 +26,10 @@ def stored(type_: Type) -> str:
     return "i8" if type_.is_bool else element(type_)
 
 
+def element_bytes(element_type: str) -> int:
+    return {"float": 4, "double": 8}.get(element_type) or int(element_type[1:]) // 8
+
+
 def shaped(element_type: str, lanes: int) -> str:
     """No lanes means a scalar."""
     return f"<{lanes} x {element_type}>" if lanes else element_type

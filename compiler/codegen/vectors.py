@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from farm.compiler.codegen.builder import Builder, Value
-from farm.compiler.codegen.spelling import shaped
+from farm.compiler.codegen.spelling import element_bytes, shaped
 
 UNUSED = -1
 
@@ -16,12 +16,31 @@ def numbers(element: str, values: Iterable[int]) -> Value:
 
 
 def shuffle(code: Builder, a: Value, b: Value | None, picks: Sequence[int]) -> Value:
-    """Lanes of `b` are numbered after those of `a`."""
-    if len(picks) == a.lanes and all(pick == lane for lane, pick in enumerate(picks)):
+    """Lanes of `b` are numbered after those of `a`. A shuffle of shuffles is done as one where that can be."""
+    sources, picks = _composed((a, b) if b else (a,), picks)
+    a = sources[0]
+    if len(picks) == a.lanes and all(pick in (lane, UNUSED) for lane, pick in enumerate(picks)):
         return a
-    b = b or Value("poison", a.element, a.lanes)
+    b = sources[1] if len(sources) > 1 else Value("poison", a.element, a.lanes)
     mask = ", ".join(["i32 poison" if pick == UNUSED else f"i32 {pick}" for pick in picks])
-    return code.pure(a.element, len(picks), f"shufflevector {a}, {b}, <{len(picks)} x i32> <{mask}>", a, b)
+    result = code.pure(a.element, len(picks), f"shufflevector {a}, {b}, <{len(picks)} x i32> <{mask}>", a, b)
+    result.sources, result.picks = sources, picks
+    return result
+
+
+def _composed(sources: tuple[Value, ...], picks: Sequence[int]) -> tuple[tuple[Value, ...], Sequence[int]]:
+    if not any(source.sources for source in sources):
+        return sources, picks
+    found: dict[Value, int] = {}
+    composed, width = [], sources[0].lanes
+    for pick in picks:
+        source, lane = sources[pick // width], pick % width
+        if pick != UNUSED and source.sources:
+            pick, inner = source.picks[lane], source.sources[0].lanes
+            source, lane = source.sources[pick // inner], pick % inner
+        composed.append(UNUSED if pick == UNUSED else found.setdefault(source, len(found)) * source.lanes + lane)
+    is_simple = 0 < len(found) <= 2 and len({source.lanes for source in found}) == 1
+    return (tuple(found), composed) if is_simple else (sources, picks)
 
 
 def broadcast(code: Builder, value: Value, lanes: int) -> Value:
@@ -67,9 +86,36 @@ def pick(code: Builder, parts: Sequence[Value], picks: Sequence[int]) -> Value:
     """Lanes of the concatenation, in the one shuffle that back ends recognise as a structured access."""
     if len(parts) == 1:
         return shuffle(code, parts[0], None, picks)
+    if len(parts) > 2 and (width := permuted_lanes(code, parts[0].element)) and parts[0].lanes % width == 0:
+        registers = [part(code, each, start, width) for each in parts for start in range(0, each.lanes, width)]
+        pieces = [_permuted(code, registers, picks[start : start + width]) for start in range(0, len(picks), width)]
+        return concatenate(code, pieces)
     middle = 1 << (len(parts) - 1).bit_length() - 1
     a, b = concatenate(code, parts[:middle]), concatenate(code, parts[middle:])
     return shuffle(code, a, part(code, b, 0, a.lanes), picks)
+
+
+def permuted_lanes(code: Builder, element: str) -> int:
+    """Of a register, if the machine can shuffle such registers at will, and otherwise 0."""
+    size = element_bytes(element)
+    return code.machine.vector_bytes // size if size in code.machine.permutes else 0
+
+
+def _permuted(code: Builder, registers: Sequence[Value], picks: Sequence[int]) -> Value:
+    """One register of lanes from any of the others, which are taken in one at a time."""
+    width = registers[0].lanes
+    first, *others = sorted({pick // width for pick in picks})
+    result, held = registers[first], [pick % width if pick // width == first else UNUSED for pick in picks]
+    for number in others:
+        mask = [width + pick % width if pick // width == number else at for pick, at in zip(picks, held, strict=True)]
+        result = shuffle(code, result, registers[number], mask + [UNUSED] * (width - len(mask)))
+        held = [UNUSED if at == UNUSED else lane for lane, at in enumerate(mask)]
+    return shuffle(code, result, None, held)
+
+
+def bitcast(code: Builder, value: Value, element: str, lanes: int) -> Value:
+    type_ = shaped(element, lanes)
+    return value if type_ == value.type else code.pure(element, lanes, f"bitcast {value} to {type_}", value)
 
 
 def interleave(code: Builder, parts: Sequence[Value], lanes: int) -> Value:
@@ -80,7 +126,11 @@ def interleave(code: Builder, parts: Sequence[Value], lanes: int) -> Value:
 
 
 def in_pieces(code: Builder, operands: Sequence[Value], width: int, operate: Callable[..., Value]) -> Value:
-    """Apply an operation that takes exactly `width` lanes."""
-    lanes = operands[0].lanes
-    pieces = [operate(*[part(code, each, start, width) for each in operands]) for start in range(0, lanes, width)]
+    """Apply an operation that gives exactly `width` lanes. Later operands may have several lanes for each of those."""
+    lanes, pieces = operands[0].lanes, []
+    for start in range(0, lanes, width):
+        scales = [each.lanes // lanes for each in operands]
+        pieces.append(
+            operate(*[part(code, each, start * n, width * n) for each, n in zip(operands, scales, strict=True)])
+        )
     return part(code, concatenate(code, pieces), 0, lanes)

@@ -96,6 +96,7 @@ class Op(IntEnum):
     AT_MOST = auto()  # (value, limit): the value, which a guard around it keeps within the limit
     AT_LEAST = auto()
     MUL_HIGH = auto()  # the high half of the double-width product
+    DOT = auto()  # (total, a0, b0, a1, b1, ...): the total plus the widened products; only as a vector instruction
     ANSWER = auto()  # field number `value` of the dimensions that the bounds query `name` gave
     TRACE = auto()  # (value, coordinates...): reports event `ints[0]` on element `ints[1]` of the Func `name`
 

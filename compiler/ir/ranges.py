@@ -87,6 +87,10 @@ def exact_range(e: Expr) -> Range:
     if op is Op.SELECT:
         a, b = value_range(e.args[1]), value_range(e.args[2])
         return min(a[0], b[0]), max(a[1], b[1])
+    if op is Op.DOT:
+        factors = [typed_range(arg) for arg in e.args]
+        parts = [factors[0], *map(product_range, factors[1::2], factors[2::2])]
+        return sum(part[0] for part in parts), sum(part[1] for part in parts)
     if op in (Op.CALL, Op.LOAD, Op.EXTERN) or not e.args or not e.args[0].type.is_integer:
         return UNBOUNDED
     read = value_range if is_index(e) and op is not Op.CAST else typed_range
@@ -144,6 +148,9 @@ def _binary_range(e: Expr, a: Range, b: Range) -> Range:
             return min(_floor_div(a[0], d) for d in scales), max(_floor_div(a[1], d) for d in scales)
         case Op.SHL if b[0] >= 0 and b[1] < e.type.bits:
             return product_range(a, (1 << int(b[0]), 1 << int(b[1])))
+        case Op.MUL_HIGH if math.isfinite(sum(map(abs, (*a, *b)))):
+            low, high = product_range(a, b)
+            return int(low) >> e.type.bits, int(high) >> e.type.bits
         case Op.SATURATING_ADD:
             return _saturated(e, (a[0] + b[0], a[1] + b[1]))
         case Op.SATURATING_SUB:

@@ -11,13 +11,15 @@ from farm.compiler.ir.schedule import Schedule
 from farm.compiler.ir.stmt import Stmt
 from farm.compiler.lower.entry import Entry, entry_checks
 from farm.compiler.lower.flatten import flatten_storage
+from farm.compiler.lower.merge_updates import merge_updates
+from farm.compiler.lower.narrow import narrow_vectors
 from farm.compiler.lower.nest import build_nest
 from farm.compiler.lower.partition import partition_loops
 from farm.compiler.lower.prepare import prepare
 from farm.compiler.lower.program import Program
 from farm.compiler.lower.specialise import specialise_branches
 from farm.compiler.lower.tracing import trace_pipeline
-from farm.compiler.lower.unroll import choose_vector_loops, unroll_loops
+from farm.compiler.lower.unroll import choose_vector_loops, drop_needless_atomics, unroll_loops
 from farm.compiler.lower.vectorise import legalise_vectors
 from farm.compiler.machine import Machine
 from farm.compiler.options import Options
@@ -27,9 +29,12 @@ PASSES: tuple[Callable[[Stmt, Program], Stmt], ...] = (
     trace_pipeline,
     specialise_branches,
     choose_vector_loops,
+    drop_needless_atomics,
     partition_loops,
     unroll_loops,
     legalise_vectors,
+    merge_updates,
+    narrow_vectors,
 )
 
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from farm.compiler.ir.expr import Op
-from farm.compiler.ir.types import I16, U8, U16
-from farm.compiler.machine import Instruction, Machine
+from farm.compiler.machine import Machine
 from farm.plugins.elf import ElfBackend, c_library
 from farm.plugins.features import require_supported
 from farm.plugins.routines import Platform
 from farm.plugins.target_spec import TargetSpec
+from farm.targets.x86.instructions import instructions, lookups
 
 
 @dataclass(frozen=True)
@@ -43,20 +42,6 @@ _BASELINE = _Level("", "x86-64", (), 16, 16, "generic")
 _ADD_ONS = ("avxvnni", "f16c", "fma", "fma4")  # LLVM spells these the same way
 
 
-def _instructions(widest: int) -> Iterator[Instruction]:
-    for size, family, suffix in ((64, "avx512", ".512"), (32, "avx2", ""), (16, "sse2", "")):
-        if size > widest:
-            continue
-        for op, type_, name in (
-            (Op.ROUNDING_HALVING_ADD, U8, "pavg.b"),
-            (Op.ROUNDING_HALVING_ADD, U16, "pavg.w"),
-            (Op.MUL_HIGH, I16, "pmulh.w"),
-            (Op.MUL_HIGH, U16, "pmulhu.w"),
-        ):
-            intrinsic = f"llvm.x86.{family}.{name}{suffix}"
-            yield Instruction(op, type_, (type_, type_), size // type_.bytes, intrinsic, name.replace(".", ""))
-
-
 class X86Backend(ElfBackend):
     def examples(self) -> Sequence[str]:
         return tuple(f"x86-64-linux{level}" for level in ("", "-sse41", "-avx", "-avx2", "-avx512_skylake"))
@@ -66,7 +51,9 @@ class X86Backend(ElfBackend):
         level = next((level for level in _LEVELS if level.feature in target.features), _BASELINE)
         add_ons = [name for name in _ADD_ONS if name in target.features]
         tuning = target.processor.removeprefix("tune_").replace("_", "-") or level.tuning or level.cpu
-        has_avx2 = level.narrow_bytes >= 32
+        has_sse41, has_avx2 = level is not _BASELINE, level.narrow_bytes >= 32
+        has_vbmi = level.cpu in ("cannonlake", "icelake-server")
+        dot_bytes = 64 if level.cpu == "icelake-server" else 32 if "avxvnni" in add_ons else 0
         # Left alone, LLVM splits 512-bit vectors in two on most Intel processors.
         width = level.float_bytes * 8
         attributes = f'"tune-cpu"="{tuning}" "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}"'
@@ -79,12 +66,16 @@ class X86Backend(ElfBackend):
             vector_bytes=level.float_bytes,
             function_attributes=attributes,
             masked_access=frozenset(maskable),
-            gathers=frozenset((4, 8) if has_avx2 else ()),
+            # On AMD processors, and on Intel's up to Tiger Lake since their microcode fixes, gathers are slow.
+            gathers=frozenset((4, 8) if has_avx2 and tuning in ("sapphirerapids", "alderlake") else ()),
+            permutes=frozenset((1, 2, 4, 8)[not has_vbmi :] if level.narrow_bytes == 64 else ()),
+            spills_indices=True,
             fused_multiply_add=has_avx2 or "fma" in add_ons or "fma4" in add_ons,
             native_float16=has_avx2 or "f16c" in add_ons,
             rounds_floats=level is not _BASELINE,
             streaming_stores=True,
-            instructions=tuple(_instructions(level.narrow_bytes)),
+            instructions=tuple(instructions(level.narrow_bytes, has_sse41, dot_bytes)),
+            lookups=tuple(lookups(level.narrow_bytes, has_sse41, has_vbmi)),
         )
 
     def c_flags(self, target: TargetSpec) -> tuple[str, ...]:

@@ -1,0 +1,232 @@
+"""Recognise widened arithmetic that is one fixed-point operation on the narrow operands, for every target alike.
+
+    (uint16(a) + uint16(b) + 1) >> 1   ->   rounding_halving_add(a, b)
+
+Each method takes expressions that `narrow` has rewritten, and gives one of equal value, or None.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from farm.compiler.analysis.lanes import lane_count, lane_stride
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import Expr, Op, const, i32, make
+from farm.compiler.ir.ranges import Range, exact_range, product_range, typed_range
+from farm.compiler.ir.types import I64, Type
+from farm.compiler.machine import Instruction, Machine
+
+SignedTerm = tuple[int, Expr]
+Factors = tuple[Expr, Expr]
+
+
+def holds(type_: Type, values: Range) -> bool:
+    return type_.min <= values[0] and values[1] <= type_.max
+
+
+def core(e: Expr) -> Expr:
+    """Without the casts that widen it and keep its value."""
+    while e.op is Op.CAST and e.type.is_integer and (inner := e.args[0]).type.is_integer:
+        if inner.type.is_bool or inner.type.bits > e.type.bits or not arith.fits(inner, e.type):
+            break
+        e = inner
+    return e
+
+
+def _never_wraps(e: Expr, op: Op) -> bool:
+    return e.op is op and holds(e.type, exact_range(e))
+
+
+def _summands(e: Expr) -> tuple[list[Expr], int]:
+    """Of a short sum that does not wrap: its terms and its constant."""
+    terms, constant, pending = [], 0, [e]
+    while pending:
+        part = core(pending.pop())
+        if part.op is Op.CONST:
+            constant += part.value
+        elif _never_wraps(part, Op.ADD) and part.type.bits == e.type.bits and len(terms) + len(pending) < 3:
+            pending += part.args[::-1]
+        else:
+            terms.append(part)
+    return terms, constant
+
+
+class Idioms:
+    def __init__(self, machine: Machine, lane: Expr) -> None:
+        self.machine, self.lane = machine, lane
+
+    def is_vector(self, e: Expr) -> bool:
+        return self.lane.name in e.free
+
+    def has(self, op: Op, result: Type, *operands: Type) -> bool:
+        return (op, result, *operands) in self.machine.instruction_table
+
+    def within(self, type_: Type, e: Expr) -> Expr | None:
+        """As that type, if it needs no narrowing to be."""
+        e = core(e)
+        is_free = e.type.bits <= type_.bits or not self.is_vector(e)
+        return arith.cast(type_, e) if is_free and arith.fits(e, type_) else None
+
+    def halved(self, wide: Type, operands: Sequence[Expr]) -> Factors | None:
+        """Two operands, in one type of half the width."""
+        for type_ in (wide.narrowed().unsigned(), wide.narrowed().signed()) if wide.bits > 8 else ():
+            a, b = (self.within(type_, operand) for operand in operands)
+            if a is not None and b is not None:
+                return a, b
+        return None
+
+    def shifted(self, x: Expr, count: int) -> Expr | None:
+        terms, constant = _summands(x)
+        if count == 1 and len(terms) == 2 and constant in (0, 1) and (pair := self.halved(x.type, terms)):
+            return make(Op.ROUNDING_HALVING_ADD if constant else Op.HALVING_ADD, pair[0].type, pair)
+        if len(terms) != 1 or not _never_wraps(product := terms[0], Op.MUL):
+            return None
+        if (pair := self.halved(product.type, product.args)) is None:
+            return None
+        if constant == 0:
+            return self._high_half(*pair, count)
+        type_ = pair[0].type.signed()
+        a, b = (self.within(type_, factor) for factor in pair)
+        is_rounded = a and b and constant == 1 << count >> 1 and count < type_.bits
+        if a and b and is_rounded and self.has(Op.ROUNDING_MUL_SHIFT_RIGHT, type_, type_, type_, type_.unsigned()):
+            scaled = _raised(a, b, type_.bits - 1 - count)
+            if scaled and (typed_range(x)[1] // (1 << count)) <= type_.max:
+                return make(Op.ROUNDING_MUL_SHIFT_RIGHT, type_, (*scaled, const(type_.unsigned(), type_.bits - 1)))
+        return None
+
+    def _high_half(self, a: Expr, b: Expr, count: int) -> Expr | None:
+        type_ = a.type
+        if not self.has(Op.MUL_HIGH, type_, type_, type_):
+            return None
+        scaled = _raised(a, b, max(type_.bits - count, 0))
+        return scaled and arith.shr(make(Op.MUL_HIGH, type_, scaled), max(count - type_.bits, 0))
+
+    def absolute(self, x: Expr) -> Expr | None:
+        pair = self.halved(x.type, x.args) if _never_wraps(x, Op.SUB) else None
+        return pair and make(Op.ABSD, pair[0].type.unsigned(), pair)
+
+    def limited(self, op: Op, a: Expr, b: Expr) -> Expr | None:
+        """A minimum or maximum that, with the one inside it, keeps a widened sum within the type of its terms."""
+        if op not in (Op.MIN, Op.MAX) or b.op is not Op.CONST or a.type.bits == 8:
+            return None
+        for type_ in (a.type.narrowed().unsigned(), a.type.narrowed().signed()):
+            low, high = typed_range(a)
+            is_inside = (
+                b.value == type_.max and low >= type_.min
+                if op is Op.MIN
+                else b.value == type_.min and high <= type_.max
+            )
+            if is_inside and (found := self._saturating_sum(type_, _unclamped(type_, a))):
+                return found
+        return None
+
+    def clamped(self, type_: Type, x: Expr) -> Expr | None:
+        """For a narrowing cast."""
+        inner = _unclamped(type_, x)
+        return self.saturated(type_, inner) if inner is not x and arith.fits(x, type_) else None
+
+    def saturated(self, type_: Type, x: Expr) -> Expr:
+        if x.type.bits <= type_.bits and arith.fits(x, type_):
+            return x
+        if (found := self._saturating_sum(type_, x)) is not None:
+            return found
+        middle = x.type.narrowed() if x.type.bits > 2 * type_.bits else None
+        if middle and self.has(Op.SATURATING_CAST, middle, x.type):
+            return self.saturated(type_, make(Op.SATURATING_CAST, middle, (x,)))
+        if not x.type.is_signed and not self.has(Op.SATURATING_CAST, type_, x.type) and arith.fits(x, x.type.signed()):
+            x = arith.cast(x.type.signed(), x)
+        has_instruction = self.has(Op.SATURATING_CAST, type_, x.type)
+        return make(Op.SATURATING_CAST, type_, (x,)) if has_instruction else arith.saturating_cast(type_, x)
+
+    def _saturating_sum(self, type_: Type, x: Expr) -> Expr | None:
+        for op, saturating in ((Op.ADD, Op.SATURATING_ADD), (Op.SUB, Op.SATURATING_SUB)):
+            if _never_wraps(x, op) and x.type.bits > type_.bits:
+                a, b = (self.within(type_, operand) for operand in x.args)
+                return a and b and make(saturating, type_, (a, b))
+        return None
+
+    def dot_products(
+        self, terms: list[SignedTerm], needed: int
+    ) -> tuple[list[SignedTerm], list[Callable[[Expr], Expr]]]:
+        """The terms that are left, and for each group of products a function that adds it to a total."""
+        found: list[Callable[[Expr], Expr]] = []
+        reach = sum(max(-low, high) for low, high in (typed_range(term) for _, term in terms))
+        for instruction in self.machine.dot_products:
+            result = instruction.result
+            is_exact, is_enough = reach <= result.max, result.bits == needed
+            has_narrower = result.bits > 16 and instruction.group == 2 and reach < 1 << 15
+            if not (is_exact or is_enough) or result.bits > needed or has_narrower:
+                continue
+            if lane_count(self.lane) * 4 < instruction.lanes:
+                continue
+            pairs = [self._factors(instruction, *term) for term in terms]
+            candidates = [at for at, pair in enumerate(pairs) if pair]
+            used: set[int] = set()
+            for first in range(0, len(candidates) - instruction.group + 1, instruction.group):
+                group = candidates[first : first + instruction.group]
+                factors = [pair for at in group if (pair := pairs[at])]
+                if self._pays(instruction, factors):
+                    used.update(group)
+                    found.append(partial(_dot, result, factors))
+            if used:
+                return [term for at, term in enumerate(terms) if at not in used], found
+        return terms, found
+
+    def _factors(self, instruction: Instruction, sign: int, term: Expr) -> Factors | None:
+        if not self.is_vector(term) or not (
+            _never_wraps(term, Op.MUL) or (term.op is Op.MUL and term.type is instruction.result)
+        ):
+            return None
+        for x, y in (term.args, term.args[::-1]):
+            if sign < 0 and y.op is not Op.CONST:
+                continue
+            weight = const(I64, sign * y.value) if y.op is Op.CONST else y
+            a, b = self.within(instruction.operands[1], x), self.within(instruction.operands[2], weight)
+            if a is not None and b is not None:
+                return a, b
+        return None
+
+    def _pays(self, instruction: Instruction, factors: list[Factors]) -> bool:
+        ranges = [product_range(typed_range(a), typed_range(b)) for a, b in factors]
+        low, high = sum(each[0] for each in ranges), sum(each[1] for each in ranges)
+        if instruction.saturates and not holds(instruction.result, (low, high)):
+            return False
+        if all(self._are_side_by_side([core(pair[side]) for pair in factors]) for side in (0, 1)):
+            return True
+        # Interleaving two vectors costs what widening them would. More than two cost more than is saved.
+        return instruction.group == 2 and high - low >= 1 << instruction.result.bits // 2
+
+    def _are_side_by_side(self, operands: list[Expr]) -> bool:
+        """Whether interleaving them is free."""
+        first = operands[0]
+        if not any(map(self.is_vector, operands)):
+            return True
+        return all(
+            e.op is Op.LOAD
+            and e.name == first.name
+            and lane_stride(e.args[0], self.lane) == len(operands)
+            and arith.sub(e.args[0], first.args[0]) is i32(place)
+            for place, e in enumerate(operands)
+        )
+
+
+def _dot(result: Type, factors: list[Factors], total: Expr) -> Expr:
+    return make(Op.DOT, result, (arith.cast(result, total), *[factor for pair in factors for factor in pair]))
+
+
+def _raised(a: Expr, b: Expr, count: int) -> Factors | None:
+    """With one of the factors multiplied by 2^count, if it has the room."""
+    for kept, raised in ((a, b), (b, a)):
+        if holds(a.type, product_range(typed_range(raised), (1 << count, 1 << count))):
+            return kept, arith.shl(raised, count)
+    return None
+
+
+def _unclamped(type_: Type, x: Expr) -> Expr:
+    """Without the outer clamps to the limits of the type."""
+    while x.op in (Op.MIN, Op.MAX) and x.args[1].op is Op.CONST:
+        if x.args[1].value != (type_.max if x.op is Op.MIN else type_.min):
+            break
+        x = core(x.args[0])
+    return x

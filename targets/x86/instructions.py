@@ -1,0 +1,105 @@
+"""The x86 instructions that LLVM does not reliably find in plain arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from farm.compiler.ir.expr import Op
+from farm.compiler.ir.types import I8, I16, I32, U8, U16, Type
+from farm.compiler.machine import Instruction, Lookup, lane_list, vector_of
+
+_BYTES = {"avx512": 64, "avx2": 32, "sse2": 16}
+
+
+def instructions(widest: int, has_sse41: bool, dot_bytes: int) -> Iterator[Instruction]:
+    """`widest` and `dot_bytes` are the largest registers with byte arithmetic and with VNNI."""
+    for family, size in _BYTES.items():
+        if size <= widest:
+            yield from _of_size(family, size, has_sse41)
+        if size <= dot_bytes:
+            name = f"llvm.x86.avx512.vpdpbusd.{size * 8}"
+            yield Instruction(Op.DOT, I32, (I32, U8, I8), size // 4, name, "vpdpbusd", group=4)
+
+
+def _of_size(family: str, size: int, has_sse41: bool) -> Iterator[Instruction]:
+    def intrinsic(name: str, first_in: str = "sse2") -> str:
+        return f"llvm.x86.{first_in if size == 16 else family}.{name}{'.512' if size == 64 else ''}"
+
+    def call(result: Type, name: str, *args: str) -> str:
+        return f"call {vector(result)} @{name}({', '.join(args)})"
+
+    def vector(type_: Type) -> str:
+        return vector_of(type_, size // type_.bytes)
+
+    for op, type_, name in (
+        (Op.ROUNDING_HALVING_ADD, U8, "pavg.b"),
+        (Op.ROUNDING_HALVING_ADD, U16, "pavg.w"),
+        (Op.MUL_HIGH, I16, "pmulh.w"),
+        (Op.MUL_HIGH, U16, "pmulhu.w"),
+    ):
+        yield Instruction(op, type_, (type_, type_), size // type_.bytes, intrinsic(name), name.replace(".", ""))
+    for type_, name in ((I8, "pavg.b"), (I16, "pavg.w")):
+        own, bias = vector(type_), f"splat (i{type_.bits} {type_.min})"
+        body = (
+            *(f"%x = xor {own} %a, {bias}", f"%y = xor {own} %b, {bias}"),
+            *(f"%z = {call(type_, intrinsic(name), f'{own} %x', f'{own} %y')}", f"%result = xor {own} %z, {bias}"),
+        )
+        lanes = size // type_.bytes
+        yield Instruction(Op.ROUNDING_HALVING_ADD, type_, (type_, type_), lanes, f"signed.{name}.{size}", "pavg", body)
+
+    packs = [(I8, I16, "packsswb", "sse2"), (U8, I16, "packuswb", "sse2"), (I16, I32, "packssdw", "sse2")]
+    for narrow, wide, name, first_in in packs + [(U16, I32, "packusdw", "sse41")] * has_sse41:
+        lanes, block = size // narrow.bytes, 8 // narrow.bytes
+        source, half = vector_of(wide, lanes), vector(wide)
+        # It packs within each 16 bytes, so the operands' blocks come out taking turns.
+        order = [(at % (lanes // 2) // block * 2 + at // (lanes // 2)) * block + at % block for at in range(lanes)]
+        body = (
+            f"%low = shufflevector {source} %a, {source} poison, {lane_list(range(lanes // 2))}",
+            f"%high = shufflevector {source} %a, {source} poison, {lane_list(range(lanes // 2, lanes))}",
+            f"%packed = {call(narrow, intrinsic(name, first_in), f'{half} %low', f'{half} %high')}",
+            f"%result = shufflevector {vector(narrow)} %packed, {vector(narrow)} poison, {lane_list(order)}",
+        )
+        yield Instruction(Op.SATURATING_CAST, narrow, (wide,), lanes, f"{name}.{size}", name, body)
+
+    words, name = vector(I16), intrinsic("pmaddw.d" if size == 64 else "pmadd.wd")
+    body = (f"%sums = {call(I32, name, f'{words} %b', f'{words} %c')}", f"%result = add {vector(I32)} %a, %sums")
+    yield Instruction(Op.DOT, I32, (I32, I16, I16), size // 4, f"pmaddwd.{size}", "pmaddwd|vpdpwssd", body, group=2)
+    if not has_sse41:
+        return
+    narrow = ".128" if size == 16 else ""
+    name = intrinsic("pmaddubs.w" if size == 64 else "pmadd.ub.sw", "ssse3") + narrow
+    body = (f"%sums = {call(I16, name, f'{vector(U8)} %b', f'{vector(I8)} %c')}", f"%result = add {words} %a, %sums")
+    yield Instruction(Op.DOT, I16, (I16, U8, I8), size // 2, f"pmaddubsw.{size}", "pmaddubsw", body, None, 2, True)
+    body = (
+        f"%wrapped = {call(I16, intrinsic('pmul.hr.sw', 'ssse3') + narrow, f'{words} %a', f'{words} %b')}",
+        # Only the one product that overflows gives the least number.
+        f"%over = icmp eq {words} %wrapped, splat (i16 -32768)",
+        f"%flip = sext <{size // 2} x i1> %over to {words}",
+        f"%result = xor {words} %wrapped, %flip",
+    )
+    operands = (I16, I16, U16)
+    yield Instruction(Op.ROUNDING_MUL_SHIFT_RIGHT, I16, operands, size // 2, f"pmulhrsw.{size}", "pmulhrsw", body, 15)
+
+
+def lookups(widest: int, has_sse41: bool, has_vbmi: bool) -> Iterator[Lookup]:
+    if widest == 64:
+        for type_, letter in ((U8, "qi"), (U16, "hi"), (I32, "d"))[not has_vbmi :]:
+            lanes = 64 // type_.bytes
+            table, own = vector_of(type_, 2 * lanes), vector_of(type_, lanes)
+            body = (
+                f"%low = shufflevector {table} %a, {table} poison, {lane_list(range(lanes))}",
+                f"%high = shufflevector {table} %a, {table} poison, {lane_list(range(lanes, 2 * lanes))}",
+                f"%result = call {own} @llvm.x86.avx512.vpermi2var.{letter}.512({own} %low, {own} %b, {own} %high)",
+            )
+            yield Lookup(type_.bytes, 2 * lanes, lanes, body)
+    if widest >= 32:
+        yield Lookup(4, 8, 8, ("%result = call <8 x i32> @llvm.x86.avx2.permd(<8 x i32> %a, <8 x i32> %b)",))
+    for size, name in ((64, "avx512.pshuf.b.512"), (32, "avx2.pshuf.b"), (16, "ssse3.pshuf.b.128")):
+        if size <= widest and has_sse41:
+            own = vector_of(U8, size)
+            shuffle = (
+                f"%table = shufflevector <16 x i8> %a, <16 x i8> poison, {lane_list(at % 16 for at in range(size))}",
+                f"%low = and {own} %b, splat (i8 15)",
+                f"%result = call {own} @llvm.x86.{name}({own} %table, {own} %low)",
+            )
+            yield Lookup(1, 16, size, shuffle)
