@@ -126,7 +126,7 @@ class _Flattener:
             after[last[name]] += [Free(layout.buffer) for layout in made.layouts]
             if self.program.schedule.of(name).trace_realizations:
                 before[first[name]].append(event(Event.BEGIN_REALIZATION, name, box))
-                after[last[name]].insert(0, event(Event.END_REALIZATION, name, box))
+                after[len(parts) - 1].insert(0, event(Event.END_REALIZATION, name, box))
         result: list[Stmt] = []
         for at, stmt in enumerate(statements(realize.body)):
             self.layouts.update({name: own[name].layouts for name in parts[at] if name in own and first[name] == at})

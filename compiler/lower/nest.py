@@ -47,7 +47,7 @@ from farm.compiler.lower.region_checks import region_checks
 from farm.compiler.lower.regions import Region, Regions
 from farm.compiler.lower.sliding import Frame, Slide, slide
 from farm.compiler.lower.specialise import assuming
-from farm.compiler.lower.tracing import trace_production
+from farm.compiler.lower.tracing import end_consumption, trace_production
 
 
 @dataclass(frozen=True)
@@ -116,6 +116,7 @@ class _Builder:
             productions.append((members, body))
         stmts += overlap_async(program, productions, upstream)
         stmts.append(consumer(work.context))
+        stmts += [end_consumption(program, name, regions[name].stages[0]) for name in reversed(names)]
         for found in slides.values():
             found.frame.stored.append(found.storage)
         stored = tuple(Storage(name) for name in names if name not in slides and name not in program.outputs)

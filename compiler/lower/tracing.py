@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from enum import IntEnum
 
@@ -11,9 +12,10 @@ from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import Definition, Function
 from farm.compiler.ir.expr import ZERO, Expr, Op, make, string
 from farm.compiler.ir.schedule import Schedule
-from farm.compiler.ir.stmt import Evaluate, Stmt, block
+from farm.compiler.ir.stmt import NOTHING, Evaluate, Stmt, block
 from farm.compiler.lower.inline import map_function
 from farm.compiler.lower.program import Program
+from farm.compiler.lower.regions import Regions
 
 
 class Event(IntEnum):
@@ -55,14 +57,41 @@ def trace_accesses(functions: dict[str, Function], schedule: Schedule) -> dict[s
     return {name: replace(f, stages=tuple(stores(name, stage) for stage in f.stages)) for name, f in loaded.items()}
 
 
+def _numbers(box: Box) -> list[Expr]:
+    return [e for span in box for e in (span.low, span.extent)]
+
+
 def event(kind: Event, func: str, box: Box = ()) -> Stmt:
-    return Evaluate(_traced(kind, func, ZERO, [e for span in box for e in (span.low, span.extent)]))
+    return Evaluate(_traced(kind, func, ZERO, _numbers(box)))
 
 
 def trace_production(program: Program, name: str, box: Box, body: Stmt) -> Stmt:
     if not program.schedule.of(name).trace_realizations:
         return body
-    return block([event(Event.PRODUCE, name, box), body, event(Event.END_PRODUCE, name, box)])
+    consume = [] if name in program.outputs else [event(Event.CONSUME, name, box)]
+    return block([event(Event.PRODUCE, name, box), body, event(Event.END_PRODUCE, name, box), *consume])
+
+
+def end_consumption(program: Program, name: str, box: Box) -> Stmt:
+    is_traced = program.schedule.of(name).trace_realizations and name not in program.outputs
+    return event(Event.END_CONSUME, name, box) if is_traced else NOTHING
+
+
+def _descriptions(program: Program, traced: Collection[str]) -> list[Stmt]:
+    """The tags from which Halide's trace viewer learns each type and size. The runtime spells out the numbers."""
+    boxes = {name: program.touched[name] for name in program.input_buffers if name in program.touched}
+    wanted = {name: program.box_of(buffers[0]) for name, buffers in program.outputs.items()}
+    if not any(function.extern for function in program.functions.values()):  # they would be asked a second time
+        regions = Regions(program).propagate(wanted, lambda name: True, (), {})
+        wanted = {name: regions[name].stages[0] for name in program.functions if name in regions} | wanted
+    tags: list[Stmt] = []
+    for name, box in (boxes | wanted).items():
+        if name in traced:
+            types = program.functions[name].types if name in wanted else (program.input_buffers[name].type,)
+            kinds = " ".join(f"{int(type_.code)} {type_.bits} 1" for type_ in types)
+            text = string(f"func_type_and_dim: {len(types)} {kinds} {len(box)}")
+            tags.append(Evaluate(_traced(Event.TAG, name, text, _numbers(box))))
+    return tags
 
 
 def trace_pipeline(body: Stmt, program: Program) -> Stmt:
@@ -73,8 +102,13 @@ def trace_pipeline(body: Stmt, program: Program) -> Stmt:
     }
     if not traced and not program.options.trace_pipeline:
         return body
-    first = program.algorithm.outputs[0].func
-    tags = [
+    for name, buffers in program.outputs.items():
+        if program.schedule.of(name).trace_realizations:
+            box = program.box_of(buffers[0])
+            body = block([event(Event.BEGIN_REALIZATION, name, box), body, event(Event.END_REALIZATION, name, box)])
+    title = re.sub(r"\W", "_", program.algorithm.outputs[0].func)
+    tags = _descriptions(program, traced)
+    tags += [
         Evaluate(_traced(Event.TAG, name, string(tag), ())) for name, own in traced.items() for tag in own.trace_tags
     ]
-    return block([event(Event.BEGIN_PIPELINE, first), *tags, body, event(Event.END_PIPELINE, first)])
+    return block([event(Event.BEGIN_PIPELINE, title), *tags, body, event(Event.END_PIPELINE, title)])

@@ -127,6 +127,13 @@ WEAK int32_t halide_trace(void *user_context, const struct halide_trace_event_t 
 
 WEAK int farm_trace(void *user_context, const char *func, int event, int code, int bits, int lanes, int value_index,
                     void *value, int32_t *coordinates, int dimensions, int parent, const char *tag) {
+    Text text; /* a tag has no coordinates: any numbers belong to its text */
+    if (event == halide_trace_tag && dimensions) {
+        text.length = 0;
+        add_string(&text, tag);
+        for (int i = 0; i < dimensions; i++) add_character(&text, ' '), add_signed(&text, coordinates[i]);
+        tag = finished(&text), dimensions = 0;
+    }
     const struct halide_trace_event_t record = {
         func, value, coordinates, tag, {code, bits, lanes}, event, parent, value_index, dimensions};
     return halide_trace(user_context, &record);
