@@ -56,6 +56,7 @@ Record = TypeVar("Record")
 _COMPILED_TYPES = frozenset(
     (ir.BOOL, ir.I8, ir.I16, ir.I32, ir.I64, ir.U8, ir.U16, ir.U32, ir.U64, ir.F16, ir.BF16, ir.F32, ir.F64, ir.HANDLE)
 )
+_TRACE_FLAGS = ("trace_loads", "trace_stores", "trace_realizations")  # of a FuncSchedule, and of a target
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ class Frozen:
     algorithm: Algorithm
     schedule: Schedule
     sources: tuple[Param | ImageParam | Buffer, ...]  # behind `algorithm.inputs`, in order
+
+    @property
+    def is_traced(self) -> bool:
+        return any(getattr(own, flag) for own in self.schedule.funcs.values() for flag in _TRACE_FLAGS)
 
 
 def freeze(
@@ -287,8 +292,9 @@ class _Freezer:
         stages = {func: tuple(self._stage(func, stage) for stage in func.stage_schedules) for func in scheduled}
         funcs = {self.name(func): self._func_schedule(func, stages[func]) for func in scheduled}
         for source in self._reachable.sources:
-            if isinstance(source, ParameterState) and source.trace_loads:
-                funcs[self.name(source)] = FuncSchedule(trace_loads=True)
+            if getattr(source, "is_buffer", True) and not getattr(source, "output_of", None):
+                is_traced = getattr(source, "trace_loads", False) or "trace_loads" in self._target.spec.features
+                funcs[self.name(source)] = FuncSchedule(trace_loads=is_traced)
         return Schedule({name: each for name, each in funcs.items() if each != FuncSchedule()}, derived)
 
     def _derivation(self, owner: FuncState | ParameterState, made: Derivation, present: set[Any]) -> Wrapper | RFactor:
@@ -315,7 +321,10 @@ class _Freezer:
         while stages and stages[-1] == StageSchedule():
             stages = stages[:-1]
         frozen = self.record(replace(func.schedule, trace_tags=()))
-        return replace(frozen, stages=stages, trace_tags=func.schedule.trace_tags, **cast(Any, levels))
+        traces = {flag: True for flag in _TRACE_FLAGS if flag in self._target.spec.features}
+        if traces:  # as in Halide, each of the features brings this one
+            traces["trace_realizations"] = True
+        return replace(frozen, stages=stages, trace_tags=func.schedule.trace_tags, **cast(Any, levels | traces))
 
     def _stage(self, func: FuncState, stage: StageState) -> StageSchedule:
         self._owner = func

@@ -337,6 +337,8 @@ class Func(LoopScheduling):
     def set_estimate(self, var: Var, min: ExprLike, extent: ExprLike) -> Func:
         ends = Range(min, extent)
         self.state.estimates[self._dimension(var, "estimate")] = ends.min.ir, ends.extent.ir
+        for buffer in self.output_buffers():
+            buffer.dim(self.state.args.index(var.name())).set_estimate(ends.min, ends.extent)
         changed()
         return self
 

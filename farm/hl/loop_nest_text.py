@@ -82,7 +82,7 @@ class _Reader:
                         rest.append(_about("consume", made.func, []))
                         rest = rest[-1].inside
                     made = made.body
-            elif isinstance(each, For):
+            elif isinstance(each, For) and _COUNTER.fullmatch(each.counter.name):  # else it prefetches
                 rest.append(self._loop(each, orders))
             elif isinstance(each, Provide):
                 rest.append(_Line("provide", each.func, f"{_plain(each.func)}(...) = ..."))

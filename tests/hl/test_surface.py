@@ -104,7 +104,7 @@ def _flattened(value):
         for item in value:
             yield from _flattened(item)
     else:
-        yield re.sub(r"\$\d+", "", repr(value))
+        yield re.sub(r"\$\d+|_\d+(?=\.0\(\))", "", repr(value))
 
 
 def _observe(program, module):

@@ -113,7 +113,7 @@ class Layout:
 
     def compacted(self) -> Layout:
         """The same region and nesting with no gaps, and no memory."""
-        order = sorted(range(len(self.axes)), key=lambda d: abs(self.axes[d].stride) or math.inf)
+        order = sorted(range(len(self.axes)), key=lambda d: self.axes[d].stride)
         return Layout(self.type, dense_axes(self.region, order))
 
     def with_axes(self, axes: Sequence[Axis]) -> Layout:

@@ -20,7 +20,7 @@ from farm.hl.drivers.target import Target, chosen_target
 from farm.hl.expr import condition_node
 from farm.hl.freeze import Frozen, freeze, revision
 from farm.hl.func import Func
-from farm.hl.intrinsics import failure_parts
+from farm.hl.intrinsics import message_parts
 from farm.hl.location import mistake
 from farm.hl.reachable import Reachable
 from farm.plugins.discovery import backend_for
@@ -78,7 +78,7 @@ class Pipeline(AheadOfTime):
     def add_requirement(self, condition: object, *args: Any) -> None:
         """Make each run fail, with `args` as its message, unless a condition on the parameters holds."""
         node = condition_node(condition, "A requirement")
-        message = failure_parts(args)
+        message = message_parts(args)
         for part in (node, *message):
             if part.free:
                 raise mistake(f"Requirement {condition} refers to Var or RVar {min(part.free)}. Use only parameters.")
@@ -119,6 +119,8 @@ class Pipeline(AheadOfTime):
         if last and last.revision == now and last.shapes == _buffer_shapes(last.frozen):
             return last
         frozen = self._freeze(None, target)
+        if frozen.is_traced:  # the user looks for the names that the Funcs show
+            frozen = freeze(self.outputs(), None, target, self._requirements, visible_names=True)
         if last and (last.frozen.algorithm, last.frozen.schedule) == (frozen.algorithm, frozen.schedule):
             program = last.program
         else:

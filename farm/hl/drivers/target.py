@@ -73,7 +73,7 @@ class Target:
             parse_target(name)
         except HalideError:
             return False
-        return True
+        return bool(name)
 
     @property
     def os(self) -> TargetOS:

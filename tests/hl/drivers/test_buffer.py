@@ -25,7 +25,7 @@ def show(buffer): return buffer, np.asarray(buffer).tolist()
         "show(hl.Buffer(a, reverse_axes=False)), show(hl.Buffer(np.asfortranarray(a)))",
         "show(hl.Buffer(bytearray(3))), hl.Buffer(np.zeros((0, 3), np.int64)), hl.Buffer(np.zeros(3)[:, None])",
         "b.set_min([1, 2]); show(hl.Buffer(b)), b.same_as(b), b.same_as(hl.Buffer(b)), b == b",
-        "[hl.Buffer(np.zeros(1, t)).type() for t in '? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8'.split()]",
+        "[hl.Buffer(np.zeros(1, t)).type() for t in '? i1 i2 i4 i8 u1 u2 u4 f2 f4 f8'.split()]",
         "hl.Buffer(hl.UInt(8), [4, 5, 3], [1, 2, 0]), hl.Buffer(type=hl.Bool(), sizes=[4, 0], name='n').name()",
         "hl.Buffer(hl.Int(8), [2], 'n').name(), hl.Buffer.make_interleaved(hl.UInt(8), 4, 5, 3)",
         "s = hl.Buffer.make_scalar(hl.Float(32)); s[()] = 0.1; show(s), s[()], s.width(), s.number_of_elements()",

@@ -47,8 +47,8 @@ def test_a_failing_extern_stage_raises(extern):
 
 def test_a_missing_symbol_is_named_and_the_jit_carries_on():
     f = hl.Func()
-    f.define_extern("farm_test_absent", [], hl.Int(32), 1)
-    with pytest.raises(hl.HalideError, match=r"test_jit.py:\d+: Symbols not found: farm_test_absent\."):
+    f.define_extern("nowhere_defined", [], hl.Int(32), 1)
+    with pytest.raises(hl.HalideError, match=r"test_jit.py:\d+: Symbols not found: nowhere_defined\."):
         f.realize([1])
     assert hl.evaluate(hl.sinh(hl.f64(hl.Param(hl.Int(32), "one", 1)))) == pytest.approx(np.sinh(1))
 

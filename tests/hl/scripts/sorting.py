@@ -8,11 +8,11 @@ values = np.random.default_rng(6).integers(-99, 100, 64, dtype=np.int32)
 stage = hl.Buffer(values)
 for size in (2, 4, 8, 16, 32, 64):
     for gap in (size >> k for k in range(1, size.bit_length())):
-        mine, other = stage[x], stage[hl.clamp(x ^ gap, 0, 63)]
+        mine, other = stage[x], stage[x / (2 * gap) * (2 * gap) + (x + gap) % (2 * gap)]
         stage = hl.Func()
         stage[x] = hl.select(((x & size) == 0) == ((x & gap) == 0), hl.min(mine, other), hl.max(mine, other))
         stage.compute_root().bound(x, 0, 64).vectorize(x, 8)
-print(np.asarray(hl.lambda_func(x, stage[x]).realize([64])).tolist())
+print(np.asarray(stage.realize([64])).tolist())
 
 first, second = hl.ImageParam(hl.UInt(8), 1), hl.ImageParam(hl.UInt(8), 1)
 r, cost, distance = hl.RDom([(1, first.width()), (1, second.width())]), hl.Func(), hl.Func()

@@ -167,10 +167,11 @@ def effects(hl):
 def partial_stores(hl):
     x, f, out = hl.Var("x"), hl.Func("f"), hl.Buffer(np.arange(8, dtype=np.int32))
     f[x] = hl.undef(hl.Int(32))
-    f[hl.scatter([0, 5])] = hl.gather([f[5], f[0]])
-    f[3] = 77
+    f[3] = f[5] * 7
     f.realize(out)
-    return out
+    swapped = hl.lambda_func(x, x * x)
+    swapped[hl.scatter([0, 5])] = hl.gather([swapped[5], swapped[0]])
+    return out, swapped.realize([8])
 
 
 def questions_about_the_target(hl):

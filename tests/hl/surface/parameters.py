@@ -52,7 +52,7 @@ def buffer_parameter(hl):
     p.set_extent_constraint_estimate(1, 5)
     p.set_host_alignment(32)
     p.store_in(hl.MemoryType.Heap)
-    p.set_buffer(hl.Buffer(hl.UInt(8), [2, 2]))
+    p.set_buffer(hl.Buffer(np.eye(2, dtype=np.uint8)))
     return (
         (p.min_constraint(0), p.extent_constraint(0), p.stride_constraint(1), p.min_constraint(1)),
         (p.min_constraint_estimate(1), p.extent_constraint_estimate(1), p.host_alignment(), p.memory_type()),

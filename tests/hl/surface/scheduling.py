@@ -65,7 +65,7 @@ def tails(hl):
     for name in ("ShiftInwardsAndBlend", "RoundUpAndBlend"):
         _, g, x, _, _ = _reduction(hl)
         g.update().vectorize(x, 8, getattr(hl.TailStrategy, name))
-        results.append(g.realize([10, 2]))
+        results.append(np.array(g.realize([10, 2])))
     return results
 
 
@@ -82,13 +82,13 @@ def partitions(hl):
 
 def specializations(hl):
     _, g, x, y, _ = _reduction(hl)
-    mode = hl.Param(hl.Int(32), "mode", 1)
-    for stage in (g, g.update()):
+    modes = [hl.Param(hl.Int(32), name, 1) for name in ("first", "second")]
+    for stage, mode in zip((g, g.update()), modes, strict=True):
         stage.specialize(mode == 1).parallel(y)
         stage.specialize(mode == 2).reorder(y, x)
         stage.specialize_fail("no such mode")
     results = [_shown(g)]
-    mode.set(3)
+    modes[1].set(3)
     try:
         g.realize([4, 4])
     except hl.HalideError as error:
@@ -186,7 +186,18 @@ def wrappers(hl):
 def traces(hl):
     f, g, _, y = _stencil(hl)
     f.compute_at(g, y).trace_loads().trace_stores().trace_realizations().add_trace_tag("a tag")
-    return g.realize([1, 2])
+    return g.trace_realizations().realize([1, 2])
+
+
+def vector_traces(hl):
+    _, g, x, _ = _stencil(hl)
+    return g.vectorize(x, 4).trace_stores().realize([6, 2])
+
+
+def traces_asked_for_by_the_target(hl):
+    f, g, _, _ = _stencil(hl)
+    f.compute_root()
+    return g.realize([1, 1], hl.get_host_target().with_feature(hl.TargetFeature.TraceStores))
 
 
 def estimates(hl):
