@@ -16,7 +16,9 @@ class UsageError(Exception):
 
 def suggest(word: str, choices: Iterable[str], plural: str) -> str:
     """A sentence that offers the choice nearest to `word`, or else lists them."""
-    by_folded = {choice.casefold(): choice for choice in choices}
+    by_folded: dict[str, str] = {}
+    for choice in choices:
+        by_folded.setdefault(choice.casefold(), choice)
     if near := difflib.get_close_matches(word[:100].casefold(), by_folded, n=1):
         return f"Did you mean `{by_folded[near[0]]}`?"
     listed = list(by_folded.values())

@@ -25,7 +25,8 @@ from farm.plugins.library import build_library
 from farm.project import Tolerance
 
 # Error codes by which a pipeline declines its arguments: explicit bounds, constraints, specialize_fail.
-_DECLINED = (-2, -7, -8, -31)
+_CONSTRAINTS_SHRINK = -7
+_DECLINED = (-2, _CONSTRAINTS_SHRINK, -8, -31)
 # A fast path's size is the user's choice, so it gets more room than the sizes that we choose.
 _FAST_PATH_WORK = {False: 4_000_000_000, True: 200_000_000}  # by whether the runner is emulated
 _UNWRITTEN = 0x5B
@@ -65,20 +66,30 @@ class _Trial:
     def __init__(
         self, library: Library, schedule: Schedule, runner: Runner, samples: Samples, tolerance: Tolerance
     ) -> None:
-        self.library = self.queried = library
+        self.library = library
+        self.schedule = schedule
         self.algorithm = library.algorithm
         self.runner = runner
         self.samples = samples
         self.tolerance = tolerance
-        if not library.options.bounds_query:
-            options = replace(library.options, bounds_query=True)
-            self.queried = build_library(self.algorithm, schedule, library.target, options)
+        self.queried = library if library.options.bounds_query else self.for_queries()
         self.layout = Layout(self.algorithm, samples.scalars)
         extents = {name: array.shape[::-1] for name, array in samples.arrays.items()}
         self.sizer = Sizer(self.algorithm, schedule, self.layout, self.query, extents)
         self.sizes: list[dict[str, list[int]]] = []
         self.errors: list[float] = []
         self.inexact: dict[str, dict[str, Any]] = {}
+
+    def for_queries(self) -> Library:
+        """A copy with no constraints on its inputs' bounds, which make a query decline sizes that a call accepts."""
+        inputs = tuple(
+            replace(param, dims=tuple(replace(dim, min=None, extent=None) for dim in param.dims))
+            if isinstance(param, BufferParam)
+            else param
+            for param in self.algorithm.inputs
+        )
+        options = replace(self.library.options, bounds_query=True, shapes=())
+        return build_library(replace(self.algorithm, inputs=inputs), self.schedule, self.library.target, options)
 
     def record(self, check: Check) -> Check:
         return replace(check, sizes=self.sizes, max_error=max(self.errors, default=None), outputs=self.inexact or None)
@@ -125,6 +136,9 @@ class _Trial:
         try:
             regions = self.runner.query(self.queried, self.arguments(shapes, arrays))
         except RunError as error:
+            if error.code == _CONSTRAINTS_SHRINK and self.queried is self.library:
+                self.queried = self.for_queries()
+                return self.query(shapes)
             if error.code in _DECLINED:
                 raise Refused(str(error)) from None
             raise

@@ -54,7 +54,7 @@ class Workspace:
         """The report's jobs by name, or by (name, target) if there are several targets."""
         with self.start(*arguments, **environment) as process:
             printed, self.stderr = process.communicate()
-        assert process.returncode == status, self.stderr
+        assert status in (None, process.returncode), self.stderr
         assert "Traceback" not in self.stderr
         jobs = json.loads(printed)["jobs"]
         several = len({job["target"] for job in jobs}) > 1
@@ -62,17 +62,12 @@ class Workspace:
 
 
 @pytest.fixture(scope="session")
-def compiled_runtimes(tmp_path_factory):
-    return tmp_path_factory.mktemp("toolchain")
-
-
-@pytest.fixture
-def new_workspace(tmp_path_factory, compiled_runtimes):
+def new_workspace(tmp_path_factory, shared_cache):
     """Each has a cache with no jobs in it."""
 
     def new(name="project"):
         cache = tmp_path_factory.mktemp("cache")
-        (cache / "toolchain").symlink_to(compiled_runtimes)
+        (cache / "toolchain").symlink_to(shared_cache / "toolchain")
         folder = tmp_path_factory.mktemp("work") / name
         folder.mkdir()
         return Workspace(folder, cache)
@@ -85,7 +80,6 @@ def workspace(new_workspace):
     return new_workspace()
 
 
-@pytest.fixture
-def qemu():
-    if not shutil.which("qemu-aarch64"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs qemu-user")
+@pytest.fixture(scope="session")
+def qemu(need):
+    need(shutil.which("qemu-aarch64"), "qemu-user")

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +18,6 @@ from farm.plugins.target_names import host_target
 from farm.project import Tolerance
 
 x, y, c = hl.vars("x y c")
-PIPELINES = ("blur", "conv_relu", "harris", "hist_eq", "iir_blur", "matmul", "sobel_u8", "unsharp")
 
 
 def built(output, inputs, **options):
@@ -172,13 +170,6 @@ def test_arguments_that_farm_cannot_guess_come_from_the_manifest():
     assert result.status == "skipped" and "wrong key" in result.reason and "`inputs`" in result.reason
     assert check(*library, key="77").status == "passed"
     assert check(*library, key="78").status == "failed"
-
-
-def test_the_eight_pipelines_check_on_every_kind_of_processor(workspace, qemu):
-    folder = Path(__file__).parents[2] / "benchmarks/pipelines"
-    targets = ["host", "aarch64-linux-gnu", "arm-32-linux", "wasm32-wasi", "hexagon-32-noos-hvx"]
-    workspace.manifest(*({"source": str(folder / f"{name}.py")} for name in PIPELINES), targets=targets)
-    assert [job["check"]["status"] for job in workspace.build().values()] == ["passed"] * 40
 
 
 def test_samples(tmp_path):

@@ -26,8 +26,10 @@ class other(Brighten.__mro__[1]):
 
 
 @pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+def cache(tmp_path_factory, shared_cache):
+    folder = tmp_path_factory.mktemp("cache")
+    (folder / "toolchain").symlink_to(shared_cache / "toolchain")
+    return folder
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ PIPELINES = Path(__file__).parents[2] / "benchmarks" / "pipelines"
 def load():
     """The globals of a benchmark pipeline, run on farm without taking the name `halide` from other tests."""
 
+    @cache
     def load(name):
         path = PIPELINES / f"{name}.py"
         namespace = {"__name__": f"pipeline_{name}", "__file__": str(path)}
@@ -39,13 +40,14 @@ def build():
 
 
 @pytest.fixture(scope="session")
-def check():
+def check(need):
     """Runs a library and compares it with the reference."""
 
     def check(library, inputs, outputs):
         runner = runner_for(library.target)
-        if (reason := runner.missing(library.target)) and not (os.environ.get("CI") and runner.name != "native"):
+        if (reason := runner.missing(library.target)) and runner.name == "native":
             pytest.skip(reason)
+        need(not reason, reason)
         arguments = [BufferArgument(a, (0,) * a.ndim) if isinstance(a, np.ndarray) else a for a in inputs + outputs]
         result = runner.run(library, arguments)
         assert (result.code, result.message) == (0, "")

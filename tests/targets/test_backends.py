@@ -94,6 +94,8 @@ def written(row, a, b):
 def test_every_row_of_the_instruction_table_is_selected_and_right(check, target):
     spec = parse_target(target)
     machine = backend_for(spec).machine(spec)
+    if not machine.instructions:
+        pytest.skip("this target has no table")
     x, rng = hl.Var("x"), np.random.default_rng(0)
     parameters, inputs, outputs = {}, [], []
     for i, row in enumerate(machine.instructions):

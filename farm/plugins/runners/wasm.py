@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib.util
 import struct
 import threading
@@ -29,6 +30,10 @@ def _compile(contents: bytes) -> tuple[Any, Any]:
     config.parallel_compilation = False  # its threads would not survive a fork of this process
     engine = wasmtime.Engine(config)
     return engine, wasmtime.Module(engine, contents)
+
+
+# Later in the interpreter's shutdown, wasmtime can no longer free them.
+atexit.register(_compile.cache_clear)
 
 
 class _Instance:
