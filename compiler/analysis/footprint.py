@@ -67,7 +67,7 @@ class Footprints:
         on_realize: Callable[[Realize, list[Footprint], Footprint], None] | None = None,
     ) -> None:
         self._where, self._on_realize = where, on_realize
-        self._fixed = Bounder({})
+        self._fixed = Bounder({}, trusting=True)
         self._caller = ""
 
     def of(self, stmt: Stmt) -> Footprint:
@@ -95,7 +95,7 @@ class Footprints:
         return box_around(coordinates, self._fixed, name, self._caller, self._where(self._caller))
 
     def _across(self, loop: For, inside: Footprint) -> Footprint:
-        bound = Bounder({loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))})
+        bound = Bounder({loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))}, trusting=True)
         result = {}
         for name, box in inside.items():
             spans = []

@@ -81,15 +81,15 @@ def _may_wrap(type_: Type, exact: Range) -> bool:
 class Bounder:
     """Bounds under one scope. Memory holds anything of its type, so no bound reads it.
 
-    A cast to int32 or int64, or a long shift, may lose bits. The bounds allow for that wherever something, such as a
-    clamp, still limits the result. Elsewhere they take it not to happen, as Halide's do.
+    A cast to int32 or int64, or a long shift, may lose bits. Where nothing, such as a clamp, would then limit the
+    result, a `trusting` Bounder takes it not to happen, as Halide does. Coordinates need that.
     """
 
-    def __init__(self, scope: Mapping[str, Span], is_wary: bool = False) -> None:
+    def __init__(self, scope: Mapping[str, Span], trusting: bool = False) -> None:
         self._scope = scope
         self._names = frozenset(scope)
         self._memo: dict[Expr, Interval] = {}
-        self._is_wary = is_wary  # it assumes nothing
+        self._trusting = trusting
         self._assumed: dict[Expr, Expr] = {}  # for each node, the condition on which its bounds hold
 
     def __call__(self, e: Expr) -> Interval:
@@ -101,7 +101,7 @@ class Bounder:
         holds = arith.all_of(self._assumed[node] for node in nodes((e,)) if node in self._assumed)
         if holds is TRUE:
             return hoped
-        sure = Bounder(self._scope, is_wary=True)(e)
+        sure = Bounder(self._scope)(e)
         return Interval(*[_tighter(partial(arith.select, holds), x, y) for x, y in zip(hoped, sure, strict=True)])
 
     def _is_point(self, e: Expr) -> bool:
@@ -121,10 +121,10 @@ class Bounder:
             return Interval(exact, exact)
         low, high = _bounds(e, args) if args and not _overflows(e, args) else ANYTHING
         if e.op in _MAY_LOSE_BITS and (low or high) and (holds := _keeps_its_bits(e, args)) is not TRUE:
-            if self._is_wary:
-                low, high = ANYTHING
-            else:
+            if self._trusting:
                 self._assumed[e] = holds
+            else:
+                low, high = ANYTHING
         if e.type.is_integer:
             # The ends of a type of 32 bits or more say nothing, and arithmetic on them would overflow.
             least, most = value_range(e)

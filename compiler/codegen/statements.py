@@ -74,6 +74,10 @@ class Statements:
                 self._masked(stmt)
             case If(condition, then, otherwise):
                 self.code.branch(self.values.value(condition), self._lines(then), self._lines(otherwise))
+            case Produce(_, body, is_apart=True):
+                task, held = self._as_function(body, None, "noinline")
+                call = f"call i32 {task.name}({self.effects.context}, i32 0, {held})"
+                self.effects.leave_on_error(self.code.here("i32", 0, call))
             case Produce(_, body):
                 self.emit(body)
             case Allocate():
@@ -160,22 +164,31 @@ class Statements:
         )
 
     def _parallel(self, loop: For) -> None:
-        code, body, function = self.code, loop.body, Function()
+        code, body = self.code, loop.body
         start, count = self.values.value(loop.start), self.values.value(arith.sub(loop.stop, loop.start))
         if inner := loop.interior:
             is_inside = arith.both(arith.le(inner.start, loop.counter), arith.lt(loop.counter, inner.stop))
             body = branch(is_inside, inner.body, body)
-        outer = self._in_loop, self.stores.contended
-        self._in_loop = False
+        outer = self.stores.contended
         if loop.reduces:
             self.stores.contended = frozenset(self.buffers.named)
+        task, held = self._as_function(body, loop.counter)
+        self.stores.contended = outer
+        with code.only_if(code.binary("icmp sgt", count, int32(0))):
+            result = code.call("i32", "halide_do_par_for", self.effects.context, task, start, count, held)
+            self.effects.leave_on_error(result)
+
+    def _as_function(self, body: Stmt, counter: Expr | None, attributes: str = "") -> tuple[Value, Value]:
+        """A task in the form that `halide_do_par_for` takes, and its closure."""
+        code, function = self.code, Function()
+        was_in_loop, self._in_loop = self._in_loop, False
         self.values.all_changed()
         with code.nested(function=function) as scope:
-            self.values.counters[loop.counter.name] = code.resize(
-                code.here("i32", 0, "add i32 %at, 0"), code.size_type, True
-            )
+            if counter is not None:
+                at = code.here("i32", 0, "add i32 %at, 0")
+                self.values.counters[counter.name] = code.resize(at, code.size_type, True)
             self.emit(body)
-        self._in_loop, self.stores.contended = outer
+        self._in_loop = was_in_loop
         captured = code.captured(scope)
         closure, task = f"{{ {', '.join(value.type for value in captured)} }}", code.label("@task")
         held, unpacking = code.alloca(closure), []
@@ -184,10 +197,8 @@ class Statements:
             unpacking.append(f"%field{index} = getelementptr {closure}, ptr %closure, i32 0, i32 {index}")
             unpacking.append(f"{value.name} = load {value.type}, ptr %field{index}, align 1")
         head = f"internal i32 {task}(ptr %context, i32 %at, ptr noalias readonly %closure)"
-        code.define(head, self.allocator.framed(function, unpacking + scope.lines))
-        with code.only_if(code.binary("icmp sgt", count, int32(0))):
-            result = code.call("i32", "halide_do_par_for", self.effects.context, Value(task, "ptr"), start, count, held)
-            self.effects.leave_on_error(result)
+        code.define(head, self.allocator.framed(function, unpacking + scope.lines), attributes)
+        return Value(task, "ptr"), held
 
     def _prefetch(self, element: Expr) -> None:
         if self.code.machine.prefetch:

@@ -54,6 +54,7 @@ from farm.compiler.lower.tracing import end_consumption, trace_production
 class _Context:
     path: tuple[Frame, ...]
     computed: frozenset[str]  # the Funcs that may be read here
+    nesting: int = 0  # how many loops of the path are not outermost ones
 
 
 @dataclass(frozen=True)
@@ -213,7 +214,7 @@ class _Builder:
     ) -> Stmt:
         """The loop at this depth, which all of `plans` share, with all that is inside it."""
         head = plans[0]
-        if len(context.path) > DEEPEST_NEST:
+        if context.nesting > DEEPEST_NEST:
             raise HalideError(
                 f"The loops of {head.title} lie more than {DEEPEST_NEST} deep. "
                 "Compute some Func on the way at the root.",
@@ -227,7 +228,7 @@ class _Builder:
         levels = tuple(Level(plan.function.name, plan.loops[depth].loop.name, plan.index) for plan in plans)
         seals = is_first and any(self._seals(plan) for plan in plans)
         frame = Frame(levels, planned.counter, planned.extent, planned.loop.kind, before + after, seals)
-        context = replace(context, path=(*context.path, frame))
+        context = _Context((*context.path, frame), context.computed, context.nesting + (depth > 0))
 
         def rest(context: _Context) -> Stmt:
             done = (*tested, *before, *after)
@@ -297,7 +298,7 @@ class _Builder:
             if len(plans) > 1:
                 roots = list(map(arith.Rewrite(_enforced), roots))
             loops = [planned for planned in plan.loops[depth:] if planned.counter is not ZERO]
-            bound = Bounder({planned.counter.name: span_of(ZERO, planned.extent) for planned in loops})
+            bound = Bounder({planned.counter.name: span_of(ZERO, planned.extent) for planned in loops}, trusting=True)
             name, where = plan.function.name, plan.function.stages[plan.index].where
             for callee, coordinates in accesses_in(roots).items():
                 if callee != name and callee in self.program.functions and is_inside(callee):

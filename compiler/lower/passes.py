@@ -14,6 +14,7 @@ from farm.compiler.lower.flatten import flatten_storage
 from farm.compiler.lower.merge_updates import merge_updates
 from farm.compiler.lower.narrow import narrow_vectors
 from farm.compiler.lower.nest import build_nest
+from farm.compiler.lower.outline import outline_stages
 from farm.compiler.lower.partition import partition_loops
 from farm.compiler.lower.prepare import prepare
 from farm.compiler.lower.program import Program
@@ -35,6 +36,7 @@ PASSES: tuple[Callable[[Stmt, Program], Stmt], ...] = (
     legalise_vectors,
     merge_updates,
     narrow_vectors,
+    outline_stages,
 )
 
 

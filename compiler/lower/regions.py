@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from farm.compiler.analysis.footprint import Accesses, accesses_in, box_around
@@ -41,7 +41,7 @@ class Regions:
         self,
         wanted: Mapping[str, Box],
         is_inside: Callable[[str], bool],
-        here: Container[str],
+        here: Collection[str],
         narrowed: Mapping[str, Box],
     ) -> dict[str, Region]:
         """The regions of the Funcs within one loop, consumers first. Those in `here` are computed at its top."""
@@ -56,7 +56,9 @@ class Regions:
                 heapq.heappush(queue, (-program.position[callee], callee))
             required[callee] = union(required.get(callee), box)
 
-        while queue:
+        # What lies upstream of all the Funcs here is left to the level that computes it.
+        first = min(program.position[name] for name in here)
+        while queue and -queue[0][0] >= first:
             name = heapq.heappop(queue)[1]
             function = program.functions[name]
             box = narrowed[name] if name in narrowed else self._scheduled(function, required[name], name in here)
@@ -71,7 +73,8 @@ class Regions:
                 stages.insert(0, box)
                 pure = pure_vars(function, stage)
                 scope = {arg: span for arg, span in zip(function.args, box, strict=True) if arg in pure}
-                bound = Bounder(scope | {rvar.name: span_of(rvar.min, rvar.extent) for rvar in stage.rvars})
+                scope |= {rvar.name: span_of(rvar.min, rvar.extent) for rvar in stage.rvars}
+                bound = Bounder(scope, trusting=True)
                 for callee, coordinates in self.reads(function, index).items():
                     if callee == name:
                         box = union(box, box_around(coordinates, bound, name, name, stage.where))

@@ -1,0 +1,39 @@
+"""In a long pipeline, give each stage a function of its own: LLVM's time grows faster than a function's length."""
+
+from __future__ import annotations
+
+from farm.compiler.ir.expr import Op
+from farm.compiler.ir.schedule import LoopKind
+from farm.compiler.ir.stmt import Allocate, For, Produce, Stmt, same
+from farm.compiler.lower.program import Program
+
+_LONG_PIPELINE = 48  # Funcs that are not inlined
+_WORTH_A_CALL = 32  # iterations
+_MOST_NESTED = 16  # productions inside one another, in one function
+
+
+def outline_stages(nest: Stmt, program: Program) -> Stmt:
+    def visit(stmt: Stmt, depth: int) -> Stmt:
+        if isinstance(stmt, For) and stmt.kind is LoopKind.Vectorized:
+            return stmt
+        if not isinstance(stmt, Produce):
+            return stmt.map(same, lambda inner: visit(inner, depth))
+        # Heap memory is kept from one iteration to the next only within a function.
+        is_apart = _iterations(stmt.body) >= _WORTH_A_CALL and (depth % _MOST_NESTED == 0 or not _allocates(stmt.body))
+        return Produce(stmt.func, visit(stmt.body, depth + 1), is_apart)
+
+    return visit(nest, 0) if len(program.functions) > _LONG_PIPELINE else nest
+
+
+def _iterations(stmt: Stmt) -> int:
+    """Of its own serial loops. A parallel loop's body is a function already."""
+    if isinstance(stmt, Produce) or (isinstance(stmt, For) and stmt.kind is not LoopKind.Serial):
+        return 0
+    inside = max(map(_iterations, stmt.children()), default=0)
+    if isinstance(stmt, For):
+        return max(inside, 1) * (stmt.stop.value if stmt.stop.op is Op.CONST else _WORTH_A_CALL)
+    return inside
+
+
+def _allocates(stmt: Stmt) -> bool:
+    return isinstance(stmt, Allocate) or any(map(_allocates, stmt.children()))
