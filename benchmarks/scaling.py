@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from benchmarks.isolation import MeasurementError, in_new_process
@@ -54,7 +55,7 @@ def chain(place: str, stages: int) -> tuple[Any, Any]:
         output.tile(x, y, inner_x, inner_y, 256, 64).vectorize(inner_x, 8)
     else:
         output.vectorize(x, 8)
-    for func, consumer in zip(funcs[1:-1], funcs[2:], strict=True):
+    for func, consumer in pairwise(funcs[1:]):
         if place in ("root", "clamped"):
             func.compute_root().vectorize(x, 8)
         elif place == "parallel":

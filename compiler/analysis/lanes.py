@@ -69,7 +69,8 @@ def clamped_ramp(index: Expr, lane: Expr) -> Clamped | None:
 def periodic_ramps(index: Expr, lane: Expr) -> tuple[list[Expr], int] | None:
     """For an index such as x / 2: the starts of ramps whose lanes take turns, and their common step."""
     lanes = lane_count(lane)
-    divisions = [e for e in nodes((index,), lambda e: lane.name in e.free) if e.op in (Op.DIV, Op.MOD)]
+    varying = nodes((index,), lambda e: lane.name in e.free)
+    divisions = [e for e in varying if e.op in (Op.DIV, Op.MOD) and e.type.is_integer]
     period = max((e.args[1].value for e in divisions if e.args[1].op is Op.CONST), default=0)
     if index.reads or not 2 <= period <= 8:
         return None
