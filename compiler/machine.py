@@ -67,14 +67,13 @@ class Machine:
     masked_access: frozenset[int] = frozenset()
     gathers: frozenset[int] = frozenset()  # where they beat loading each lane
     permutes: frozenset[int] = frozenset()  # any lanes of two registers, in one instruction
-    spills_indices: bool = False  # a vector's lanes are cheaper to load from the stack than to extract
 
     float_vectors: bool = True  # False: float vectors are computed one lane at a time
     fused_multiply_add: bool = False
     native_float16: bool = False  # conversions to and from float32 need no library call
     number_min_max: bool = False  # llvm.minnum and llvm.maxnum are single instructions
     rounds_floats: bool = True  # floor and its kin need no library call
-    streaming_stores: bool = False
+    streaming_fence: str = ""  # where stores that bypass the cache pay: the intrinsic that waits for them
     prefetch: bool = True
     atomics: bool = True
     combine_instructions: bool = True  # False where LLVM's InstCombine makes code that the back end gets wrong

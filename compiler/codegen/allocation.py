@@ -54,6 +54,8 @@ class Allocator:
     def framed(self, function: Function, body: list[str]) -> list[str]:
         """A whole function's lines. It returns 0 unless it leaves early, and frees its heap slots either way."""
         opening, closing = ["%result = alloca i32", *function.allocas, "store i32 0, ptr %result"], []
+        if function.streams:
+            closing.append(self.code.call_text("void", f"@{self.code.machine.streaming_fence}", ()))
         if count := function.heap_slots:
             slots = f"[{2 * count} x ptr]"
             opening += [f"%slots = alloca {slots}", f"store {slots} zeroinitializer, ptr %slots"]

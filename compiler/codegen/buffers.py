@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 from farm.compiler.analysis.intervals import Span
-from farm.compiler.analysis.lanes import at_lane
-from farm.compiler.codegen import partial_loads, vectors
+from farm.compiler.codegen import partial_loads
 from farm.compiler.codegen.builder import Builder, Value
 from farm.compiler.codegen.expressions import Expressions
 from farm.compiler.codegen.spelling import shaped, stored, suffix
 from farm.compiler.ir.expr import Expr, Op
 from farm.compiler.ir.linear import Terms, accumulate
-from farm.compiler.ir.ranges import alignment, value_range
-from farm.compiler.ir.types import I32, Type
-from farm.compiler.ir.walk import nodes
-from farm.compiler.lower.fixed_point import core
+from farm.compiler.ir.ranges import alignment
+from farm.compiler.ir.types import Type
 
 # A read may run this far past the end of memory that the pipeline allocated.
 PADDING_BYTES = 128
@@ -95,7 +92,7 @@ class Buffers:
 
     def read(self, place: Place, lanes: int = 0, mask: Value | None = None, otherwise: Value | None = None) -> Value:
         code, buffer, pointer = self.code, place.buffer, self.pointer(place)
-        type_, mask = shaped(buffer.element, lanes), mask or self.mask
+        type_ = shaped(buffer.element, lanes)
         if not mask and not buffer.is_padded and partial_loads.overreads(code, buffer.type, lanes):
             tag = code.tag(buffer.name)
             return partial_loads.load_exactly(code, pointer, buffer.element, lanes, buffer.type.bytes, tag)
@@ -119,65 +116,3 @@ class Buffers:
             code.line(f"call void {name}({value}, ptr align {place.alignment} {pointer.name}, {self.mask}), {tag}")
         else:
             code.line(f"store {value}, {pointer}, align {place.alignment}, {tag}")
-
-    def scattered(self, name: str, index: Expr) -> tuple[Place, Value]:
-        """A vector of element numbers, and the place that they count from."""
-        values, lanes = self.values, self.values.lanes_of(index)
-        terms, constant = index_terms(index)
-        varying = {atom: factor for atom, factor in terms.items() if values.lanes_of(atom)}
-        uniform = {atom: factor for atom, factor in terms.items() if atom not in varying}
-        buffer, is_narrow = self.named[name], self.code.size_type == "i32" or _fits_int32(varying)
-        if not is_narrow and not self.are_large:
-            # The whole index fits in 32 bits, though its parts may not.
-            return Place(buffer, buffer.start, 0, buffer.type.bytes, 0), values.value(index)
-        place = Place(buffer, self.pointer(self.place_of_terms(name, uniform, constant)), 0, buffer.type.bytes, 0)
-
-        def wide(e: Expr) -> Value:
-            if e.op is Op.MUL:
-                return self.code.binary(
-                    "mul", *[self.code.resize(values.spread(arg, lanes), "i64", True) for arg in e.args]
-                )
-            return self.code.resize(values.value(e), "i64", True)
-
-        return place, values.total(values.scaled(varying.items(), values.value if is_narrow else wide))
-
-    def lane_places(self, name: str, index: Expr) -> list[Place]:
-        """Of each lane, for a target that cannot gather or scatter."""
-        code, lane = self.code, self.values.lane
-        assert lane is not None
-        lanes = range(self.values.lanes_of(index))
-        if _is_linear(index, lane):
-            return [self.place(name, at_lane(index, lane, number)) for number in lanes]
-        place, offsets = self.scattered(name, index)
-        is_signed, varying = True, [term for term in index_terms(index)[0].items() if self.values.lanes_of(term[0])]
-        if len(varying) == 1 and varying[0][1] == 1 and (narrow := core(varying[0][0])).type.bits < 32:
-            offsets, is_signed = self.values.value(narrow), narrow.type.is_signed
-        steps = [code.resize(step, code.size_type, is_signed) for step in self._lanes(offsets)]
-        return [replace(place, base=code.offset(place.base, place.buffer.element, step)) for step in steps]
-
-    def _lanes(self, vector: Value) -> list[Value]:
-        code, element = self.code, vector.element
-        if not code.machine.spills_indices or vector.lanes < 8:
-            return [vectors.extract(code, vector, number) for number in range(vector.lanes)]
-        # Volatile, or LLVM would turn the loads back into extractions.
-        copy, tag = code.alloca(vector.type, code.machine.vector_bytes), code.tag("<indices>")
-        code.line(f"store {vector}, {copy}, align {code.machine.vector_bytes}, {tag}")
-        pointers = [code.offset(copy, element, number) for number in range(vector.lanes)]
-        return [code.here(element, 0, f"load volatile {element}, {pointer}, {tag}") for pointer in pointers]
-
-
-def _fits_int32(terms: Terms) -> bool:
-    reach = 0.0
-    for atom, factor in terms.items():
-        low, high = value_range(atom)
-        reach += max(-low, high) * abs(factor)
-    return reach <= I32.max
-
-
-def _is_linear(index: Expr, lane: Expr) -> bool:
-    """Whether each lane's element number costs only a load and an addition or two."""
-    varying = nodes((index,), lambda e: lane.name in e.free)
-    ops = [e.op for e in varying if e.op is not Op.CAST or e.args[0].op is not Op.LOAD or e.args[0].type.is_float]
-    if Op.LOAD in ops:
-        return ops.count(Op.LOAD) == 1 and all(op in (Op.VAR, Op.SUM, Op.ADD, Op.SUB, Op.LOAD) for op in ops)
-    return all(op in (Op.VAR, Op.SUM, Op.ADD, Op.SUB, Op.MUL) for op in ops)

@@ -22,6 +22,7 @@ class Function:
         self.shared: dict[str, Value] = {}  # by the text of the instruction
         self.stack_bytes = 0  # of the buffers that are alive
         self.heap_slots = 0
+        self.streams = False  # it has stores that bypass the cache, which need a fence
 
 
 class Scope:

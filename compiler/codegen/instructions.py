@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.builder import Builder, Value
 from farm.compiler.codegen.spelling import element
-from farm.compiler.ir.expr import Expr, Op
-from farm.compiler.lower.fixed_point import core
+from farm.compiler.ir.expr import Expr, Op, make
+from farm.compiler.ir.types import Type, TypeCode
+from farm.compiler.lower.fixed_point import are_consecutive, core
 from farm.compiler.machine import Instruction, Lookup, Machine
 
 Evaluate = Callable[[Expr], Value]
@@ -46,9 +47,12 @@ def use_instruction(code: Builder, instruction: Instruction, e: Expr, lanes: int
 def _grouped(code: Builder, factors: Sequence[Expr], lanes: int, evaluate: Evaluate) -> Value:
     """Interleaved, before any widening that they all share."""
     type_, narrow, total = factors[0].type, [core(factor) for factor in factors], lanes * len(factors)
-    values = [evaluate(factor) for factor in factors]
+    values, word_type = [evaluate(factor) for factor in factors], Type(TypeCode.UINT, type_.bits * len(factors))
     if not any(value.lanes for value in values):
-        word = vectors.bitcast(code, vectors.assemble(code, values), f"i{type_.bits * len(values)}", 0)
+        if are_consecutive(factors):
+            word = evaluate(make(Op.LOAD, word_type, factors[0].args, factors[0].name))
+        else:
+            word = vectors.bitcast(code, vectors.assemble(code, values), element(word_type), 0)
         return vectors.bitcast(code, vectors.broadcast(code, word, lanes), element(type_), total)
     if all(each.type is narrow[0].type for each in narrow):
         values = [evaluate(each) for each in narrow]

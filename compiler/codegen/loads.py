@@ -9,14 +9,11 @@ from farm.compiler.analysis.lanes import Clamped, at_lane, clamped_ramp, lane_st
 from farm.compiler.codegen import partial_loads, vectors
 from farm.compiler.codegen.buffers import PADDING_BYTES, Buffers, Place, index_terms
 from farm.compiler.codegen.builder import Value, int32
-from farm.compiler.codegen.instructions import look_up, lookup_for
-from farm.compiler.codegen.spelling import shaped, suffix
+from farm.compiler.codegen.gathers import Gathers
+from farm.compiler.codegen.spelling import shaped, stored
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import Expr, Op
-from farm.compiler.ir.linear import join
-from farm.compiler.ir.ranges import typed_range
 from farm.compiler.ir.walk import nodes
-from farm.compiler.lower.fixed_point import core
 
 
 def _is_short(step: int, element_bytes: int, lanes: int) -> bool:
@@ -24,9 +21,17 @@ def _is_short(step: int, element_bytes: int, lanes: int) -> bool:
     return step <= 4 or (step * element_bytes <= 16 and 2 * step <= lanes)
 
 
+def _family(name: str, index: Expr) -> tuple[object, int]:
+    """What loads a constant distance apart have in common, and this one's constant."""
+    terms, constant = index_terms(index)
+    return (name, frozenset(terms.items())), constant
+
+
 class Loads:
     def __init__(self, buffers: Buffers) -> None:
         self.buffers, self.code, self.values = buffers, buffers.code, buffers.values
+        self.gathers = Gathers(buffers)
+        self._neighbours: dict[object, set[int]] = {}
         self._strides: dict[Expr, int | None] = {}
         self._touched: dict[str, tuple[int, int]] = {}  # the first and last offset from each pointer
 
@@ -37,24 +42,29 @@ class Loads:
         return self._strides[index]
 
     def survey(self, exprs: Iterable[Expr]) -> None:
-        """Note the strided loads that are all about to happen, so that neighbours can share their reads."""
-        self._touched, lane = {}, self.values.lane
+        """Note the loads that are all about to happen, so that neighbours can share their reads."""
+        self._touched, self._neighbours, lane = {}, {}, self.values.lane
         if lane is None:
             return
         for e in nodes(exprs, lambda e: e.reads and lane.name in e.free):
-            if e.op is Op.LOAD and not e.args[0].reads and (step := self.stride(e.args[0]) or 0) > 1:
+            if e.op is not Op.LOAD or (step := self.stride(e.args[0])) == 1:
+                continue
+            family, own = _family(e.name, e.args[0])
+            self._neighbours.setdefault(family, set()).add(own)
+            if step is not None and step > 1 and not e.args[0].reads:
                 place = self.buffers.place(e.name, at_lane(e.args[0], lane, 0))
                 last = place.offset + step * (self.values.lanes_of(e) - 1)
                 low, high = self._touched.get(place.base.name, (place.offset, last))
                 self._touched[place.base.name] = min(low, place.offset), max(high, last)
 
     def load(self, e: Expr) -> Value:
-        lanes = self.values.lanes_of(e)
-        raw = (
-            self._vector(e.name, e.args[0], lanes)
-            if lanes
-            else self.buffers.read(self.buffers.place(e.name, e.args[0]))
-        )
+        if lanes := self.values.lanes_of(e):
+            raw = self._vector(e.name, e.args[0], lanes)
+        else:
+            place = self.buffers.place(e.name, e.args[0])
+            # A scalar that is wider than the buffer's elements is several of them.
+            count = e.type.bytes // place.buffer.type.bytes
+            raw = vectors.bitcast(self.code, self.buffers.read(place, count if count > 1 else 0), stored(e.type), 0)
         return (
             self.code.binary("icmp ne", raw, self.values.operations.constant_like(raw, "0")) if e.type.is_bool else raw
         )
@@ -73,16 +83,13 @@ class Loads:
             counts = [len(range(turn, lanes, len(starts))) for turn in range(len(starts))]
             places = [buffers.place(name, start) for start in starts]
             return vectors.interleave(code, list(map(self._strided, places, [step] * len(places), counts)), lanes)
-        if step is None and (found := self._from_table(name, index, lanes)) is not None:
-            return found
-        if size in code.machine.gathers and step is None and lanes >= 8:
-            return self._gather(name, index, lanes)
-        return vectors.assemble(code, [buffers.read(place) for place in buffers.lane_places(name, index)])
+        family, own = _family(name, index)
+        return self.gathers.load(name, index, {offset - own for offset in self._neighbours.get(family, (own,))})
 
     def _strided(self, place: Place, step: int, lanes: int) -> Value:
         buffers, code = self.buffers, self.code
         if step == 1 or lanes == 1:
-            return buffers.read(place, lanes)
+            return buffers.read(place, lanes, buffers.mask)
         if step == 0:
             return vectors.broadcast(code, buffers.read(place), lanes)
         if step < 0:
@@ -132,39 +139,3 @@ class Loads:
         if partial_loads.overreads(code, buffer.type, lanes):
             return partial_loads.load_exactly(code, source, buffer.element, lanes, size, code.tag(name))
         return code.here(buffer.element, lanes, f"load {shaped(buffer.element, lanes)}, {source}, align {size}")
-
-    def _from_table(self, name: str, index: Expr, lanes: int) -> Value | None:
-        """Where all that the index can reach fits in a few registers, shuffle those."""
-        buffers, code, buffer = self.buffers, self.code, self.buffers.named[name]
-        terms, constant = index_terms(index)
-        varying = [atom for atom in terms if self.values.lanes_of(atom)]
-        if buffer.readable is None or len(varying) != 1 or terms.pop(varying[0]) != 1 or any(a.reads for a in terms):
-            return None
-        number, origin = core(varying[0]), join(terms, constant)
-        first, last = (arith.sub(end, origin) for end in buffer.readable)
-        if first.op is not Op.CONST or last.op is not Op.CONST:
-            return None
-        low, high = typed_range(number)
-        low, high = int(max(low, first.value)), int(min(high, last.value))
-        if low > high or (lookup := lookup_for(code.machine, buffer.type.bytes, high - low + 1, lanes)) is None:
-            return None
-        kind, place, tables = f"i{8 * buffer.type.bytes}", buffers.place(name, origin), []
-        for start in range(low, high + 1, lookup.entries):
-            table = buffers.read(place.plus(start), min(lookup.entries, last.value + 1 - start))
-            tables.append(vectors.part(code, code.convert("bitcast", table, kind), 0, lookup.entries))
-        numbers = self.values.value(number)
-        if low:
-            numbers = code.binary("sub", numbers, self.values.operations.constant_like(numbers, str(low)))
-        return code.convert("bitcast", look_up(code, lookup, tables, numbers), buffer.element)
-
-    def _gather(self, name: str, index: Expr, lanes: int) -> Value:
-        code = self.code
-        place, offsets = self.buffers.scattered(name, index)
-        element = place.buffer.element
-        type_, pointers = shaped(element, lanes), code.offset(place.base, element, offsets)
-        function = f"@llvm.masked.gather.{suffix(element, lanes)}.{suffix('ptr', lanes)}"
-        code.declare(function, f"declare {type_} {function}({pointers.type}, <{lanes} x i1>, {type_})")
-        operands = (
-            f"{pointers.type} align {place.alignment} {pointers.name}, <{lanes} x i1> splat (i1 true), {type_} poison"
-        )
-        return code.here(element, lanes, f"call {type_} {function}({operands}), {code.tag(name)}")

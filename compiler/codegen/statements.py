@@ -38,7 +38,8 @@ class Statements:
     def __init__(self, code: Builder, options: Options) -> None:
         self.code, self.values = code, Expressions(code)
         self.buffers = Buffers(code, self.values, options.large_buffers)
-        self.loads, self.stores = Loads(self.buffers), Stores(self.buffers)
+        self.loads = Loads(self.buffers)
+        self.stores = Stores(self.buffers, self.loads.gathers)
         self.effects = Effects(self.buffers, options)
         self.allocator = Allocator(self.effects)
         self.values.handlers[Op.LOAD] = self.loads.load

@@ -6,17 +6,20 @@ from farm.compiler.analysis.lanes import at_lane, lane_count, lane_stride
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.buffers import Buffers, Place
 from farm.compiler.codegen.builder import Value
+from farm.compiler.codegen.gathers import Gathers
 from farm.compiler.codegen.spelling import element
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import Expr, Op, make
+from farm.compiler.ir.expr import FALSE, Expr, Op, make
 from farm.compiler.ir.stmt import Store, Write
+from farm.compiler.lower.streaming import PIECE_BYTES
 from farm.compiler.lower.vectorise import interleaving, reduction_step
 
 _READ_MODIFY_WRITE = {Op.ADD: "add", Op.AND: "and", Op.OR: "or", Op.XOR: "xor", Op.MIN: "min", Op.MAX: "max"}
 
 
 class Stores:
-    def __init__(self, buffers: Buffers) -> None:
+    def __init__(self, buffers: Buffers, gathers: Gathers) -> None:
+        self.gathers = gathers
         self.buffers, self.code, self.values = buffers, buffers.code, buffers.values
         self.contended: frozenset[str] = frozenset()  # buffers whose elements other threads may update too
         self._placeholders = 0
@@ -30,14 +33,14 @@ class Stores:
         if store.atomic and writes[0].buffer in self.contended and self.code.machine.atomics:
             self._atomically(writes)
         else:
-            self._plainly(writes)
+            self._plainly(writes, store.streams)
         self.values.changed(*[write.buffer for write in writes])
 
     def _stored(self, value: Expr, lanes: int) -> Value:
         computed = self.values.spread(value, lanes)
         return self.code.convert("zext", computed, "i8") if value.type.is_bool else computed
 
-    def _plainly(self, writes: tuple[Write, ...]) -> None:
+    def _plainly(self, writes: tuple[Write, ...], streams: Expr = FALSE) -> None:
         lane, pending = self.values.lane, []
         if lane is not None and len(writes) > 1 and (ordered := interleaving(writes, lane)):
             parts = [self._stored(write.value, lane_count(lane)) for write in ordered]
@@ -47,7 +50,27 @@ class Stores:
             for write in writes:
                 pending += self._pieces(write)
         for place, value in pending:
+            if streams is FALSE or not value.lanes or self.buffers.mask:
+                self.buffers.write(place, value)
+            else:
+                self._stream(place, value, self.values.value(streams))
+
+    def _stream(self, place: Place, value: Value, is_wanted: Value) -> None:
+        code, lanes = self.code, PIECE_BYTES // place.buffer.type.bytes
+        address = code.convert("ptrtoint", self.buffers.pointer(place), code.size_type)
+        # One test serves for both conditions.
+        spoiled = code.binary("or", address, code.select(is_wanted, code.size(0), code.size(1)))
+        is_aligned = code.binary("icmp eq", code.binary("and", spoiled, code.size(PIECE_BYTES - 1)), code.size(0))
+        with code.nested() as past_cache:
+            for start in range(0, value.lanes, lanes):
+                piece, pointer = vectors.part(code, value, start, lanes), self.buffers.pointer(place.plus(start))
+                code.line(
+                    f"store {piece}, {pointer}, align {PIECE_BYTES}, !nontemporal !1, {code.tag(place.buffer.name)}"
+                )
+        with code.nested() as plain:
             self.buffers.write(place, value)
+        code.branch(is_aligned, past_cache.lines, plain.lines)
+        code.scope.function.streams = True
 
     def _pieces(self, write: Write) -> list[tuple[Place, Value]]:
         buffers, lane, lanes = self.buffers, self.values.lane, self.values.lanes_of(write.index)
@@ -60,7 +83,7 @@ class Stores:
         if step == -1:
             place = buffers.place(write.buffer, at_lane(write.index, lane, lanes - 1))
             return [(place, vectors.shuffle(self.code, value, None, range(lanes - 1, -1, -1)))]
-        places = buffers.lane_places(write.buffer, write.index)
+        places = self.gathers.lane_places(write.buffer, write.index)
         return [(place, vectors.extract(self.code, value, number)) for number, place in enumerate(places)]
 
     def _named(self, model: Expr, value: Value) -> Expr:

@@ -125,6 +125,16 @@ def interleave(code: Builder, parts: Sequence[Value], lanes: int) -> Value:
     return pick(code, even, [lane % count * width + lane // count for lane in range(lanes)])
 
 
+def transposed(code: Builder, rows: Sequence[Value]) -> list[Value]:
+    """The columns. Both sides are powers of two, and the rows are no longer than the columns."""
+    lanes, count = len(rows), rows[0].lanes
+    parts = [concatenate(code, rows[at : at + lanes // count]) for at in range(0, lanes, lanes // count)]
+    for _ in range(count.bit_length() - 1):
+        pairs = list(zip(parts[::2], parts[1::2], strict=True))
+        parts = [shuffle(code, a, b, range(odd, 2 * lanes, 2)) for odd in (0, 1) for a, b in pairs]
+    return parts
+
+
 def in_pieces(code: Builder, operands: Sequence[Value], width: int, operate: Callable[..., Value]) -> Value:
     """Apply an operation that gives exactly `width` lanes. Later operands may have several lanes for each of those."""
     lanes, pieces = operands[0].lanes, []

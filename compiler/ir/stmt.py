@@ -190,14 +190,14 @@ class Store(Stmt):
 
     writes: tuple[Write, ...]
     atomic: bool = False
-    streaming: bool = False  # it may bypass the cache
+    streams: Expr = FALSE  # where this holds it may bypass the cache; no pass runs after the one that sets it
 
     def exprs(self) -> tuple[Expr, ...]:
         return tuple([e for write in self.writes for e in (write.index, write.value)])
 
     def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
         writes = [Write(write.buffer, expr(write.index), expr(write.value)) for write in self.writes]
-        return Store(tuple(writes), self.atomic, self.streaming)
+        return Store(tuple(writes), self.atomic, self.streams)
 
 
 @dataclass(frozen=True)

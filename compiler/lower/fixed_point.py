@@ -199,16 +199,17 @@ class Idioms:
 
     def _are_side_by_side(self, operands: list[Expr]) -> bool:
         """Whether interleaving them is free."""
-        first = operands[0]
         if not any(map(self.is_vector, operands)):
             return True
-        return all(
-            e.op is Op.LOAD
-            and e.name == first.name
-            and lane_stride(e.args[0], self.lane) == len(operands)
-            and arith.sub(e.args[0], first.args[0]) is i32(place)
-            for place, e in enumerate(operands)
-        )
+        return are_consecutive(operands) and lane_stride(operands[0].args[0], self.lane) == len(operands)
+
+
+def are_consecutive(loads: Sequence[Expr]) -> bool:
+    first = loads[0]
+    return all(
+        e.op is Op.LOAD and e.name == first.name and arith.sub(e.args[0], first.args[0]) is i32(place)
+        for place, e in enumerate(loads)
+    )
 
 
 def _dot(result: Type, factors: list[Factors], total: Expr) -> Expr:

@@ -167,7 +167,7 @@ class _Narrower:
     def _holding(self, operands: Sequence[Expr], values: Range, widest: int, least: int = 0) -> Type | None:
         """The narrowest type for the values that is no narrower than an operand."""
         least = max(least, self.least_bits, *map(self.bits, operands))
-        codes = [x.type.code for x in operands if self.bits(x)][:1] + [TypeCode.UINT, TypeCode.INT]
+        codes = [*[x.type.code for x in operands if self.bits(x)][:1], TypeCode.UINT, TypeCode.INT]
         candidates = (Type(code, bits) for bits in _WIDTHS if least <= bits <= widest for code in codes)
         return next((type_ for type_ in candidates if holds(type_, values)), None)
 

@@ -19,6 +19,7 @@ from farm.compiler.lower.partition import partition_loops
 from farm.compiler.lower.prepare import prepare
 from farm.compiler.lower.program import Program
 from farm.compiler.lower.specialise import specialise_branches
+from farm.compiler.lower.streaming import stream_outputs
 from farm.compiler.lower.tracing import trace_pipeline
 from farm.compiler.lower.unroll import choose_vector_loops, drop_needless_atomics, unroll_loops
 from farm.compiler.lower.vectorise import legalise_vectors
@@ -36,6 +37,7 @@ PASSES: tuple[Callable[[Stmt, Program], Stmt], ...] = (
     legalise_vectors,
     merge_updates,
     narrow_vectors,
+    stream_outputs,
     outline_stages,
 )
 

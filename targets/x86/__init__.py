@@ -69,11 +69,10 @@ class X86Backend(ElfBackend):
             # On AMD processors, and on Intel's up to Tiger Lake since their microcode fixes, gathers are slow.
             gathers=frozenset((4, 8) if has_avx2 and tuning in ("sapphirerapids", "alderlake") else ()),
             permutes=frozenset((1, 2, 4, 8)[not has_vbmi :] if level.narrow_bytes == 64 else ()),
-            spills_indices=True,
             fused_multiply_add=has_avx2 or "fma" in add_ons or "fma4" in add_ons,
             native_float16=has_avx2 or "f16c" in add_ons,
             rounds_floats=level is not _BASELINE,
-            streaming_stores=True,
+            streaming_fence="llvm.x86.sse.sfence",
             instructions=tuple(instructions(level.narrow_bytes, has_sse41, dot_bytes)),
             lookups=tuple(lookups(level.narrow_bytes, has_sse41, has_vbmi)),
         )

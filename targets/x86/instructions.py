@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from farm.compiler.ir.expr import Op
-from farm.compiler.ir.types import I8, I16, I32, U8, U16, Type
+from farm.compiler.ir.types import I8, I16, I32, I64, U8, U16, U32, Type
 from farm.compiler.machine import Instruction, Lookup, lane_list, vector_of
 
 _BYTES = {"avx512": 64, "avx2": 32, "sse2": 16}
@@ -72,13 +72,44 @@ def _of_size(family: str, size: int, has_sse41: bool) -> Iterator[Instruction]:
     yield Instruction(Op.DOT, I16, (I16, U8, I8), size // 2, f"pmaddubsw.{size}", "pmaddubsw", body, None, 2, True)
     body = (
         f"%wrapped = {call(I16, intrinsic('pmul.hr.sw', 'ssse3') + narrow, f'{words} %a', f'{words} %b')}",
-        # Only the one product that overflows gives the least number.
-        f"%over = icmp eq {words} %wrapped, splat (i16 -32768)",
-        f"%flip = sext <{size // 2} x i1> %over to {words}",
-        f"%result = xor {words} %wrapped, %flip",
+        *_saturating(I16, size // 2),
     )
     operands = (I16, I16, U16)
     yield Instruction(Op.ROUNDING_MUL_SHIFT_RIGHT, I16, operands, size // 2, f"pmulhrsw.{size}", "pmulhrsw", body, 15)
+    yield _rounding_product(size)
+
+
+def _rounding_product(size: int) -> Instruction:
+    """Of int32. The even and odd lanes are multiplied where they lie, as the low halves of 64-bit lanes."""
+    lanes = size // 4
+    own, wide, body = vector_of(I32, lanes), vector_of(I64, lanes // 2), []
+    for name in "ab":
+        body.append(f"%{name}.pairs = bitcast {own} %{name} to {wide}")
+        body.append(f"%{name}.down = lshr {wide} %{name}.pairs, splat (i64 32)")
+        for half, source in (("even", "pairs"), ("odd", "down")):
+            body.append(f"%{name}.{half}.up = shl {wide} %{name}.{source}, splat (i64 32)")
+            body.append(f"%{name}.{half} = ashr {wide} %{name}.{half}.up, splat (i64 32)")
+    for half, shift, count in (("even", "lshr", 31), ("odd", "shl", 1)):
+        body.append(f"%{half}.product = mul {wide} %a.{half}, %b.{half}")
+        body.append(f"%{half}.rounded = add {wide} %{half}.product, splat (i64 {1 << 30})")
+        body.append(f"%{half}.moved = {shift} {wide} %{half}.rounded, splat (i64 {count})")
+        body.append(f"%{half} = bitcast {wide} %{half}.moved to {own}")
+    body.append(
+        f"%wrapped = shufflevector {own} %even, {own} %odd, {lane_list(at + at % 2 * lanes for at in range(lanes))}"
+    )
+    body += _saturating(I32, lanes)
+    operands = (I32, I32, U32)
+    return Instruction(Op.ROUNDING_MUL_SHIFT_RIGHT, I32, operands, lanes, f"q31.{size}", "pmul(d)?q", tuple(body), 31)
+
+
+def _saturating(type_: Type, lanes: int) -> list[str]:
+    """For a rounded product in %wrapped. Only the one that overflows gives the least number."""
+    own = vector_of(type_, lanes)
+    return [
+        f"%over = icmp eq {own} %wrapped, splat (i{type_.bits} {type_.min})",
+        f"%flip = sext <{lanes} x i1> %over to {own}",
+        f"%result = xor {own} %wrapped, %flip",
+    ]
 
 
 def lookups(widest: int, has_sse41: bool, has_vbmi: bool) -> Iterator[Lookup]:
