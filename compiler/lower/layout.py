@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from farm.compiler.analysis.intervals import Box
+from farm.compiler.analysis.intervals import Box, Span
 from farm.compiler.errors import HalideError
 from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import BufferParam
-from farm.compiler.ir.expr import ONE, TRUE, ZERO, Expr, Op, const, i32
-from farm.compiler.ir.linear import is_index, join, split
+from farm.compiler.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const, i32
+from farm.compiler.ir.linear import difference, is_index, join, split
 from farm.compiler.ir.prove import upper_limit
 from farm.compiler.ir.schedule import Memory, StorageDim
 from farm.compiler.ir.stmt import Allocate, Assert, Failure, Stmt, Storage
-from farm.compiler.ir.types import I64
+from farm.compiler.ir.types import I32, I64
+from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.program import Program
 from farm.compiler.lower.region_checks import message
 
@@ -93,9 +94,10 @@ def allocation(program: Program, storage: Storage, box: Box, vector_dims: set[in
         size = arith.mul(arith.minimum(size, 1 << 31), arith.cast(I64, arith.maximum(extents[dim], 0)))
     most = (1 << 40 if program.options.large_buffers else (1 << 31) - 1) // element_bytes
     text = message(f"Total allocation for buffer {name} exceeds the maximum size of {most * element_bytes} bytes")
-    if size.op is Op.CONST and size.value > most:
+    fits = arith.all_of([arith.le(size, most), *map(_has_an_extent, box)])
+    if fits is FALSE:
         raise HalideError(f"{text[0].name}. Compute {name} within a loop of its consumer.", function.where)
-    checks.append(Assert(arith.le(size, most), Failure.ALLOCATION_TOO_LARGE, text))
+    checks.append(Assert(fits, Failure.ALLOCATION_TOO_LARGE, text))
     if schedule.memory is Memory.Register and size.op is not Op.CONST:
         raise HalideError(f"{name} is stored in registers, but its size is not a constant.", function.where)
     buffers = [name if len(function.types) == 1 else f"{name}.{index}" for index in range(len(function.types))]
@@ -104,6 +106,17 @@ def allocation(program: Program, storage: Storage, box: Box, vector_dims: set[in
         Allocate(buffer, type_, size, schedule.memory) for buffer, type_ in zip(buffers, function.types, strict=True)
     ]
     return Allocation(layouts, tuple(extents), size, (*(c for c in checks if c.condition is not TRUE), *made))
+
+
+def _has_an_extent(span: Span) -> Expr:
+    """Whether an int32 holds it. Only constants and scalar inputs can put the two ends so far apart."""
+    terms, constant = difference(span.high, span.low)
+    if terms and (all(e.op is not Op.PARAM for e in nodes(terms)) or upper_limit(span.extent) is not None):
+        return TRUE
+    distance = const(I64, constant)
+    for atom, coefficient in terms.items():
+        distance = arith.add(distance, arith.mul(arith.cast(I64, atom), coefficient))
+    return arith.lt(distance, I32.max)
 
 
 def _fold(program: Program, storage: Storage, asked: StorageDim, has_vectors: bool, extent: Expr) -> int:
