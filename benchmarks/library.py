@@ -25,6 +25,8 @@ def run(names: Sequence[str], settings: Settings) -> Report:
 def measure_builds(name: str, settings: Settings) -> Row:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["FARM_CACHE"] = cache
+        # An installed package has bytecode, and a checkout may not have been allowed to keep any.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         first = _build_seconds(FARM, name, settings)
         times: dict[Compiler, list[float]] = {compiler: [] for compiler in COMPILERS}
         for _ in range(ROUNDS):

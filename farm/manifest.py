@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -14,7 +15,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import ErrorDetails
 
 from farm.compiler.errors import HalideError
-from farm.plugins.target_names import parse_target
 from farm.project import Entry, Package, Project, Registry, Target, Tolerance, UsageError, scalar_sample, suggest
 from farm.yaml_document import DocumentError, Node, Place, parse_document
 
@@ -240,7 +240,7 @@ class _Reader:
             elif text.casefold() in found:
                 self.refuse((*place, index), f"the target `{text}` is listed twice. Remove one.")
             else:
-                found[text.casefold()] = target
+                found[text.casefold()] = replace(target, line=self.root.find((*place, index)).line)
         return tuple(found.values())
 
     def entry(self, manifest: _Manifest, index: int, shared: tuple[Target, ...]) -> Entry:
@@ -304,6 +304,6 @@ def _parse_target(text: str) -> Target | str:
     if not 0 < len(text) <= 200:
         return "a target is a name of at most 200 characters, such as `host`. `farm targets` lists some."
     try:
-        return Target(text, parse_target(text.lower()))
+        return Target.parse(text)
     except HalideError as error:
         return error.message

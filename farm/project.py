@@ -5,8 +5,13 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
+from farm.compiler.errors import HalideError
+from farm.compiler.ir.types import F32, U8
+from farm.plugins.features import check_versions
+from farm.plugins.target_names import natural_vector_size, parse_target
 from farm.plugins.target_spec import TargetSpec
 
 
@@ -43,6 +48,27 @@ def scalar_sample(text: str) -> float | None:
 class Target:
     text: str  # as the manifest spells it
     spec: TargetSpec  # `host` is already resolved, so a job means the same on any node
+    preferred: tuple[TargetSpec, ...] = ()  # versions that the same library tries first, best first
+    line: int = 0
+
+    @property
+    def specs(self) -> tuple[TargetSpec, ...]:
+        return (*self.preferred, self.spec)
+
+    @staticmethod
+    def parse(text: str) -> Target:
+        """One target, or several between commas that share a library. Raises HalideError."""
+        parts = [part.strip() for part in text.lower().split(",")]
+        if len(parts) > 1 and not all(parts):
+            raise HalideError(f"the target `{text}` has a stray comma. Remove it.")
+        *preferred, spec = specs = [parse_target(part) for part in parts]
+        if preferred:
+            check_versions(specs)
+        for (first, earlier), (second, later) in pairwise(zip(parts, specs, strict=True)):
+            widens = any(natural_vector_size(later, type_) > natural_vector_size(earlier, type_) for type_ in (U8, F32))
+            if widens or earlier.features <= later.features:
+                raise HalideError(f"`{second}` would never run, since `{first}` comes first. List the best first.")
+        return Target(text, spec, tuple(preferred))
 
 
 @dataclass(frozen=True)
@@ -101,8 +127,11 @@ class Project:
     def from_json(data: Mapping[str, Any]) -> Project:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
 
-        def target(text: str, spec: dict[str, Any]) -> Target:
-            return Target(text, TargetSpec(**{**spec, "features": frozenset(spec["features"])}))
+        def target_spec(fields: dict[str, Any]) -> TargetSpec:
+            return TargetSpec(**{**fields, "features": frozenset(fields["features"])})
+
+        def target(text: str, spec: dict[str, Any], preferred: list[dict[str, Any]], line: int) -> Target:
+            return Target(text, target_spec(spec), tuple(map(target_spec, preferred)), line)
 
         def entry(targets: list[dict[str, Any]], tolerance: dict[str, Any], **rest: Any) -> Entry:
             return Entry(targets=tuple(target(**each) for each in targets), tolerance=Tolerance(**tolerance), **rest)

@@ -164,3 +164,25 @@ MATRIX = ", ".join(f"p{n}: [0, 1, 2]" for n in range(200))
 def test_what_is_no_manifest_or_past_a_limit_is_refused(read, text, said):
     with pytest.raises(UsageError, match=said):
         read(text)
+
+
+def test_targets_between_commas_share_a_library(read):
+    project = read("generators: [{source: blur.py}]\ntargets:\n- x86-64-linux-avx2, x86-64-linux")
+    (target,) = project.entries[0].targets
+    assert [spec.features for spec in target.specs] == [{"avx2"}, set()]
+    assert Project.from_json(json.loads(json.dumps(asdict(project), default=sorted))) == project
+
+
+@pytest.mark.parametrize(
+    ("target", "said"),
+    [
+        ("x86-64-linux-sse41,x86-64-linux-avx2", "List the best first"),
+        ("arm-64-linux,arm-64-linux-arm_dot_prod", "List the best first"),
+        ("x86-64-linux-avx2,arm-64-linux", "matching arch-bits-os"),
+        ("wasm-32-wasmrt-wasm_simd128,wasm-32-wasmrt", "Build each target apart"),
+        ("x86-64-linux-avx2,", "stray comma"),
+    ],
+)
+def test_targets_that_cannot_share_a_library_are_refused(read, target, said):
+    with pytest.raises(UsageError, match=f":3: .*{said}"):
+        read(f"generators: [{{source: blur.py}}]\ntargets:\n- {target}")

@@ -77,7 +77,7 @@ class Cache:
             job.generator,
             job.name,
             job.params,
-            asdict(job.target.spec),
+            [asdict(spec) for spec in job.target.specs],
             entry.shapes,
             entry.depends,
             check,

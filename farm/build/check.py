@@ -62,6 +62,21 @@ def check_library(
     return trial.record(replace(base, status="passed", note=note))
 
 
+def combined(checks: Mapping[str, Check]) -> Check:
+    """Of a library's versions. It passes if some ran and none failed, and its note names those that did not run."""
+    name = min(checks, key=lambda name: ("failed", "passed", "skipped").index(checks[name].status))
+    deciding = checks[name]
+    unrun = [f"the version for {name} was not run: {c.reason}" for name, c in checks.items() if c.status == "skipped"]
+    notes = dict.fromkeys([*unrun, *(check.note for check in checks.values() if check.note)])
+    return replace(
+        deciding,
+        reason=f"in the version for {name}, {deciding.reason}" if deciding.status == "failed" else deciding.reason,
+        max_error=max((check.max_error for check in checks.values() if check.max_error is not None), default=None),
+        note="\n".join(notes) if notes and deciding.status == "passed" else None,
+        versions={name: check.stated() for name, check in checks.items()},
+    )
+
+
 class _Trial:
     def __init__(
         self, library: Library, schedule: Schedule, runner: Runner, samples: Samples, tolerance: Tolerance

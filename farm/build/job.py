@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from farm.project import Entry, Target
@@ -69,6 +69,10 @@ class Check:
     max_error: float | None = None
     outputs: dict[str, dict[str, Any]] | None = None  # for each output that floats feed, its tolerance and errors
     note: str | None = None
+    versions: dict[str, dict[str, Any]] | None = None  # of a library for several targets, each one's own check
+
+    def stated(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True)

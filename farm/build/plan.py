@@ -54,7 +54,7 @@ def select_targets(targets: Sequence[Target], patterns: Sequence[str]) -> list[T
         except HalideError:
             spec = None
         matches = [target for target in targets if fnmatchcase(target.text.lower(), pattern.lower())]
-        if not (matches := matches or [target for target in targets if target.spec == spec]):
+        if not (matches := matches or [target for target in targets if target.specs == (spec,)]):
             raise UsageError(
                 f"-t {pattern} matches no target. {suggest(pattern, (t.text for t in targets), 'targets')}"
             )

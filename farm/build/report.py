@@ -6,7 +6,7 @@ import json
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from farm.build.atomic import write_files
 from farm.build.job import Check, Job, Outcome, digest
@@ -51,16 +51,15 @@ class Report:
         return all(job.status != "failed" for job in self.jobs)
 
     def to_json(self) -> str:
-        jobs: list[dict[str, Any]] = [asdict(job) for job in self.jobs]
-        for job in jobs:
-            job["check"] = {key: value for key, value in job["check"].items() if value is not None}
+        jobs = [{**asdict(job), "check": job.check.stated()} for job in self.jobs]
         document = {"version": 1, "ok": self.ok, "seconds": self.seconds, "warnings": self.warnings, "jobs": jobs}
         return json.dumps(document, indent=1)
 
 
 def folder_name(target: str) -> str:
     """The target as it is spelled, unless that would not be one short, ordinary name."""
-    safe = re.sub(r"[^A-Za-z0-9_.-]|^[.-]|\.$", "_", target)[:100]
+    target = re.sub(r"\s*,\s*", "+", target)  # a comma would split a path that is passed on to a linker
+    safe = re.sub(r"[^A-Za-z0-9_.+-]|^[.-]|\.$", "_", target)[:100]
     return safe if safe == target else f"{safe}-{digest(target.encode())[:8]}"
 
 

@@ -10,7 +10,7 @@ from farm.build.plan import select_targets
 from farm.build.run import Request, list_jobs
 from farm.compiler.errors import HalideError
 from farm.plugins.discovery import backend_for, backends, runner_for
-from farm.plugins.target_names import format_target, parse_target
+from farm.plugins.target_names import format_target
 from farm.project import Target
 
 
@@ -35,14 +35,14 @@ def survey_targets(manifest: Path | None, generators: Sequence[str], patterns: S
     else:
         texts = ["host", *(text for backend in backends().values() for text in backend.examples())]
         texts += [pattern for pattern in patterns if not any(sign in pattern for sign in "*?[")]
-        targets = {text: Target(text, parse_target(text.lower())) for text in texts}
+        targets = {text: Target.parse(text) for text in texts}
     return [_support(target) for target in select_targets(list(targets.values()), patterns)]
 
 
 def _support(target: Target) -> Support:
-    names = target.text, format_target(target.spec)
+    names = target.text, ",".join(map(format_target, target.specs))
     try:
-        machine = backend_for(target.spec).machine(target.spec)
+        machine, *_ = [backend_for(spec).machine(spec) for spec in target.specs]
         runner = runner_for(target.spec)
     except HalideError as error:
         return Support(*names, can_build=False, can_run=False, missing=str(error))

@@ -10,11 +10,12 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from farm.build.cache import NOT_CHECKED
-from farm.build.check import check_library
+from farm.build.check import check_library, combined
 from farm.build.job import Bundle, Check, File, Job, Listed, Outcome, Task, digest
 from farm.build.recorder import Recorder, is_users
 from farm.build.samples import Samples, load_samples
@@ -24,8 +25,9 @@ from farm.compiler.ir.schedule import Schedule
 from farm.hl import GeneratorParam
 from farm.hl.drivers.loading import bind_halide, instantiate, load_generators
 from farm.plugins.contracts import Library
-from farm.plugins.discovery import backends, runner_for
+from farm.plugins.discovery import backend_for, backends, runner_for
 from farm.plugins.library import build_library, options_for
+from farm.plugins.multitarget import build_multitarget
 from farm.project import suggest
 
 
@@ -90,21 +92,37 @@ def _perform(task: Task, job: Job, recorder: Recorder) -> Outcome:
         generators = load_generators(located(job.entry.source))
         if task == "survey":
             return Outcome(generators=tuple(_listed(name, found) for name, found in generators.items()))
-        frozen = instantiate(generators[job.generator], job.target.spec, job.params)
+        _require_buildable(job)
+        versions = [instantiate(generators[job.generator], spec, job.params) for spec in job.target.specs]
+    frozen = versions[-1]
     samples = load_samples(frozen.algorithm, job, located)
     options = replace(options_for(job.target.spec, job.name), shapes=_shapes(frozen.algorithm, job))
     if task == "trace":
         return Outcome()
 
-    library = build_library(frozen.algorithm, frozen.schedule, job.target.spec, options)
-    started = time.perf_counter()
-    check, awaits_tools = _check(library, frozen.schedule, samples, job)
+    if job.target.preferred:
+        pipelines = [(version.algorithm, version.schedule) for version in versions]
+        library, parts = build_multitarget(pipelines, job.target.specs, options)
+        started = time.perf_counter()
+        check, awaits_tools = _check_versions(library, parts, [version.schedule for version in versions], samples, job)
+    else:
+        library = build_library(frozen.algorithm, frozen.schedule, job.target.spec, options)
+        started = time.perf_counter()
+        check, awaits_tools = _check(library, frozen.schedule, samples, job)
     timings = {"compile_s": library.compile_s, "link_s": library.link_s, "check_s": time.perf_counter() - started}
     outcome = Outcome(check=check, awaits_tools=awaits_tools, timings=timings, remarks=library.remarks)
     if check.status == "failed":
         return replace(outcome, error=f"{job.entry.source}: the check of {job.name} failed: {check.reason}")
     files = (File(made.kind, made.suffix, digest(made.contents), made.contents) for made in library.artifacts)
     return replace(outcome, files=tuple(files))
+
+
+def _require_buildable(job: Job) -> None:
+    try:
+        for spec in job.target.specs:
+            backend_for(spec).machine(spec)
+    except HalideError as error:
+        raise HalideError(f"{job.manifest}:{job.target.line}: {error}") from None
 
 
 def _listed(name: str, generator: type) -> Listed:
@@ -133,6 +151,24 @@ def _check(library: Library, schedule: Schedule, samples: Samples, job: Job) -> 
     if missing := runner.missing(library.target):
         return Check("skipped", missing, runner.name, runner.emulated), True
     return check_library(library, schedule, runner, samples, job.entry.tolerance, bool(job.entry.inputs)), False
+
+
+def _check_versions(
+    whole: Library, parts: Sequence[Library], schedules: Sequence[Schedule], samples: Samples, job: Job
+) -> tuple[Check, bool]:
+    """Each version that can run here, by its own name. The one that the library would choose goes by the library's."""
+    if not job.check:
+        return NOT_CHECKED, False
+    usual = runner_for(whole.target)
+    chosen = next(
+        (part for part in parts if usual and usual.handles(part.target) and not usual.missing(part.target)), None
+    )
+    checks, awaits_tools = {}, False
+    for part, schedule in zip(parts, schedules, strict=True):
+        called = replace(part, options=replace(part.options, name=whole.options.name)) if part is chosen else part
+        checks[part.options.target_name], awaits = _check(called, schedule, samples, job)
+        awaits_tools |= awaits
+    return combined(checks), awaits_tools
 
 
 def _describe(error: BaseException, job: Job) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -19,6 +19,14 @@ class Artifact:
     kind: str  # header, object, static, shared, wasm, assembly, ...
     suffix: str  # of the file name, with its dot
     contents: bytes
+
+
+@dataclass(frozen=True)
+class Code:
+    """One module without the runtime, in two forms."""
+
+    object: bytes
+    bitcode: bytes  # optimised
 
 
 @dataclass(frozen=True)
@@ -63,8 +71,10 @@ class Backend(Protocol):
     def runtime(self, target: TargetSpec) -> bytes:
         """The runtime as an object file."""
 
-    def link(self, target: TargetSpec, name: str, code: bytes) -> Sequence[Artifact]:
-        """The `static` artifact, and `shared` or `wasm` where the target has them, from the object `code`."""
+    def link(
+        self, target: TargetSpec, name: str, code: Code, kinds: Collection[str] | None = None
+    ) -> Sequence[Artifact]:
+        """The `object` and `static` artifacts, and `shared` or `wasm` where the target has them; or just `kinds`."""
 
 
 class Runner(Protocol):

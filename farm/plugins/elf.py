@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from farm.plugins import routines, toolchain
-from farm.plugins.contracts import Artifact
+from farm.plugins.contracts import Artifact, Code
+from farm.plugins.packing import Makers, made, objects_of
 from farm.plugins.target_spec import TargetSpec
 
 # Pages of 64 KB suit every kernel. The pool's threads outlive a call, so the library must never be unloaded.
@@ -31,12 +32,6 @@ def system_libraries(target: TargetSpec) -> tuple[str, ...]:
     }[c_library(target)]
 
 
-def objects_of(target: TargetSpec, name: str, code: bytes, runtime: bytes) -> dict[str, bytes]:
-    """The members of a static library. The runtime is apart, so that a program takes only one copy of it."""
-    members = {f"{name[:100]}.o": code}
-    return members if "no_runtime" in target.features else members | {"farm-runtime.o": runtime}
-
-
 class ElfBackend(ABC):
     """The runtime and linking halves of a Backend, given the C compiler's flags."""
 
@@ -48,20 +43,31 @@ class ElfBackend(ABC):
     def platform(self, target: TargetSpec) -> routines.Platform:
         """What helper routines and libm are built for."""
 
+    def has_loader(self, target: TargetSpec) -> bool:
+        """Whether anything there could load a shared library."""
+        return True
+
     def runtime(self, target: TargetSpec) -> bytes:
         return toolchain.compile_source(toolchain.RUNTIME_SOURCES / "runtime.c", self.c_flags(target))
 
-    def link(self, target: TargetSpec, name: str, code: bytes) -> Sequence[Artifact]:
-        objects = objects_of(target, name, code, self.runtime(target))
-        artifacts = [
-            Artifact("object", ".o", toolchain.link_elf(objects, ("-r",))),
-            Artifact("static", ".a", toolchain.archive(objects)),
-        ]
-        if (shared := self.shared(target, objects)) is not None:
-            artifacts.append(Artifact("shared", ".so", shared))
-        return artifacts
+    def link(
+        self, target: TargetSpec, name: str, code: Code, kinds: Collection[str] | None = None
+    ) -> Sequence[Artifact]:
+        return made(self.makers(target, name, code), kinds)
 
-    def shared(self, target: TargetSpec, objects: dict[str, bytes]) -> bytes | None:
+    def makers(self, target: TargetSpec, name: str, code: Code) -> Makers:
+        objects = objects_of(target, name, code.object, self.runtime(target))
+        makers = {
+            "object": (".o", lambda: toolchain.link_elf(objects, ("-r",))),
+            "static": (".a", lambda: toolchain.archive(objects)),
+        }
+        if not self.has_loader(target):
+            return makers
+        return {**makers, "shared": (".so", lambda: self.shared(target, name, objects))}
+
+    def shared(self, target: TargetSpec, name: str, objects: dict[str, bytes]) -> bytes:
         flags = self.c_flags(target)
-        needed = {name: toolchain.stand_in(name, flags) for name in system_libraries(target)}
-        return toolchain.link_elf(objects | routines.helpers(self.platform(target)) | needed, _SHARED_FLAGS)
+        needed = {library: toolchain.stand_in(library, flags) for library in system_libraries(target)}
+        # Android's loader insists on a name, and its packages on this form of it.
+        soname = ("-soname", f"lib{name}.so") if target.os == "android" else ()
+        return toolchain.link_elf(objects | routines.helpers(self.platform(target)) | needed, _SHARED_FLAGS + soname)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from farm.compiler.errors import HalideError
 from farm.plugins.target_names import format_target
@@ -13,6 +13,31 @@ PORTABLE_FEATURES = frozenset(
     {"jit", "no_asserts", "no_bounds_query", "no_runtime", "user_context", "strict_float", "large_buffers"}
     | {"trace_loads", "trace_stores", "trace_realizations", "trace_pipeline"}
 )
+# Halide's numbers for the features that the runtime can ask a processor about.
+FEATURE_BITS = {
+    name: bit
+    for first, names in (
+        (5, "sse41 avx avx2 avxvnni fma fma4 f16c"),
+        (40, "avx512 avx512_knl avx512_skylake avx512_cannonlake avx512_zen4 avx512_zen5 avx512_sapphirerapids"),
+        (71, "arm_dot_prod arm_fp16"),
+        (75, "armv8a armv81a armv82a armv83a armv84a armv85a armv86a armv87a armv88a armv89a"),
+    )
+    for bit, name in enumerate(names.split(), first)
+}
+_MUST_AGREE = frozenset({"user_context", "no_runtime", "jit"})
+
+
+def check_versions(specs: Sequence[TargetSpec]) -> None:
+    """Raise unless one library can hold code for all these targets, and choose among them as it runs."""
+    last = specs[-1]
+    for spec in specs:
+        if (spec.arch, spec.bits, spec.os) != (last.arch, last.bits, last.os):
+            raise HalideError("All Targets must have matching arch-bits-os for compile_multitarget.")
+        if differing := _MUST_AGREE & (spec.features ^ last.features):
+            raise HalideError(f"All Targets must have the feature {min(differing)} set identically.")
+    if last.arch != "x86" and (last.arch, last.bits, last.os) not in (("arm", 64, "linux"), ("arm", 64, "android")):
+        kind = f"{last.arch}-{last.bits}-{last.os}"
+        raise HalideError(f"Code for {kind} cannot ask the processor for its features. Build each target apart.")
 
 
 def refusal(target: TargetSpec, reason: str) -> HalideError:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 import time
+from dataclasses import replace
 
+from farm.compiler.codegen import llvm
 from farm.compiler.codegen.header import c_header, is_reserved
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.ir.schedule import Schedule
 from farm.compiler.options import Options
 from farm.plugins import toolchain
-from farm.plugins.contracts import Artifact, Library
+from farm.plugins.contracts import Artifact, Code, Library
 from farm.plugins.discovery import backend_for
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
@@ -38,35 +40,28 @@ def build_library(algorithm: Algorithm, schedule: Schedule, target: TargetSpec, 
 
     started = time.perf_counter()
     check_name(options.name)
-    compiled = compile_to_llvm(algorithm, schedule, backend_for(target).machine(target), options)
-    return library_from_llvm(compiled.llvm, algorithm, target, options, compiled.remarks, time.perf_counter() - started)
+    machine = backend_for(target).machine(target)
+    compiled = compile_to_llvm(algorithm, schedule, machine, options)
+    library = library_from_module(llvm.optimise(compiled.llvm, machine), algorithm, target, options, started)
+    return replace(library, remarks=compiled.remarks)
 
 
-def library_from_llvm(
-    text: str,
-    algorithm: Algorithm,
-    target: TargetSpec,
-    options: Options,
-    remarks: tuple[str, ...] = (),
-    lowering_s: float = 0.0,
+def library_from_module(
+    module: llvm.Module, algorithm: Algorithm, target: TargetSpec, options: Options, started: float, features: str = ""
 ) -> Library:
-    """The rest of `build_library`, given the unoptimised module."""
-    from farm.compiler.codegen.llvm import emit_assembly, optimise
-
-    started = time.perf_counter()
+    """The rest of `build_library`, which began at the time `started`. Single functions may use LLVM's `features`."""
     backend = backend_for(target)
-    machine = backend.machine(target)
-    assembly = emit_assembly(optimise(text, machine), machine)
+    machine, bitcode = backend.machine(target), bytes(module.as_bitcode())
+    assembly = llvm.emit_assembly(module, machine)
     # Assembling the text is quicker than generating code twice, and makes it exactly what is shipped.
-    code = toolchain.assemble(assembly, machine)
+    code = Code(toolchain.assemble(assembly, replace(machine, features=f"{machine.features},{features}")), bitcode)
     compiled = time.perf_counter()
     artifacts = (
         Artifact("header", ".h", c_header(algorithm, options).encode()),
         *backend.link(target, options.name, code),
         Artifact("assembly", ".s", assembly.encode()),
     )
-    compile_s, link_s = lowering_s + compiled - started, time.perf_counter() - compiled
-    return Library(target, algorithm, options, artifacts, compile_s, link_s, remarks)
+    return Library(target, algorithm, options, artifacts, compiled - started, time.perf_counter() - compiled)
 
 
 def check_name(name: str) -> None:

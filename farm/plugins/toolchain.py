@@ -120,8 +120,8 @@ def assemble(text: str, machine: Machine) -> bytes:
 
 
 def archive(members: Mapping[str, bytes]) -> bytes:
-    """A static library with an index, and without dates or owners."""
-    return _zig(["ar", "--format=gnu", "rcsD", _OUTPUT, *members], members)
+    """A static library in the format that suits its members, with an index, and without dates or owners."""
+    return _zig(["ar", "rcsD", _OUTPUT, *members], members)
 
 
 def link_elf(inputs: Mapping[str, bytes], flags: Sequence[str]) -> bytes:

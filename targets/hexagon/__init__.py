@@ -48,8 +48,8 @@ class HexagonBackend(ElfBackend):
     def platform(self, target: TargetSpec) -> Platform:
         return Platform("hexagon-linux-none", f"hexagonv{_OLDEST}-small_data", needs_helpers=True)
 
-    def shared(self, target: TargetSpec, objects: dict[str, bytes]) -> None:
-        """There is no system here to load one."""
+    def has_loader(self, target: TargetSpec) -> bool:
+        return False
 
 
 backend = HexagonBackend()

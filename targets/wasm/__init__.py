@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from farm.compiler.ir.expr import Op
 from farm.compiler.ir.types import U8, U16
 from farm.compiler.machine import Instruction, Machine
 from farm.plugins import toolchain
-from farm.plugins.contracts import Artifact
-from farm.plugins.elf import objects_of
+from farm.plugins.contracts import Artifact, Code
 from farm.plugins.features import require_supported
+from farm.plugins.packing import made, objects_of
 from farm.plugins.routines import Platform, link_with_routines
 from farm.plugins.target_spec import TargetSpec
 
@@ -58,8 +58,10 @@ class WasmBackend:
     def runtime(self, target: TargetSpec) -> bytes:
         return toolchain.compile_source(toolchain.RUNTIME_SOURCES / "runtime.c", _C_FLAGS)
 
-    def link(self, target: TargetSpec, name: str, code: bytes) -> Sequence[Artifact]:
-        objects = objects_of(target, name, code, self.runtime(target))
+    def link(
+        self, target: TargetSpec, name: str, code: Code, kinds: Collection[str] | None = None
+    ) -> Sequence[Artifact]:
+        objects = objects_of(target, name, code.object, self.runtime(target))
         exports = [f"--export={symbol}" for symbol in (name, f"{name}_argv", f"{name}_metadata", *_EXPORTS)]
 
         def link_module(inputs: Mapping[str, bytes], is_last_try: bool) -> bytes:
@@ -67,13 +69,17 @@ class WasmBackend:
             imports = ("--import-undefined",) if is_last_try else ()
             return toolchain.link_wasm(inputs, (*_MODULE_FLAGS, *exports, *imports))
 
-        glue = toolchain.compile_source(Path(__file__).parent / "module.c", _C_FLAGS)
-        whole = objects | {"farm-runtime.o": self.runtime(target), "farm-module.o": glue}
-        return (
-            Artifact("object", ".o", toolchain.link_wasm(objects, ("-r",))),
-            Artifact("static", ".a", toolchain.archive(objects)),
-            Artifact("wasm", ".wasm", link_with_routines(_PLATFORM, whole, link_module)),
-        )
+        def module() -> bytes:
+            glue = toolchain.compile_source(Path(__file__).parent / "module.c", _C_FLAGS)
+            whole = objects | {"farm-runtime.o": self.runtime(target), "farm-module.o": glue}
+            return link_with_routines(_PLATFORM, whole, link_module)
+
+        makers = {
+            "object": (".o", lambda: toolchain.link_wasm(objects, ("-r",))),
+            "static": (".a", lambda: toolchain.archive(objects)),
+            "wasm": (".wasm", module),
+        }
+        return made(makers, kinds)
 
 
 backend = WasmBackend()

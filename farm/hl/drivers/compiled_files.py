@@ -18,6 +18,7 @@ from farm.hl.drivers.output_kinds import LinkageType, OutputFileType
 from farm.hl.freeze import Frozen
 from farm.hl.location import mistake
 from farm.plugins import toolchain
+from farm.plugins.contracts import Code
 from farm.plugins.discovery import backend_for
 from farm.plugins.library import check_name, options_for
 from farm.plugins.target_spec import TargetSpec
@@ -79,9 +80,9 @@ class CompiledFiles:
     def contents(self, kind: OutputFileType) -> bytes:
         match kind:
             case OutputFileType.object:
-                return self._linked.get("object", self.code)
+                return self._linked("object")
             case OutputFileType.static_library:
-                return self._linked["static"]
+                return self._linked("static")
             case OutputFileType.bitcode:
                 return bytes(self._module.as_bitcode())
             case OutputFileType.llvm_assembly:
@@ -134,7 +135,7 @@ class CompiledFiles:
         """An object file without the runtime."""
         return toolchain.assemble(self._assembly, self._machine)
 
-    @cached_property
-    def _linked(self) -> dict[str, bytes]:
+    def _linked(self, kind: str) -> bytes:
         member = self._pipelines[0].options.name if self._pipelines else "empty"
-        return {artifact.kind: artifact.contents for artifact in self._backend.link(self._spec, member, self.code)}
+        code = Code(self.code, bytes(self._module.as_bitcode()))
+        return self._backend.link(self._spec, member, code, (kind,))[0].contents

@@ -84,6 +84,14 @@ char *getenv(const char *name) {
     return NULL;
 }
 
+unsigned long getauxval(unsigned long key) {
+    char **end = environment;
+    while (*end) end++;
+    for (const unsigned long *pair = (void *)(end + 1); pair[0]; pair += 2)
+        if (pair[0] == key) return pair[1];
+    return 0;
+}
+
 /* An attributes object is just the stack size. */
 int pthread_attr_init(void *attributes) { return pthread_attr_setstacksize(attributes, 1 << 20); }
 int pthread_attr_setstacksize(void *attributes, size_t bytes) { return *(size_t *)attributes = bytes, 0; }

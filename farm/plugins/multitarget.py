@@ -1,0 +1,97 @@
+"""One function that holds a version for each of several targets, and runs the first that the processor can."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from farm.compiler.codegen import llvm
+from farm.compiler.codegen.abi import c_arguments, entry_points, passed_as
+from farm.compiler.compile import compile_to_llvm
+from farm.compiler.errors import HalideError
+from farm.compiler.ir.algorithm import Algorithm, BufferParam
+from farm.compiler.ir.schedule import Schedule
+from farm.compiler.options import Options
+from farm.plugins.contracts import Library
+from farm.plugins.discovery import backend_for
+from farm.plugins.features import FEATURE_BITS
+from farm.plugins.library import check_name, library_from_module, options_for
+from farm.plugins.target_names import format_target
+from farm.plugins.target_spec import TargetSpec
+
+_MASK_WORDS = 2
+
+
+def version_name(name: str, number: int) -> str:
+    return f"{name}_version{number}"
+
+
+def _signature(algorithm: Algorithm) -> list[tuple[object, ...]]:
+    return [(each.type, len(each.dims) if isinstance(each, BufferParam) else None) for each in algorithm.arguments]
+
+
+def dispatcher(algorithms: Sequence[Algorithm], specs: Sequence[TargetSpec], options: Options) -> str:
+    """The LLVM text of the function, which calls those named by `version_name`. The last is the fallback."""
+    algorithm, machine = algorithms[-1], backend_for(specs[-1]).machine(specs[-1])
+    if any(_signature(other) != _signature(algorithm) for other in algorithms):
+        raise HalideError(f"{options.name} must take the same arguments on every target.")
+    types = [
+        "ptr" if isinstance(each, BufferParam) else "".join(passed_as(each.type))
+        for each in c_arguments(algorithm, options)
+    ]
+    arguments = ", ".join(f"{type_} %a{index}" for index, type_ in enumerate(types))
+    top = ["declare i32 @halide_can_use_target_features(i32, ptr)"]
+    body = [f'define i32 @"{options.name}"({arguments}) nounwind {machine.function_attributes} {{']
+    for n, spec in enumerate(specs):
+        version = f'@"{version_name(options.name, n)}"'
+        top.append(f"declare hidden i32 {version}({', '.join(types)})")
+        call = [f"  %result{n} = tail call i32 {version}({arguments})", f"  ret i32 %result{n}"]
+        if n == len(specs) - 1:
+            body += call
+            break
+        mask = sum(1 << FEATURE_BITS[token] for token in spec.features if token in FEATURE_BITS)
+        words = ", ".join(f"i64 u0x{mask >> 64 * word & (1 << 64) - 1:X}" for word in range(_MASK_WORDS))
+        top.append(f"@features{n} = private constant [{_MASK_WORDS} x i64] [{words}]")
+        body += [
+            f"  %answer{n} = call i32 @halide_can_use_target_features(i32 {_MASK_WORDS}, ptr @features{n})",
+            f"  %usable{n} = icmp ne i32 %answer{n}, 0",
+            f"  br i1 %usable{n}, label %run{n}, label %next{n}",
+            *(f"run{n}:", *call, f"next{n}:"),
+        ]
+    return "\n".join([*top, *body, "}", entry_points(algorithm, options, machine)])
+
+
+def build_multitarget(
+    pipelines: Sequence[tuple[Algorithm, Schedule]], specs: Sequence[TargetSpec], options: Options
+) -> tuple[Library, list[Library]]:
+    """The library, and the same files again under each version's own name, by which a runner can call it."""
+    started = time.perf_counter()
+    check_name(options.name)
+    options = replace(options, target_name=",".join(map(format_target, specs)))
+    algorithms, machines = [each for each, _ in pipelines], [backend_for(spec).machine(spec) for spec in specs]
+    modules = [llvm.optimise(dispatcher(algorithms, specs, options), machines[-1])]
+    each_options = [
+        replace(options_for(spec, version_name(options.name, n)), shapes=options.shapes) for n, spec in enumerate(specs)
+    ]
+    remarks: dict[str, None] = {}
+    for (algorithm, schedule), machine, own in zip(pipelines, machines, each_options, strict=True):
+        # The versions share a module, so each function must say what it is for.
+        processor = f'"target-cpu"="{machine.cpu}" "target-features"="{machine.features}"'
+        machine = replace(machine, function_attributes=f"{machine.function_attributes} {processor}")
+        compiled = compile_to_llvm(algorithm, schedule, machine, own)
+        remarks.update(dict.fromkeys(compiled.remarks))
+        modules.append(llvm.optimise(compiled.llvm, machine))
+        for suffix in ("", "_argv", "_metadata"):
+            modules[-1].get_function(own.name + suffix).visibility = "hidden"
+    # Each was optimised in an LLVM context of its own, and linking needs them all in one.
+    whole, *parts = (llvm.binding().parse_bitcode(module.as_bitcode()) for module in modules)
+    for part in parts:
+        whole.link_in(part)
+    every_feature = ",".join(machine.features for machine in machines)
+    library = library_from_module(whole, algorithms[-1], specs[-1], options, started, every_feature)
+    library = replace(library, remarks=tuple(remarks))
+    return library, [
+        replace(library, target=spec, algorithm=algorithm, options=own)
+        for spec, algorithm, own in zip(specs, algorithms, each_options, strict=True)
+    ]

@@ -1,0 +1,21 @@
+"""What the back ends share in making libraries, whatever the system."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+
+from farm.plugins.contracts import Artifact
+from farm.plugins.target_spec import TargetSpec
+
+# For each kind of artifact, its suffix and what makes it.
+Makers = Mapping[str, tuple[str, Callable[[], bytes]]]
+
+
+def objects_of(target: TargetSpec, name: str, code: bytes, runtime: bytes) -> dict[str, bytes]:
+    """The members of a static library. The runtime is apart, so that a program takes only one copy of it."""
+    members = {f"{name[:100]}.o": code}
+    return members if "no_runtime" in target.features else members | {"farm-runtime.o": runtime}
+
+
+def made(makers: Makers, kinds: Collection[str] | None) -> list[Artifact]:
+    return [Artifact(kind, suffix, make()) for kind, (suffix, make) in makers.items() if kinds is None or kind in kinds]
