@@ -40,6 +40,7 @@ class _Generator:
         with code.nested(function=function) as scope:
             if not options.user_context:
                 code.line("%context = getelementptr i8, ptr null, i32 0")
+            self.values.inputs[Op.PARAM, "__user_context", 0] = code.here("i64", 0, f"ptrtoint {_CONTEXT} to i64")
             for argument in self.program.algorithm.arguments:
                 passed, extension = ("ptr", "") if isinstance(argument, BufferParam) else abi.passed_as(argument.type)
                 value = code.fresh(passed)
