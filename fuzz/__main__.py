@@ -14,7 +14,7 @@ from typing import Any
 
 from farm.compiler.errors import HalideError
 from fuzz.campaign import Campaign, Failure, Tally
-from fuzz.generate import generate
+from fuzz.generate import KERNEL_EVERY, generate
 from fuzz.subjects import HALIDE, HOST, unavailable
 from fuzz.worker import Worker
 
@@ -31,6 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--cases", type=_count, default=200, help="how many cases to run (default 200)")
     add("--seed", type=int, help="the same seed gives the same cases (default: a fresh one)")
     add("--first", type=int, default=0, help="the number of the first case (default 0)")
+    add("--kernels", action="store_true", help="run only the cases that test instruction selection")
     subject = parser.add_mutually_exclusive_group()
     subject.add_argument("--target", default=HOST, help="build libraries for this target (default: the host's JIT)")
     subject.add_argument("--halide", action="store_true", help="run the cases on the real Halide instead")
@@ -76,6 +77,9 @@ def main() -> int:
     subject = HALIDE if options.halide else options.target
     seed = random.randrange(10**9) if options.seed is None else options.seed
     numbers = range(options.first, options.first + options.cases)
+    if options.kernels:
+        start = options.first + (KERNEL_EVERY - 1 - options.first) % KERNEL_EVERY
+        numbers = range(start, start + KERNEL_EVERY * options.cases, KERNEL_EVERY)
     if options.show:
         print("\n".join(f"# Seed {seed}, case {number}\n{generate(seed, number).script()}" for number in numbers))
         return 0

@@ -49,12 +49,12 @@ class Source:
         return term(template, self.types[element], self.limits[element], *args)
 
 
-def _coordinate(template: str, *operands: Term) -> Term:
+def coordinate(template: str, *operands: Term) -> Term:
     return Term(template, I32, _COORDINATE_LIMIT, operands)
 
 
-def _offset(at: Term, by: int) -> Term:
-    return _coordinate(f"({{}} {'-' if by < 0 else '+'} {abs(by)})", at) if by else at
+def offset(at: Term, by: int) -> Term:
+    return coordinate(f"({{}} {'-' if by < 0 else '+'} {abs(by)})", at) if by else at
 
 
 class AlgorithmMaker:
@@ -151,13 +151,13 @@ class AlgorithmMaker:
         if self.widenings_left and rng.random() < 0.3:
             self.widenings_left -= 1
             if len(self.scope) > 1 and rng.random() < 0.3:
-                return _coordinate(rng.choice(("({} + {})", "({} - {})")), at, rng.choice(self.scope))
-            return _coordinate(rng.choice(("({} * 2)", "({} * 2)", "({} * 3)", "({} * 3 // 2)", "({} * -2)")), at)
+                return coordinate(rng.choice(("({} + {})", "({} - {})")), at, rng.choice(self.scope))
+            return coordinate(rng.choice(("({} * 2)", "({} * 2)", "({} * 3)", "({} * 3 // 2)", "({} * -2)")), at)
         if self.taps and rng.random() < 0.2:
             moved = self._small_index(rng.choice(self.taps))
-            return moved if rng.random() < 0.6 else _coordinate("({} + {})", at, moved)
+            return moved if rng.random() < 0.6 else coordinate("({} + {})", at, moved)
         if rng.random() < 0.25:
-            return _coordinate(rng.choice(_AWKWARD_MAPPINGS), at)
+            return coordinate(rng.choice(_AWKWARD_MAPPINGS), at)
         low = rng.randint(-3, 4)
         templates = (
             *("({} // 2)", "({} // 2)", "(({} + 1) // 2)", "({} // 3)", "({} >> 1)", "({} // 4 * 4)", "({} // -2)"),
@@ -165,7 +165,7 @@ class AlgorithmMaker:
             *(f"hl.clamp({{}}, {low}, {low + rng.randint(0, 14)})", f"hl.max({{}}, {low})", f"hl.min({{}}, {low + 6})"),
             *(f"hl.clamp(hl.likely({{}}), {low}, 11)", "hl.select({0} < 3, {0} + 2, {0} - 1)", "hl.i32(hl.abs({}))"),
         )
-        return _coordinate(rng.choice(templates), at)
+        return coordinate(rng.choice(templates), at)
 
     def _tap(self, source: Source, along: Sequence[Term], count: int) -> None:
         """Add a stencil over a source to `taps`."""
@@ -175,12 +175,12 @@ class AlgorithmMaker:
             rng.shuffle(along)
         while len(along) < source.rank:
             picked = (
-                self._small_index(rng.choice(self.taps)) if self.taps else _coordinate(f"hl.i32({rng.randrange(3)})")
+                self._small_index(rng.choice(self.taps)) if self.taps else coordinate(f"hl.i32({rng.randrange(3)})")
             )
             along.append(picked)
         centre = [self._mapping(at) for at in along[: source.rank]]
         for _ in range(count if source.rank else 1):
-            args = [_offset(at, rng.choice((0, 0, 0, 1, 1, -1, -1, 2, -2))) for at in centre]
+            args = [offset(at, rng.choice((0, 0, 0, 1, 1, -1, -1, 2, -2))) for at in centre]
             self.taps.append(source.call(args, rng.randrange(len(source.types))))
         if source in self.unused:
             self.unused.remove(source)
@@ -208,7 +208,7 @@ class AlgorithmMaker:
         rng = self.rng
         rank = self.rank if rng.random() < 0.9 else rng.randint(int(last), 2)
         names = VARS[:rank]
-        pure = tuple(_coordinate(var) for var in names)
+        pure = tuple(coordinate(var) for var in names)
         types = [self._type(in_a_buffer=last) for _ in range(2 if rng.random() < 0.1 else 1)]
         updates = rng.choices((0, 1, 2), (68, 27, 5))[0]
         self.scope, self.taps = list(pure), []
@@ -236,7 +236,7 @@ class AlgorithmMaker:
         for index, rvar in enumerate(rvars):
             if index < len(pure):
                 at = (first + index) % len(pure)
-                along[at] = _coordinate("({} + {})", pure[at], rvar) if self.rng.random() < 0.8 else rvar
+                along[at] = coordinate("({} + {})", pure[at], rvar) if self.rng.random() < 0.8 else rvar
             else:
                 along.append(rvar)
         return along
@@ -278,7 +278,7 @@ class AlgorithmMaker:
             if kind == "histogram":
                 args[at] = self._small_index(self.taps[0])
             elif rng.random() < 0.4:
-                args[at] = _coordinate(
+                args[at] = coordinate(
                     rng.choice(("(9 - {})", "({} * 2)", "({} // 2)", "({} % 3)", "({} + p0)")), args[at]
                 )
         where = self._predicate(rvars) if rvars and rng.random() < 0.25 else None
@@ -293,7 +293,7 @@ class AlgorithmMaker:
         if kind != "scatter":
             behind = list(args)
             if kind == "scan":
-                behind[at] = _offset(args[at], rng.choice((-1, -1, -1, 1, -2)))
+                behind[at] = offset(args[at], rng.choice((-1, -1, -1, 1, -2)))
                 if rng.random() < 0.1:
                     behind[at] = self._small_index(own.call(args, 0))
             self.taps = [own.call(behind, element) for element in range(len(own.types))] + self.taps[:2]

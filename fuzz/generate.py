@@ -8,34 +8,45 @@ from typing import Any
 
 from fuzz.algorithms import SCALARS, AlgorithmMaker
 from fuzz.case import Case, Region, names_in
+from fuzz.kernels import KernelMaker
 from fuzz.schedules import ScheduleMaker
 
 RUNS = 3
+KERNEL_EVERY = 4  # one case in this many is a fixed-point kernel
 
 
 def generate(seed: int, number: int) -> Case:
     rng = Random(f"{seed}:{number}")
+    if number % KERNEL_EVERY == KERNEL_EVERY - 1:
+        kernel = KernelMaker(rng)
+        return _with_runs(rng, kernel.make(), kernel.bounded, {})
     algorithm = AlgorithmMaker(rng)
     case = pruned(algorithm.make(), keep_inputs=True)
     scheduler = ScheduleMaker(rng, case, algorithm.domain_ranks)
-    schedule = scheduler.make()
+    case = replace(case, schedule=scheduler.make())
+    buffers = [*scheduler.images, *(func.name for func in case.funcs if func.name in case.outputs and func.vars)]
+    case = replace(case, any_stride=tuple(name for name in buffers if rng.random() < 0.12))
+    return _with_runs(rng, case, algorithm.bounded, scheduler.fixed)
+
+
+def _with_runs(rng: Random, case: Case, bounded: dict[str, int], fixed: dict[str, dict[int, tuple[int, int]]]) -> Case:
+    """`bounded` has the ranks of the inputs behind boundary conditions, and `fixed` the bounds put on outputs."""
     ranks = {func.name: len(func.vars) for func in case.funcs}
-    buffers = [*scheduler.images, *(name for name in case.outputs if ranks[name])]
-    factors = [int(a) for d in schedule if d.method in ("vectorize", "split") for a in d.arguments if a.isdigit()]
+    factors = [int(a) for d in case.schedule if d.method in ("vectorize", "split") for a in d.arguments if a.isdigit()]
     runs = []
     for index in range(RUNS):
         run: dict[str, Any] = {"seed": rng.randrange(1000)}
         for name, (type_, low, high) in SCALARS.items():
             value = rng.randint(low, high)
             run[name] = bool(value) if type_.is_bool else float(value) if type_.is_float else value
-        for name, rank in algorithm.bounded.items():
-            run[name] = tuple((rng.choice((0, 0, -2, 3)), rng.choice((1, 2, 3, 7, 12, 20))) for _ in range(rank))
+        for name, rank in bounded.items():
+            extents = (1, 2, 3, 7, 12, 20, 3 * max([*factors, 4]))
+            run[name] = tuple((rng.choice((0, 0, -2, 3)), rng.choice(extents)) for _ in range(rank))
         for name in case.outputs:
             region = _region(rng, ranks[name], factors, may_be_empty=index == RUNS - 1)
-            run[name] = tuple(scheduler.fixed.get(name, {}).get(at, side) for at, side in enumerate(region))
+            run[name] = tuple(fixed.get(name, {}).get(at, side) for at, side in enumerate(region))
         runs.append(run)
-    any_stride = tuple(name for name in buffers if rng.random() < 0.12)
-    return pruned(replace(case, schedule=schedule, any_stride=any_stride, runs=tuple(runs)))
+    return pruned(replace(case, runs=tuple(runs)))
 
 
 def _region(rng: Random, rank: int, factors: list[int], may_be_empty: bool) -> Region:
@@ -44,7 +55,7 @@ def _region(rng: Random, rank: int, factors: list[int], may_be_empty: bool) -> R
         factor = rng.choice([*factors, 4])
         near = factor * rng.choice((1, 1, 2, 3) if factor < 16 else (1, 2)) + rng.choice((-1, 0, 1))
         extent = rng.choice((near, near, near, 1, 2, rng.randint(3, 24)))
-        extent = max(1, min(extent, (130, 13, 4)[dimension]))
+        extent = max(1, min(extent, (260, 13, 4)[dimension]))
         sides.append((rng.choice((0, 0, rng.randint(-9, 9))), 0 if may_be_empty and rng.random() < 0.08 else extent))
     return tuple(sides)
 
