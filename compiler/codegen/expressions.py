@@ -10,9 +10,11 @@ from farm.compiler.codegen.builder import Builder, Value
 from farm.compiler.codegen.instructions import Evaluate, instruction_for, use_instruction
 from farm.compiler.codegen.operations import Operations
 from farm.compiler.codegen.spelling import element, literal
-from farm.compiler.ir.expr import EFFECTS, Expr, Op, i32
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import EFFECTS, LIKELY_TRUE, Expr, Op, i32
 from farm.compiler.ir.linear import split
 from farm.compiler.ir.types import I32
+from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.expand import expand
 
 
@@ -76,8 +78,24 @@ class Expressions:
             return use_instruction(code, instruction, e, lanes, self.value)
         if (expanded := expand(e, code.machine, lanes > 0)) is not None:
             return self.value(expanded)
+        if op is Op.SELECT and e.value and self.lanes_of(e.args[0]) and (lazy := self._lazily(e, lanes)):
+            return lazy
         args = [self.spread(arg, 0 if op is Op.SELECT and at == 0 else lanes) for at, arg in enumerate(e.args)]
         return self.operations.apply(e, args)
+
+    def _lazily(self, e: Expr, lanes: int) -> Value | None:
+        """For an unlikely arm that divides, as a wrapped boundary does: skip it unless some lane takes it."""
+        code, is_true = self.code, e.value == LIKELY_TRUE
+        likely, unlikely = e.args[1:] if is_true else e.args[:0:-1]
+        divisions = (each for each in nodes((unlikely,), self.lanes_of) if each.op in (Op.DIV, Op.MOD))
+        if unlikely.reads or all(each.args[1].op is Op.CONST for each in divisions):
+            return None
+        is_taken, usual = self.value(arith.invert(e.args[0]) if is_true else e.args[0]), self.spread(likely, lanes)
+        with code.nested() as rarely:
+            mixed = code.select(is_taken, self.spread(unlikely, lanes), usual)
+        stem = code.branch(vectors.any_lane(code, is_taken), rarely.lines, [])
+        choices = f"[{mixed.name}, %{stem}.then.end], [{usual.name}, %{stem}.else.end]"
+        return code.here(usual.element, lanes, f"phi {usual.type} {choices}")
 
     def wide(self, e: Expr) -> Value:
         """A scalar index, as wide as a pointer. Its arithmetic is done at that width, where LLVM can follow it."""

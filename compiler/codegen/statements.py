@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import groupby
 
-from farm.compiler.analysis.lanes import lane_count
+from farm.compiler.codegen import vectors
 from farm.compiler.codegen.allocation import Allocator
 from farm.compiler.codegen.buffers import Buffers
 from farm.compiler.codegen.builder import Builder, Function, Value, int32
@@ -24,6 +24,7 @@ from farm.compiler.ir.stmt import (
     For,
     Free,
     If,
+    Interior,
     Memoized,
     Produce,
     Stmt,
@@ -105,11 +106,10 @@ class Statements:
 
     def _masked(self, guard: If) -> None:
         code, outer = self.code, self.buffers.mask
-        assert self.values.lane is not None
         mask = self.values.value(guard.condition)
         self.buffers.mask = mask = code.binary("and", mask, outer) if outer else mask
         # With no lane active, even a load that all the lanes share may be out of bounds.
-        with code.only_if(code.intrinsic(f"llvm.vector.reduce.or.v{lane_count(self.values.lane)}i1", "i1", 0, mask)):
+        with code.only_if(vectors.any_lane(code, mask)):
             self.emit(guard.then)
         self.buffers.mask = outer
 
@@ -124,14 +124,26 @@ class Statements:
         self._in_loop = was_in_loop
         return scope.lines
 
-    def _counted(self, counter: Expr, start: str, stop: Value, body: Stmt) -> list[str]:
-        """A loop of at least one iteration."""
+    def _steady(self, loop: For, inner: Interior) -> list[str]:
+        """The iterations of a range that is not empty."""
+        code, start, stop = self.code, self.values.wide(inner.start), self.values.wide(inner.stop)
+        if loop.streaming is None:
+            return self._counted(loop.counter, start, stop, inner)
+        with code.nested() as choice:
+            can_stream = self.stores.can_stream(loop.streaming)
+            cached = self._counted(loop.counter, start, stop, inner)
+            self.stores.streamed = frozenset(each.name for each in loop.streaming.starts)
+            code.branch(can_stream, self._counted(loop.counter, start, stop, inner), cached)
+            self.stores.streamed = frozenset()
+        return choice.lines
+
+    def _counted(self, counter: Expr, start: Value, stop: Value, inner: Interior) -> list[str]:
         loop, size = self.code.label("loop"), self.code.size_type
         return [
             *(f"br label %{loop}.enter", f"{loop}.enter:", f"br label %{loop}", f"{loop}:"),
-            f"%{loop}.at = phi {size} [{start}, %{loop}.enter], [%{loop}.next, %{loop}.again]",
-            *self._iteration(counter, f"%{loop}.at", body, hoists=True),
-            *(f"br label %{loop}.again", f"{loop}.again:", f"%{loop}.next = add nsw {size} %{loop}.at, 1"),
+            f"%{loop}.at = phi {size} [{start.name}, %{loop}.enter], [%{loop}.next, %{loop}.again]",
+            *self._iteration(counter, f"%{loop}.at", inner.body, hoists=True),
+            *(f"br label %{loop}.again", f"{loop}.again:", f"%{loop}.next = add nsw {size} %{loop}.at, {inner.step}"),
             f"%{loop}.more = icmp slt {size} %{loop}.next, {stop.name}",
             *(f"br i1 %{loop}.more, label %{loop}, label %{loop}.done", f"{loop}.done:"),
         ]
@@ -141,13 +153,13 @@ class Statements:
         start, stop = wide(loop.start), wide(loop.stop)
         if loop.interior is None:
             code.branch(
-                code.binary("icmp slt", start, stop), self._counted(loop.counter, start.name, stop, loop.body), []
+                code.binary("icmp slt", start, stop), self._steady(loop, Interior(loop.start, loop.stop, loop.body)), []
             )
             return
         # One copy of the border serves both ends: the interior runs when the counter reaches it.
         first, past = wide(loop.interior.start), wide(loop.interior.stop)
         walk = code.label("walk")
-        interior = self._counted(loop.counter, first.name, past, loop.interior.body)
+        interior = self._steady(loop, loop.interior)
         border = self._iteration(loop.counter, f"%{walk}.at", loop.body, hoists=False)
         has_interior = code.binary("icmp slt", first, past)
         code.line(

@@ -9,8 +9,8 @@ from farm.compiler.codegen.builder import Value
 from farm.compiler.codegen.gathers import Gathers
 from farm.compiler.codegen.spelling import element
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import FALSE, Expr, Op, make
-from farm.compiler.ir.stmt import Store, Write
+from farm.compiler.ir.expr import Expr, Op, make
+from farm.compiler.ir.stmt import Store, Streaming, Write
 from farm.compiler.lower.streaming import PIECE_BYTES
 from farm.compiler.lower.vectorise import interleaving, reduction_step
 
@@ -22,6 +22,7 @@ class Stores:
         self.gathers = gathers
         self.buffers, self.code, self.values = buffers, buffers.code, buffers.values
         self.contended: frozenset[str] = frozenset()  # buffers whose elements other threads may update too
+        self.streamed: frozenset[str] = frozenset()
         self._placeholders = 0
 
     def store(self, store: Store) -> None:
@@ -33,14 +34,14 @@ class Stores:
         if store.atomic and writes[0].buffer in self.contended and self.code.machine.atomics:
             self._atomically(writes)
         else:
-            self._plainly(writes, store.streams)
+            self._plainly(writes)
         self.values.changed(*[write.buffer for write in writes])
 
     def _stored(self, value: Expr, lanes: int) -> Value:
         computed = self.values.spread(value, lanes)
         return self.code.convert("zext", computed, "i8") if value.type.is_bool else computed
 
-    def _plainly(self, writes: tuple[Write, ...], streams: Expr = FALSE) -> None:
+    def _plainly(self, writes: tuple[Write, ...]) -> None:
         lane, pending = self.values.lane, []
         if lane is not None and len(writes) > 1 and (ordered := interleaving(writes, lane)):
             parts = [self._stored(write.value, lane_count(lane)) for write in ordered]
@@ -50,26 +51,25 @@ class Stores:
             for write in writes:
                 pending += self._pieces(write)
         for place, value in pending:
-            if streams is FALSE or not value.lanes or self.buffers.mask:
-                self.buffers.write(place, value)
+            if place.buffer.name in self.streamed and value.lanes and not self.buffers.mask:
+                self._stream(place, value)
             else:
-                self._stream(place, value, self.values.value(streams))
+                self.buffers.write(place, value)
 
-    def _stream(self, place: Place, value: Value, is_wanted: Value) -> None:
-        code, lanes = self.code, PIECE_BYTES // place.buffer.type.bytes
-        address = code.convert("ptrtoint", self.buffers.pointer(place), code.size_type)
-        # One test serves for both conditions.
-        spoiled = code.binary("or", address, code.select(is_wanted, code.size(0), code.size(1)))
-        is_aligned = code.binary("icmp eq", code.binary("and", spoiled, code.size(PIECE_BYTES - 1)), code.size(0))
-        with code.nested() as past_cache:
-            for start in range(0, value.lanes, lanes):
-                piece, pointer = vectors.part(code, value, start, lanes), self.buffers.pointer(place.plus(start))
-                code.line(
-                    f"store {piece}, {pointer}, align {PIECE_BYTES}, !nontemporal !1, {code.tag(place.buffer.name)}"
-                )
-        with code.nested() as plain:
-            self.buffers.write(place, value)
-        code.branch(is_aligned, past_cache.lines, plain.lines)
+    def can_stream(self, streaming: Streaming) -> Value:
+        code = self.code
+        addresses = code.size(0)
+        for start in streaming.starts:
+            pointer = self.buffers.pointer(self.buffers.place(start.name, start.args[0]))
+            addresses = code.binary("or", addresses, code.convert("ptrtoint", pointer, code.size_type))
+        is_aligned = code.binary("icmp eq", code.binary("and", addresses, code.size(PIECE_BYTES - 1)), code.size(0))
+        return code.binary("and", is_aligned, self.values.value(streaming.condition))
+
+    def _stream(self, place: Place, value: Value) -> None:
+        code, lanes, tag = self.code, PIECE_BYTES // place.buffer.type.bytes, self.code.tag(place.buffer.name)
+        for start in range(0, value.lanes, lanes):
+            piece, pointer = vectors.part(code, value, start, lanes), self.buffers.pointer(place.plus(start))
+            code.line(f"store {piece}, {pointer}, align {PIECE_BYTES}, !nontemporal !1, {tag}")
         code.scope.function.streams = True
 
     def _pieces(self, write: Write) -> list[tuple[Place, Value]]:

@@ -58,6 +58,10 @@ def extract(code: Builder, value: Value, lane: int) -> Value:
     return code.pure(value.element, 0, f"extractelement {value}, i32 {lane}", value) if value.lanes else value
 
 
+def any_lane(code: Builder, mask: Value) -> Value:
+    return code.intrinsic(f"llvm.vector.reduce.or.v{mask.lanes}i1", "i1", 0, mask)
+
+
 def assemble(code: Builder, scalars: Sequence[Value]) -> Value:
     result = Value("poison", scalars[0].element, len(scalars))
     for lane, scalar in enumerate(scalars):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from farm.compiler.ir import stmt as s
-from farm.compiler.ir.expr import FALSE, ZERO, Expr, Op
+from farm.compiler.ir.expr import ZERO, Expr, Op
 from farm.compiler.ir.schedule import LoopKind
 from farm.compiler.ir.types import I32
 from farm.compiler.ir.walk import fold, nodes
@@ -107,7 +107,7 @@ class _Printer:
                 self.line(f"{func}({self.listed(args)}) = {self.listed(values)}")
             case s.Store(writes):
                 places = ", ".join([f"{write.buffer}[{self.expr(write.index)}]" for write in writes])
-                manner = "atomic " * stmt.atomic + "streaming " * (stmt.streams is not FALSE)
+                manner = "atomic " * stmt.atomic
                 self.line(f"{manner}{places} = {self.listed(write.value for write in writes)}")
             case s.Allocate(buffer, type_, size):
                 self.line(f"allocate {buffer}[{type_} * {self.expr(size)}]")
@@ -125,7 +125,10 @@ class _Printer:
         limits = self.listed((loop.stop,) if loop.start is ZERO else (loop.start, loop.stop))
         head = f"{word} {loop.counter.name} in range({limits})"
         if inner := loop.interior:
-            self.nested(f"{head}, interior range({self.listed((inner.start, inner.stop))})", inner.body)
+            self.nested(
+                f"{head}, interior range({self.listed((inner.start, inner.stop, i32(inner.step))[: 2 + (inner.step > 1)])})",
+                inner.body,
+            )
             head = "border"
         self.nested(head, loop.body)
 

@@ -67,6 +67,15 @@ class Interior:
     start: Expr
     stop: Expr
     body: Stmt
+    step: int = 1  # how many of the loop's iterations one run of the body does
+
+
+@dataclass(frozen=True)
+class Streaming:
+    """Where the condition holds and each start is aligned, stores to the starts' buffers may bypass the cache."""
+
+    condition: Expr
+    starts: tuple[Expr, ...]  # LOADs of the first element that each store writes
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,7 @@ class For(Stmt):
     interior: Interior | None = None
     partition: Partition = Partition.Auto
     reduces: bool = False  # it steps through an RVar
+    streaming: Streaming | None = None  # of the interior, if there is one; set by the last pass
     where: Location | None = None
     over_lanes: bool = False  # it takes the lanes of the vectorised loop around it in turn, so its body is scalar
 
@@ -92,9 +102,8 @@ class For(Stmt):
         return (self.body, self.interior.body) if self.interior else (self.body,)
 
     def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
-        inner = self.interior and Interior(
-            expr(self.interior.start), expr(self.interior.stop), child(self.interior.body)
-        )
+        if inner := self.interior:
+            inner = Interior(expr(inner.start), expr(inner.stop), child(inner.body), inner.step)
         body = child(self.body)
         if body is NOTHING and not inner:
             return NOTHING
@@ -190,14 +199,13 @@ class Store(Stmt):
 
     writes: tuple[Write, ...]
     atomic: bool = False
-    streams: Expr = FALSE  # where this holds it may bypass the cache; no pass runs after the one that sets it
 
     def exprs(self) -> tuple[Expr, ...]:
         return tuple([e for write in self.writes for e in (write.index, write.value)])
 
     def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
         writes = [Write(write.buffer, expr(write.index), expr(write.value)) for write in self.writes]
-        return Store(tuple(writes), self.atomic, self.streams)
+        return Store(tuple(writes), self.atomic)
 
 
 @dataclass(frozen=True)

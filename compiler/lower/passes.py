@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.ir.printer import format_stmt
 from farm.compiler.ir.schedule import Schedule
-from farm.compiler.ir.stmt import Stmt
+from farm.compiler.ir.stmt import Stmt, branch
 from farm.compiler.lower.entry import Entry, entry_checks
 from farm.compiler.lower.flatten import flatten_storage
 from farm.compiler.lower.merge_updates import merge_updates
@@ -18,11 +18,13 @@ from farm.compiler.lower.outline import outline_stages
 from farm.compiler.lower.partition import partition_loops
 from farm.compiler.lower.prepare import prepare
 from farm.compiler.lower.program import Program
+from farm.compiler.lower.shapes import applies, with_shapes
 from farm.compiler.lower.specialise import specialise_branches
 from farm.compiler.lower.streaming import stream_outputs
 from farm.compiler.lower.tracing import trace_pipeline
 from farm.compiler.lower.unroll import choose_vector_loops, drop_needless_atomics, unroll_loops
 from farm.compiler.lower.vectorise import legalise_vectors
+from farm.compiler.lower.widen import widen_vectors
 from farm.compiler.machine import Machine
 from farm.compiler.options import Options
 
@@ -33,6 +35,7 @@ PASSES: tuple[Callable[[Stmt, Program], Stmt], ...] = (
     choose_vector_loops,
     drop_needless_atomics,
     partition_loops,
+    widen_vectors,
     unroll_loops,
     legalise_vectors,
     merge_updates,
@@ -65,4 +68,8 @@ def lower(
     for step in PASSES:
         nest = step(nest, program)
         after_pass(step.__name__, nest)
+    if options.shapes:
+        fixed = with_shapes(algorithm, dict(options.shapes))
+        special = lower(fixed, schedule, machine, replace(options, shapes=()))
+        nest = branch(applies(program, special.program), special.body, nest)
     return Lowered(program, entry_checks(program), nest)

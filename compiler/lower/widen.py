@@ -1,0 +1,115 @@
+"""Where a schedule's vectors fill only part of a register, do several at once.
+
+    for x: vectorized v in 4: f[4x + v] = g[4x + v]   ->   for x step 4: vectorized v in 16: f[4x + v] = g[4x + v]
+
+The iterations that are left over run in the loop's border.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from farm.compiler.analysis.lanes import lane_count
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import EFFECTS, ZERO, Expr, Op, i32, make, var
+from farm.compiler.ir.ranges import value_range
+from farm.compiler.ir.schedule import LoopKind, Partition
+from farm.compiler.ir.stmt import Block, For, If, Interior, Stmt, Store, branch, each_expr, each_stmt, map_exprs, same
+from farm.compiler.ir.types import I32
+from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.program import Program
+
+_MOST_AT_ONCE = 8
+
+
+def widen_vectors(nest: Stmt, program: Program) -> Stmt:
+    def visit(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, For) and stmt.kind is LoopKind.Vectorized:
+            return stmt
+        if isinstance(stmt, For) and not stmt.reduces and stmt.kind is not LoopKind.Parallel:
+            if (wider := _widened(stmt, program.machine.vector_bytes)) is not None:
+                return wider
+        if isinstance(stmt, For) and stmt.interior:
+            return replace(stmt, interior=replace(stmt.interior, body=visit(stmt.interior.body)))
+        return stmt.map(same, visit)
+
+    return visit(nest)
+
+
+def _only_vector_loop(body: Stmt) -> For | None:
+    """If all the work of the body is in one vectorised loop, with nothing around it but short loops."""
+    while isinstance(body, For) and body.kind is not LoopKind.Vectorized:
+        if body.interior or not (body.reduces or body.kind is LoopKind.Unrolled) or body.kind is LoopKind.Parallel:
+            return None
+        body = body.body
+    return body if isinstance(body, For) and not body.reduces else None
+
+
+def _room(body: Stmt, lane: Expr, register_bytes: int) -> int:
+    """How many times as many lanes would do no harm."""
+    inside = list(each_stmt(body))
+    if any(isinstance(stmt, If) or (isinstance(stmt, Store) and stmt.atomic) for stmt in inside):
+        return 1
+    if any(EFFECTS in e.reads for e in each_expr(body)):
+        return 1
+    values = [write.value for stmt in inside if isinstance(stmt, Store) for write in stmt.writes]
+    sizes = {e.type.bytes for e in nodes(values, lambda e: e.reads) if not e.type.is_bool}
+    sizes |= {value.type.bytes for value in values}
+    # A body with loops of its own is likely to need all the registers as it is.
+    registers = 1 if sum(isinstance(stmt, For | Block) for stmt in inside) > 1 else 2
+    return (
+        min(register_bytes // min(sizes), registers * register_bytes // max(sizes)) // lane_count(lane) if sizes else 1
+    )
+
+
+def _widened(loop: For, register_bytes: int) -> Stmt | None:
+    inner = loop.interior or Interior(loop.start, loop.stop, loop.body)
+    if (vector := _only_vector_loop(inner.body)) is None:
+        return None
+    lane, lanes, steps = vector.counter, lane_count(vector.counter), arith.sub(inner.stop, inner.start)
+    most = min(_room(inner.body, lane, register_bytes), _MOST_AT_ONCE, value_range(steps)[1])
+    if most < 2 or not _continues(inner.body, loop.counter, lane):
+        return None
+    factor = 1 << int(most).bit_length() - 1
+    is_whole = steps.op is Op.CONST and loop.start is ZERO and loop.interior is None
+    while is_whole and steps.value % factor and (loop.kind is LoopKind.Unrolled or steps.value < 2 * factor):
+        factor //= 2
+    if factor == 1:
+        return None
+    wide_lane = make(Op.VAR, I32, name=f"{lane.name}*{factor}", ints=(0, lanes * factor - 1))
+
+    def rebuilt(stmt: Stmt) -> Stmt:
+        if stmt is not vector:
+            return stmt.map(same, rebuilt)
+        body = map_exprs(vector.body, arith.Substitution({lane.name: wide_lane}))
+        return replace(vector, counter=wide_lane, stop=i32(lanes * factor), body=body)
+
+    body = rebuilt(inner.body)
+    if is_whole and steps.value % factor == 0:
+        count = steps.value // factor
+        counter = make(Op.VAR, I32, name=f"{loop.counter.name}/{factor}", ints=(0, count - 1))
+        body = map_exprs(
+            body, arith.Substitution({loop.counter.name: arith.mul(counter, factor) if count > 1 else ZERO})
+        )
+        return replace(loop, counter=counter, stop=i32(count), body=body) if count > 1 else body
+    if loop.partition is Partition.Never:
+        return None
+    border = loop.body
+    if _indexing(border) > _indexing(inner.body) + 1:
+        is_inside = arith.both(arith.le(inner.start, loop.counter), arith.lt(loop.counter, inner.stop))
+        border = branch(is_inside, inner.body, border)
+    stop = arith.sub(inner.stop, arith.mod(steps, factor))
+    return replace(loop, body=border, interior=Interior(inner.start, stop, body, factor))
+
+
+def _indexing(body: Stmt) -> int:
+    """The clamps and choices among indices, of which a shifted tail alone has one."""
+    return sum(e.op in (Op.MIN, Op.MAX, Op.SELECT) and not e.reads for e in nodes(each_expr(body)))
+
+
+def _continues(body: Stmt, counter: Expr, lane: Expr) -> bool:
+    """Whether the lanes past the last would be those of the next iteration."""
+    any_lane, any_step = var("<lane>"), var("<step>")
+    further = arith.Substitution({lane.name: arith.add(any_lane, lane_count(lane)), counter.name: any_step})
+    later = arith.Substitution({lane.name: any_lane, counter.name: arith.add(any_step, 1)})
+    return all(further(e) is later(e) for e in each_expr(body))
