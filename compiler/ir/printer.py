@@ -125,10 +125,8 @@ class _Printer:
         limits = self.listed((loop.stop,) if loop.start is ZERO else (loop.start, loop.stop))
         head = f"{word} {loop.counter.name} in range({limits})"
         if inner := loop.interior:
-            self.nested(
-                f"{head}, interior range({self.listed((inner.start, inner.stop, i32(inner.step))[: 2 + (inner.step > 1)])})",
-                inner.body,
-            )
+            step = f", {inner.step}" if inner.step > 1 else ""
+            self.nested(f"{head}, interior range({self.listed((inner.start, inner.stop))}{step})", inner.body)
             head = "border"
         self.nested(head, loop.body)
 

@@ -24,12 +24,14 @@ _MOST_AT_ONCE = 8
 
 def widen_vectors(nest: Stmt, program: Program) -> Stmt:
     def visit(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, For) and stmt.kind is LoopKind.Vectorized:
+        if not isinstance(stmt, For):
+            return stmt.map(same, visit)
+        if stmt.kind is LoopKind.Vectorized:
             return stmt
-        if isinstance(stmt, For) and not stmt.reduces and stmt.kind is not LoopKind.Parallel:
-            if (wider := _widened(stmt, program.machine.vector_bytes)) is not None:
-                return wider
-        if isinstance(stmt, For) and stmt.interior:
+        is_pure = not stmt.reduces and stmt.kind is not LoopKind.Parallel
+        if is_pure and (wider := _widened(stmt, program.machine.vector_bytes)):
+            return wider
+        if stmt.interior:
             return replace(stmt, interior=replace(stmt.interior, body=visit(stmt.interior.body)))
         return stmt.map(same, visit)
 
