@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from farm.compiler.ir.expr import TRUE, Op, const, i32, make, string
 from farm.compiler.ir.expr import Expr as Node
-from farm.compiler.ir.types import BOOL, HANDLE, I32
+from farm.compiler.ir.types import BOOL, F64, HANDLE, I32
 from farm.hl.expr import Expr, ExprLike, as_node, condition_node, wrap
 from farm.hl.location import mistake
 from farm.hl.operators import SCATTER, TARGET_QUERY
@@ -66,6 +66,8 @@ def message_parts(words: Iterable[ExprLike | str], opening: str = "") -> tuple[N
     for at, word in enumerate(words):
         node = string(word) if isinstance(word, str) else as_node(word)
         text += " " if at else ""
+        if node.op is Op.CONST and node.type is F64:  # Halide writes only a varying double with an exponent
+            node = string(f"{node.number:f}")
         if node.op is Op.STRING:
             text += node.name
         else:

@@ -76,7 +76,9 @@ class LoopScheduling:
 
     def fuse(self, inner: LoopLike, outer: LoopLike, fused: LoopLike) -> Self:
         """for outer: for inner  ->  for fused"""
-        return self._record(records.Fuse(*self._same_kind("fuse", inner, outer, fused), where=user_line()))
+        if not VarOrRVar(fused).is_rvar:  # an RVar may stand for loops of either kind
+            self._same_kind("fuse", inner, outer, fused)
+        return self._record(records.Fuse(*map(loop_name, (inner, outer, fused)), where=user_line()))
 
     def rename(self, old_name: LoopLike, new_name: LoopLike) -> Self:
         return self._record(records.Rename(*self._same_kind("rename", old_name, new_name), where=user_line()))

@@ -35,10 +35,11 @@ class Callable:
 
 
 def make_callable(program: Program, frozen: Frozen, names: Sequence[str]) -> Callable:
-    """`names` are those of the inputs that the caller passes. Any others are Buffers that the pipeline reads."""
+    """`names` are those of the arguments that the caller passes. Other inputs are Buffers that the pipeline reads."""
     from farm.hl.drivers.entry import native_entry
 
-    bound = [source for source in frozen.sources[len(names) :] if isinstance(source, Buffer)]
+    passed_inputs = len(names) - len(frozen.algorithm.output_buffers)
+    bound = [source for source in frozen.sources[passed_inputs:] if isinstance(source, Buffer)]
     result = Callable.__new__(Callable)
     result._entry = native_entry(frozen.algorithm, program.code.address, bound, _GeneralCall(program, frozen, names))
     return result
@@ -47,12 +48,13 @@ def make_callable(program: Program, frozen: Frozen, names: Sequence[str]) -> Cal
 class _GeneralCall:
     """The path for all that the native entry declines: keywords, bounds queries, rare types and mistakes."""
 
-    def __init__(self, program: Program, frozen: Frozen, input_names: Sequence[str]) -> None:
+    def __init__(self, program: Program, frozen: Frozen, names: Sequence[str]) -> None:
         self._program = program
         self._parameters = frozen.algorithm.arguments
-        self._passed_inputs, self._inputs = len(input_names), len(frozen.algorithm.inputs)
-        self._bound = list(frozen.sources[len(input_names) :])
-        self._names = [*input_names, *(buffer.name for buffer in frozen.algorithm.output_buffers)]
+        self._passed_inputs = len(names) - len(frozen.algorithm.output_buffers)
+        self._inputs = len(frozen.algorithm.inputs)
+        self._bound = list(frozen.sources[self._passed_inputs :])
+        self._names = list(names)
 
     def __call__(self, /, *args: object, **kwargs: object) -> None:
         values = self._in_order(args, kwargs)

@@ -10,7 +10,7 @@ from farm.hl.func import Func
 
 
 def evaluate(expr: object) -> Any:
-    """A Python number, or a tuple of them for a tuple of expressions."""
+    """A Python number, or a tuple of them for several expressions."""
     try:
         nodes = as_nodes(expr)
     except TypeError:
@@ -19,7 +19,7 @@ def evaluate(expr: object) -> Any:
     value[()] = tuple(map(wrap, nodes))
     result = Pipeline(value).realize()
     values = tuple(buffer[()] for buffer in (result if isinstance(result, tuple) else (result,)))
-    return values if isinstance(expr, tuple | list) or len(values) > 1 else values[0]
+    return values if len(values) > 1 else values[0]
 
 
 def evaluate_may_gpu(expr: object) -> Any:

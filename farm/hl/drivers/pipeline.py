@@ -135,7 +135,12 @@ class Pipeline(AheadOfTime):
         target = chosen_target(target, jit=True)
         sources = sources_of(arguments, self.infer_arguments)
         frozen = self._freeze(sources, target)
-        return make_callable(_compile(frozen, target), frozen, [source.name() for source in sources])
+        names = [source.name() for source in sources]
+        for output in self._outputs:
+            # A keyword is the name as it was asked for, without what keeps it apart from other Funcs' names.
+            name, count = output.state.wanted_name, output.outputs()
+            names += [f"{name}.{at}" for at in range(count)] if count > 1 else [name]
+        return make_callable(_compile(frozen, target), frozen, names)
 
     def _realizer(self, target: Target | None) -> Realizer:
         jitted = self._compiled(target)
