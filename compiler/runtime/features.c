@@ -36,7 +36,7 @@ static void keep_absent(uint64_t features[2]) {
                    UNLESS(zen4 && vnni, ZEN5) | UNLESS(zen4 && vnni, SAPPHIRE_RAPIDS);
     features[1] = 0;
 }
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && !defined(__APPLE__)
 unsigned long getauxval(unsigned long);
 
 static void keep_absent(uint64_t features[2]) {
@@ -49,7 +49,7 @@ static void keep_absent(uint64_t features[2]) {
                    ((1 << PAST_V8_9) - (1 << first_absent));
 }
 #else
-/* Nothing can be asked of these processors, so the first version is the one that runs, as in Halide. */
+/* Nothing is asked of these processors, and no library holds several versions for them. */
 static void keep_absent(uint64_t features[2]) { features[0] = features[1] = 0; }
 #endif
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "abi.h"
 
-/* Any number of libraries may each bring the runtime, and a program may replace any part. */
+/* Any number of libraries may each bring the runtime, and a program may replace any part (except on Windows). */
 #define WEAK __attribute__((weak))
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_SEQ_CST)
@@ -22,7 +22,6 @@ void *memcpy(void *, const void *, size_t);
 void *memset(void *, int, size_t);
 int memcmp(const void *, const void *, size_t);
 size_t strlen(const char *);
-intptr_t write(int, const void *, size_t);
 _Noreturn void abort(void);
 
 typedef struct {
@@ -31,45 +30,25 @@ typedef struct {
 
 #ifdef __wasm__
 #define HAS_THREADS 0
+#define KEEPS_PAGES 0
+intptr_t write(int, const void *, size_t);
 static inline bool lock(Lock *unused) { return (void)unused, true; }
 static inline void unlock(Lock *unused) { (void)unused; }
 #else
 #define HAS_THREADS 1
 
-char *getenv(const char *);
-void *fopen(const char *, const char *);
-int fileno(void *);
-int fclose(void *);
-int getpid(void);
-int getpagesize(void);
-int sched_yield(void);
-int sched_getaffinity(int, size_t, void *);
-int munmap(void *, size_t);
-int madvise(void *, size_t, int);
-long syscall(long, ...);
-int pthread_attr_init(void *);
-int pthread_attr_setstacksize(void *, size_t);
-int pthread_attr_destroy(void *);
-int pthread_create(uintptr_t *, const void *, void *(*)(void *), void *);
-int pthread_join(uintptr_t, void **);
-
-#if defined(__x86_64__)
-enum { SYS_futex = 202, SYS_mmap = 9 };
-#elif defined(__arm__)
-enum { SYS_futex = 240, SYS_mmap = 192 };
+/* Each system's file gives:
+     KEEPS_PAGES                          1 if it has map_pages, munmap, getpagesize and prefer_huge_pages
+     usable_cores, start_thread, join_thread
+     sleep_while(word, value), wake(word, count)   as a futex; a sleeper may return early
+     write, getenv, fopen, fileno, fclose, getpid, sched_yield */
+#if defined(_WIN32)
+#include "on_windows.h"
+#elif defined(__APPLE__)
+#include "on_apple.h"
 #else
-enum { SYS_futex = 98, SYS_mmap = 222 };
+#include "on_linux.h"
 #endif
-
-/* By number, because glibc and musl disagree on the type of mmap's last argument. Null on failure. */
-static inline void *map_pages(size_t bytes) {
-    const long readable_and_writable = 3, private_and_anonymous = 0x22;
-    long address = syscall(SYS_mmap, 0L, bytes, readable_and_writable, private_and_anonymous, -1L, 0L);
-    return address == -1 ? NULL : (void *)address;
-}
-
-static inline void sleep_while(int *word, int value) { syscall(SYS_futex, word, 128L, (long)value, 0L); }
-static inline void wake(int *word, int count) { syscall(SYS_futex, word, 129L, (long)count, 0L); }
 
 /* One turn of a busy wait. It yields now and then, in case the thread that we wait for needs this core. */
 static inline void relax(unsigned turn) {
