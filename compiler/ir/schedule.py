@@ -215,6 +215,8 @@ class RFactor(Placed):
     stage: int
     directives: tuple[Directive, ...]  # those that the stage had by then
     preserved: tuple[tuple[str, str], ...]  # (RVar, Var)
+    specialization: int | None = None  # it applies to this one of the stage's specializations alone
+    spared: int = 0  # or else to all but this many, which were made before it
 
 
 @dataclass(frozen=True)

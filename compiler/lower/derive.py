@@ -26,6 +26,7 @@ from farm.compiler.ir.schedule import (
     Wrapper,
 )
 from farm.compiler.ir.walk import fold
+from farm.compiler.lower.branches import separate_branches
 from farm.compiler.lower.rfactor import factor
 
 
@@ -193,6 +194,7 @@ def apply_derived(algorithm: Algorithm, schedule: Schedule) -> tuple[Algorithm, 
     """The same pipeline with every derived Func written out. A Func that nothing calls any more is dropped."""
     if not schedule.derived:
         return algorithm, schedule
+    algorithm, schedule = separate_branches(algorithm, schedule)
     deriver = _Deriver(algorithm, schedule)
     for record in schedule.derived:
         if isinstance(record, RFactor):

@@ -47,7 +47,7 @@ def guarded(stage: Definition, names: Collection[str]) -> Definition:
     if not hints:
         return stage
     # A promise is left whole: with hints inside, its limit looks redundant, yet only that limit survives a loop.
-    promises = {e: e for e in nodes((*stage.args, *stage.values)) if e.op is Op.PROMISE_CLAMPED}
+    promises = {e: e for e in nodes((*stage.args, *stage.values, stage.predicate)) if e.op is Op.PROMISE_CLAMPED}
     wrap = arith.replacing({var(name): value for name, value in hints.items()} | promises)
     predicate = arith.all_of(wrap(e) if e.reads else e for e in arith.conjuncts(stage.predicate))
     return Definition(tuple(map(wrap, stage.args)), tuple(map(wrap, stage.values)), stage.rvars, predicate, stage.where)

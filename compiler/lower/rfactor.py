@@ -33,7 +33,7 @@ from farm.compiler.ir.schedule import (
     Split,
 )
 from farm.compiler.ir.types import BOOL, I32, I64, Type
-from farm.compiler.ir.walk import fold
+from farm.compiler.ir.walk import fold, nodes
 
 Step = Split | Fuse | Rename
 Limiter = Callable[[Expr, Expr], Expr]
@@ -69,6 +69,13 @@ def _all(terms: Sequence[Expr]) -> Expr:
     return reduce(lambda a, b: _test(Op.AND, a, b), [term for term in terms if term is not TRUE] or [TRUE])
 
 
+def _fixed_terms(predicate: Expr) -> list[Expr]:
+    """The parts of a conjunction that depend on parameters alone."""
+    joints = list(nodes([predicate], lambda e: e.op is Op.AND))
+    terms = [arg for joint in joints for arg in joint.args if arg.op is not Op.AND] if joints else [predicate]
+    return [term for term in terms if not term.free and not term.reads]
+
+
 def _select(condition: Expr, yes: Expr, no: Expr) -> Expr:
     return yes if condition is TRUE else make(Op.SELECT, yes.type, (condition, yes, no))
 
@@ -85,7 +92,7 @@ def _promised(offset: Expr, extent: Expr) -> Expr:
 
 
 def _clamped(offset: Expr, extent: Expr) -> Expr:
-    return make(Op.MAX, I32, (make(Op.MIN, I32, (offset, _apply(Op.SUB, extent, ONE))), ZERO))
+    return _promised(make(Op.MAX, I32, (make(Op.MIN, I32, (offset, _apply(Op.SUB, extent, ONE))), ZERO)), extent)
 
 
 class _Domain:
@@ -373,7 +380,7 @@ def factor(
     start = Definition(everywhere, tuple(builder.initial), where=record.where)
     update = Definition(args, builder.slice_values(args, guarded.originals), inner, predicate, stage.where)
     slices = Function(record.name, names, builder.types, (start, update), where=record.where)
-    merge = builder.merge(outer)
+    merge = replace(builder.merge(outer), predicate=_all(_fixed_terms(stage.predicate)))
     merged = replace(function, stages=(*function.stages[: record.stage], merge))
     return Factored(
         slices,

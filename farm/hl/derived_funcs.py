@@ -7,9 +7,10 @@ it: the compiler derives these Funcs again from the Schedule.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from farm.compiler.analysis.loop_order import LoopOrder, stage_name
-from farm.compiler.ir.algorithm import Definition
+from farm.compiler.ir.algorithm import Definition, Function
 from farm.compiler.ir.expr import Expr as Node
 from farm.compiler.ir.expr import var
 from farm.compiler.ir.schedule import Directive, RFactor
@@ -107,30 +108,46 @@ def wrapper_of(
     return func
 
 
-def _restart(schedule: StageState, func: FuncState, index: int, directives: Sequence[Directive]) -> None:
-    schedule.order, schedule.directives = LoopOrder(func.function(), index, directives), list(directives)
+def _restart(schedule: StageState, function: Function, index: int, directives: Sequence[Directive]) -> None:
+    schedule.order, schedule.directives = LoopOrder(function, index, directives), list(directives)
+
+
+def _with_stage(function: Function, index: int, stage: Definition) -> Function:
+    return replace(function, stages=(*function.stages[:index], stage, *function.stages[index + 1 :]))
 
 
 def factor_stage(
     func: FuncState, index: int, schedule: StageState, preserved: tuple[tuple[str, str], ...]
 ) -> FuncState:
-    title = stage_name(func.name, index)
+    """`schedule` is the stage's, whose specializations so far stay as they are, or one of theirs."""
+    title, main = stage_name(func.name, index), func.stage_schedules[index]
     if index == 0:
         raise mistake(f"Cannot rfactor the pure definition of {title}. Call it on an update: {title}.update().")
-    if schedule.specializations or schedule.condition is not None:
-        raise mistake(f"rfactor is not supported in or after a specialization of {title}. Call it before specialize.")
+    is_nested = schedule is not main and (schedule not in main.specializations or bool(schedule.specializations))
+    if is_nested or any(special.failure for special in schedule.specializations):
+        raise mistake(
+            f"rfactor is not supported here, after specialize_fail or among nested specializations of {title}. "
+            "Call it earlier."
+        )
     slices = _named_after(func, "_intm")
     record = RFactor(slices.name, func.name, index, tuple(schedule.directives), preserved, where=slices.where)
-    factored = factor(func.function(), record, origins={func.name: func, slices.name: slices})
+    function = _with_stage(func.function(), index, schedule.definition or func.stages[index])
+    factored = factor(function, record, origins={func.name: func, slices.name: slices})
 
     slices.args, slices.types, slices.sealed = factored.slices.args, factored.slices.types, True
     for stage in factored.slices.stages:
         add_stage(slices, stage)
         next_definition_number()
-    _restart(slices.stage_schedules[1], slices, 1, factored.slice_directives)
-    func.stages[index] = factored.merge
-    _restart(schedule, func, index, factored.merge_directives)
+    _restart(slices.stage_schedules[1], slices.function(), 1, factored.slice_directives)
+    _restart(schedule, _with_stage(function, index, factored.merge), index, factored.merge_directives)
     # What the update read, the slices now read.
     slices.stage_schedules[1].prefetches, schedule.prefetches = schedule.prefetches, []
-    func.derived.append(Derivation(slices, user_line(), stage=index, directives=record.directives, preserved=preserved))
+    made = Derivation(slices, user_line(), stage=index, directives=record.directives, preserved=preserved)
+    if schedule is main:
+        for special in main.specializations:
+            special.definition = special.definition or func.stages[index]
+        func.stages[index], made.spared = factored.merge, len(main.specializations)
+    else:
+        schedule.definition, made.specialization = factored.merge, main.specializations.index(schedule)
+    func.derived.append(made)
     return slices

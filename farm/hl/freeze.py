@@ -300,7 +300,8 @@ class _Freezer:
     def _derivation(self, owner: FuncState | ParameterState, made: Derivation, present: set[Any]) -> Wrapper | RFactor:
         name, source = self.name(made.func), self.name(owner)
         if made.stage:
-            return RFactor(name, source, made.stage, *self.record((made.directives, made.preserved)), where=made.where)
+            steps = self.record((made.directives, made.preserved))
+            return RFactor(name, source, made.stage, *steps, made.specialization, made.spared, where=made.where)
         consumers = tuple(self.name(consumer) for consumer in made.consumers if consumer in present)
         return Wrapper(name, source, consumers, made.clone, where=made.where)
 

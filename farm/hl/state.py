@@ -94,6 +94,7 @@ class StageState:
     # Of a specialization.
     condition: Node | None = None
     failure: str | None = None
+    definition: Definition | None = None  # where an rfactor has made it differ from the stage's
     where: Location | None = None
 
 
@@ -108,6 +109,8 @@ class Derivation:
     stage: int = 0  # of an rfactor, which is never of stage 0
     directives: tuple[Directive, ...] = ()
     preserved: tuple[tuple[str, str], ...] = ()
+    specialization: int | None = None
+    spared: int = 0
     serial: int = field(default_factory=lambda: next(_serial_numbers))
 
 
