@@ -87,7 +87,7 @@ class Effects:
         identity = code.call(
             *("i32", "farm_trace", self.context, code.string(e.name), int32(event)),
             *(
-                int32(e.type.code if is_access else 0),
+                int32(e.type.code if is_access else HANDLE.code),
                 int32(e.type.bits if is_access else 0),
                 int32(lanes or is_access),
             ),

@@ -82,7 +82,7 @@ def _descriptions(program: Program, traced: Collection[str]) -> list[Stmt]:
     boxes = {name: program.touched[name] for name in program.input_buffers if name in program.touched}
     wanted = {name: program.box_of(buffers[0]) for name, buffers in program.outputs.items()}
     if not any(function.extern for function in program.functions.values()):  # they would be asked a second time
-        regions = Regions(program).propagate(wanted, lambda name: True, (), {})
+        regions = Regions(program).propagate(wanted, lambda name: True, program.functions.keys(), {})
         wanted = {name: regions[name].stages[0] for name in program.functions if name in regions} | wanted
     tags: list[Stmt] = []
     for name, box in (boxes | wanted).items():

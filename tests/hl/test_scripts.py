@@ -13,3 +13,13 @@ def test_same_output(python, script):
     assert (theirs.returncode, ours.returncode) == (0, 0), theirs.stderr + ours.stderr
     assert theirs.stdout
     assert ours.stdout.splitlines() == theirs.stdout.splitlines()
+
+
+def test_trace_packets_are_halides(python, tmp_path):
+    (tmp_path / "traced.py").write_text(
+        "import halide as hl\nx, f = hl.Var('x'), hl.Func('f')\nf[x] = x * 3\n"
+        "f.vectorize(x, 4).trace_stores().trace_realizations().realize([8])\n"
+    )
+    python("traced.py", HL_TRACE_FILE="theirs")
+    python("-m", "farm.hl", "traced.py", HL_TRACE_FILE="ours")
+    assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
