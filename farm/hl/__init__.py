@@ -1,6 +1,8 @@
 """Halide's Python API, release 21: `from farm import hl`."""
 
 # ruff: noqa: F401
+import typing as _typing
+
 from farm.compiler.errors import HalideError
 from farm.hl import boundary_conditions as BoundaryConditions
 from farm.hl.casts import (
@@ -143,3 +145,11 @@ from farm.hl.variables import Range, RDom, RVar, Var, VarOrRVar, vars
 
 _ = Var("_")
 _0, _1, _2, _3, _4, _5, _6, _7, _8, _9 = map(Var.implicit, range(10))
+
+if not _typing.TYPE_CHECKING:
+    # `from halide import *` must not bring in submodules, whose names (`types`, `stage`) a script may use itself.
+    __all__ = [
+        name
+        for name, value in globals().items()
+        if name == "BoundaryConditions" or not (name.startswith("_") or isinstance(value, type(_typing)))
+    ]

@@ -4,15 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import imageio.v2 as _imageio
 import numpy as np
 from numpy.typing import NDArray
-
-try:
-    import imageio.v2 as _imageio
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "Reading and writing images needs imageio: pip install imageio", name="imageio"
-    ) from error
 
 __all__ = ["copy_to_interleaved", "copy_to_planar", "imread", "imwrite", "is_interleaved"]
 

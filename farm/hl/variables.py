@@ -111,7 +111,7 @@ RangeLike: TypeAlias = "Range | Sequence[ExprLike]"
 
 def _range_end(value: ExprLike | None) -> Node | None:
     node = optional_node(value)
-    if node is not None and not node.type.is_integer:
+    if node is not None and not node.type.is_integer and not (node.op is Op.CONST and node.number % 1 == 0):
         raise TypeError(f"The min and extent of a range must be integers, not {node.type}.")
     return None if node is None else convert(I32, node)
 

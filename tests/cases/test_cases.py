@@ -12,7 +12,6 @@ PROGRAMS = sorted(Path(__file__).with_name("programs").glob("*.py"))
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
-def test_passes(program, monkeypatch, tmp_path):
-    monkeypatch.setenv("FARM_CACHE", str(tmp_path))
+def test_passes(program, monkeypatch):
     monkeypatch.setitem(sys.modules, "halide", hl)
     assert runpy.run_path(str(program), run_name="__main__")["hl"] is hl

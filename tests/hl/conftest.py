@@ -10,13 +10,6 @@ import pytest
 from farm import hl
 
 
-@pytest.fixture(autouse=True, scope="session")
-def _private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FARM_CACHE", str(tmp_path_factory.mktemp("cache")))
-        yield
-
-
 @pytest.fixture(autouse=True)
 def _no_generators_left_behind():
     from farm.hl.drivers.generators import registry
