@@ -30,6 +30,9 @@ _AWKWARD_MAPPINGS = (
     *("({} ^ 1)", "({} & -4)", "({} | 1)", "({} & 7)", "(~{})", "hl.i32(hl.absd({}, 3))"),
     *("hl.i32(hl.floor(hl.f32({}) * 0.75))", "hl.i32(hl.f32({}) * -0.5)", "hl.i32(hl.round(hl.f32({}) / 4))"),
     *("hl.i32(hl.clamp(hl.f32({}) * 1.5, -2.0, 9.0))", "hl.i32(hl.saturating_cast(hl.UInt(8), {}) // 2)"),
+    *("hl.halving_add({}, 3)", "hl.rounding_shift_right({}, 1)", "hl.saturating_sub({}, 2)", "hl.i32(hl.abs({} - 5))"),
+    *("hl.mul_shift_right({}, hl.i32(-3), 2)", "({0} - {0} // 4 * 4)", "({0} - {0} % 3)", "({0} - hl.min({0}, 4))"),
+    *("hl.select({0} < 9, {0}, 2)", "hl.select(({0} < 0) | ({0} > 11), 5 - {0}, {0} // 2)"),
     *("({} // p0)", "({} % p1)", "({} % p0)", "({} * p0 // 4)", "hl.select(p2, {0}, 7 - {0})"),
 )
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
+from farm.compiler.analysis.solve import slack
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import STRICT, TRUE, ZERO, Expr, Op, const, i32
+from farm.compiler.ir.expr import FALSE, STRICT, TRUE, ZERO, Expr, Op, const, i32
 from farm.compiler.ir.linear import is_index
 from farm.compiler.ir.ranges import TRANSPARENT, Range, product_range, typed_range, value_range
 from farm.compiler.ir.types import I32, I64, Type
@@ -36,7 +37,8 @@ class Span(NamedTuple):
 Box = tuple[Span, ...]
 ANYTHING = Interval(None, None)
 _RISING = frozenset(("floor", "ceil", "round", "trunc", "sqrt", "exp", "log"))
-_MAY_LOSE_BITS = frozenset((Op.CAST, Op.SHL, Op.SHR))
+_LEFT_SHIFTS = frozenset((Op.SHL, Op.ROUNDING_SHIFT_LEFT))
+_MAY_LOSE_BITS = _LEFT_SHIFTS | {Op.CAST, Op.SHR, Op.ROUNDING_SHIFT_RIGHT}
 # An index shifted left by no more than this is a product, which may not overflow.
 _SHORT_SHIFT = 16
 
@@ -89,6 +91,7 @@ class Bounder:
         self._scope = scope
         self._names = frozenset(scope)
         self._memo: dict[Expr, Interval] = {}
+        self._restated: dict[Expr, Expr] = {}
         self._trusting = trusting
         self._assumed: dict[Expr, Expr] = {}  # for each node, the condition on which its bounds hold
 
@@ -98,7 +101,8 @@ class Bounder:
         hoped = fold(e, self._combine, self._memo, self._operands)
         if not self._assumed:
             return hoped
-        holds = arith.all_of(self._assumed[node] for node in nodes((e,)) if node in self._assumed)
+        below = nodes((e, *self._restated.values()))
+        holds = arith.all_of(self._assumed[node] for node in below if node in self._assumed)
         if holds is TRUE:
             return hoped
         sure = Bounder(self._scope)(e)
@@ -108,17 +112,26 @@ class Bounder:
         return not e.reads and self._names.isdisjoint(e.free)
 
     def _operands(self, e: Expr) -> Sequence[Expr]:
-        return () if self._is_point(e) or e.op in (Op.CALL, Op.LOAD, Op.EXTERN) else e.args
+        if self._is_point(e) or e.op in (Op.CALL, Op.LOAD, Op.EXTERN):
+            return ()
+        if e.op is Op.SUM and (other := _with_fewer_terms(e, self._names)):
+            self._restated[e] = other
+            return (other,)
+        return e.args
 
     def _combine(self, e: Expr, args: list[Interval]) -> Interval:
         if self._is_point(e):
             return Interval(e, e)
         if e.op is Op.VAR:
             return Interval(*self._scope[e.name])
+        if e in self._restated:
+            return args[0]
         points = [arg.low for arg in args if arg.low is not None and arg.low is arg.high]
         if args and len(points) == len(args) and e.op not in TRANSPARENT:
             exact = arith.rebuild(e, points)
             return Interval(exact, exact)
+        if e.op is Op.SELECT and not e.value and is_index(e) and args[0].low is not args[0].high:
+            return _decided(self._certainly(e.args[0]), self._certainly(arith.invert(e.args[0])), args[1], args[2])
         low, high = _bounds(e, args) if args and not _overflows(e, args) else ANYTHING
         if e.op in _MAY_LOSE_BITS and (low or high) and (holds := _keeps_its_bits(e, args)) is not TRUE:
             if self._trusting:
@@ -135,6 +148,49 @@ class Bounder:
                 high = const(e.type, most)
         return Interval(low, high)
 
+    def _certainly(self, condition: Expr) -> Expr:
+        """A condition under which this one holds throughout the scope."""
+        parts = []
+        for part in arith.conjuncts(condition):
+            if self._is_point(part):
+                parts.append(part)
+            elif (room := slack(part)) is not None and (least := Bounder(self._scope)(room).low) is not None:
+                parts.append(arith.ge(least, 0))
+            else:
+                return FALSE
+        return arith.all_of(parts)
+
+
+def _decided(always: Expr, never: Expr, a: Interval, b: Interval) -> Interval:
+    """Of a select whose condition varies, though perhaps not within this scope."""
+    ends = zip(a, b, _chosen(ANYTHING, a, b), strict=True)
+    return Interval(
+        *[x and y and mixed and arith.select(always, x, arith.select(never, y, mixed)) for x, y, mixed in ends]
+    )
+
+
+def _with_fewer_terms(e: Expr, names: frozenset[str]) -> Expr | None:
+    """The same sum, if it can be put so that terms which move together cancel: x - x / 4 * 4 is x % 4."""
+    varying = [(atom, c) for atom, c in zip(e.args, e.ints, strict=True) if not names.isdisjoint(atom.free)]
+    for atom, c in varying:
+        if atom.op not in (Op.DIV, Op.MOD, Op.MIN, Op.MAX):
+            continue
+        if all(other is atom or names.isdisjoint(other.free & atom.free) for other, _ in varying):
+            continue
+        rest, (a, b) = arith.sub(e, arith.mul(atom, c)), atom.args
+        if atom.op in (Op.MIN, Op.MAX):
+            cases = [arith.add(rest, arith.mul(arg, c)) for arg in atom.args]
+            if any(names.isdisjoint(case.free) for case in cases):
+                return (arith.minimum if (atom.op is Op.MIN) == (c > 0) else arith.maximum)(cases[0], cases[1])
+        elif b.op is Op.CONST and b.value > 0 and (atom.op is Op.MOD or c % b.value == 0):
+            if atom.op is Op.MOD:
+                rest, other = arith.add(rest, arith.mul(a, c)), arith.mul(arith.div(a, b), -c * b.value)
+            else:
+                rest, other = arith.add(rest, arith.mul(a, c // b.value)), arith.mul(arith.mod(a, b), -c // b.value)
+            if names.isdisjoint(rest.free & atom.free):
+                return arith.add(rest, other)
+    return None
+
 
 def _keeps_its_bits(e: Expr, args: list[Interval]) -> Expr:
     """The condition for it, where `_bounds` has assumed it."""
@@ -145,12 +201,13 @@ def _keeps_its_bits(e: Expr, args: list[Interval]) -> Expr:
     if e.op is Op.CAST:
         if e.type.min <= least and most <= e.type.max:
             return TRUE
-        assert a.low is not None and a.high is not None
+        if a.low is None or a.high is None:
+            return FALSE
         return arith.both(arith.ge(a.low, max(e.type.min, source.min)), arith.le(a.high, min(e.type.max, source.max)))
     amount = args[1].low
     if amount is None or amount is not args[1].high or not is_index(e):
         return TRUE
-    if e.op is Op.SHR:
+    if e.op not in _LEFT_SHIFTS:
         return arith.ge(amount, -_SHORT_SHIFT) if amount.type.is_signed else TRUE
     reach = max(-least, most) * 2 ** min(_numbers(args[1], amount.type)[1], 32)
     return TRUE if reach <= I32.max else arith.le(amount, _SHORT_SHIFT)
@@ -196,13 +253,23 @@ def _bounds(e: Expr, args: list[Interval]) -> Interval:
         case Op.CAST | Op.SATURATING_CAST:
             return _converted(e, a)
         case Op.ABS if a.low is not None and a.high is not None:
-            return Interval(const(e.type, 0), arith.maximum(arith.rebuild(e, (a.low,)), arith.rebuild(e, (a.high,))))
+            nearest, *ends = (
+                arith.rebuild(e, (x,)) for x in (arith.maximum(arith.minimum(a.high, 0), a.low), a.low, a.high)
+            )
+            return Interval(nearest, arith.maximum(ends[0], ends[1]))
         case Op.ABS | Op.ABSD if e.type.is_float:
             return Interval(const(e.type, 0), None)
         case Op.ABSD if a.low is not None and a.high is not None and b.low is not None and b.high is not None:
             farthest = arith.maximum(arith.rebuild(e, (a.low, b.high)), arith.rebuild(e, (a.high, b.low)))
             return Interval(const(e.type, 0), farthest)
-        case Op.SHL | Op.SHR:
+        case Op.HALVING_ADD | Op.ROUNDING_HALVING_ADD | Op.SATURATING_ADD:
+            return Interval(*[x and y and arith.rebuild(e, (x, y)) for x, y in zip(a, b, strict=True)])
+        case Op.SATURATING_SUB | Op.HALVING_SUB if e.type.is_signed or e.op is Op.SATURATING_SUB:
+            return Interval(*[x and y and arith.rebuild(e, (x, y)) for x, y in zip(a, b[::-1], strict=True)])
+        case Op.MUL_SHIFT_RIGHT | Op.ROUNDING_MUL_SHIFT_RIGHT if b.low is not None and b.low is b.high:
+            corners = [arith.rebuild(e, (x, y, b.low)) for x in a for y in args[1] if x and y]
+            return _hull(corners) if len(corners) == 4 else ANYTHING
+        case Op.SHL | Op.SHR | Op.ROUNDING_SHIFT_LEFT | Op.ROUNDING_SHIFT_RIGHT:
             return _shifted(e, a, b)
         case Op.AND | Op.OR | Op.XOR if not e.type.is_bool:
             return _masked(e, a, b)
@@ -309,7 +376,9 @@ def _converted(e: Expr, a: Interval) -> Interval:
             and all(end is None or end.op is not Op.CONST or target.min <= end.number <= target.max for end in a)
         )
         if not fits and not trusted:
-            return ANYTHING
+            # A magnitude that does not fit its own signed type is an overflow, as a sum would be.
+            is_magnitude = target in (I32, I64) and e.args[0].op in (Op.ABS, Op.ABSD) and source is target.unsigned()
+            return Interval(const(target, 0), None) if is_magnitude else ANYTHING
     return Interval(*[end and arith.rebuild(e, (end,)) for end in a])
 
 
@@ -341,9 +410,11 @@ def _shifted(e: Expr, a: Interval, b: Interval) -> Interval:
         return Interval(*[end and arith.rebuild(e, (end, b.low)) for end in a])
     if least < 0 or b.low is None or b.high is None or a.low is None or a.high is None:
         return ANYTHING
+    if e.op not in (Op.SHL, Op.SHR) and least != most:
+        return ANYTHING
     if most >= e.type.bits:
         return _hull((a.low, a.high, const(e.type, 0))) if e.op is Op.SHR else ANYTHING
-    if e.op is Op.SHL:
+    if e.op in _LEFT_SHIFTS:
         low, high = product_range(_numbers(a, e.type), (1, 1 << int(most)))
         if low < e.type.min or high > e.type.max:
             return ANYTHING

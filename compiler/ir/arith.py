@@ -29,6 +29,8 @@ Operand = Expr | float
 
 # Past this a sum is cut into pieces, so that building one term by term stays linear.
 _MOST_TERMS = 48
+# On constants, their ranges are their values.
+_FIXED_POINT = frozenset(op for op in Op if Op.SATURATING_ADD <= op <= Op.ROUNDING_MUL_SHIFT_RIGHT)
 
 
 def _as(type_: Type, operand: Operand) -> Expr:
@@ -38,7 +40,10 @@ def _as(type_: Type, operand: Operand) -> Expr:
 def _node(op: Op, type_: Type, args: tuple[Expr, ...], flag: int = 0, name: str = "") -> Expr:
     if all(arg.op is Op.CONST for arg in args) and (folded := fold_constants(op, type_, args, name)) is not None:
         return folded
-    return make(op, type_, args, name, flag)
+    made = make(op, type_, args, name, flag)
+    if op in _FIXED_POINT and made.height == 1 and not made.reads and (limits := value_range(made))[0] == limits[1]:
+        return const(type_, limits[0])
+    return made
 
 
 def _is(e: Expr, value: float) -> bool:

@@ -142,7 +142,7 @@ def _binary_range(e: Expr, a: Range, b: Range) -> Range:
         case Op.AND if a[0] >= 0 or b[0] >= 0:
             return 0, min(side[1] for side in (a, b) if side[0] >= 0)
         case Op.OR | Op.XOR if a[0] >= 0 and b[0] >= 0 and max(a[1], b[1]) < math.inf:
-            return 0, (1 << int(max(a[1], b[1])).bit_length()) - 1
+            return max(a[0], b[0]) if e.op is Op.OR else 0, (1 << int(max(a[1], b[1])).bit_length()) - 1
         case Op.SHR if b[0] >= 0:
             scales = [1 << int(min(amount, e.type.bits)) for amount in b]
             return min(_floor_div(a[0], d) for d in scales), max(_floor_div(a[1], d) for d in scales)
@@ -156,8 +156,22 @@ def _binary_range(e: Expr, a: Range, b: Range) -> Range:
         case Op.SATURATING_SUB:
             return _saturated(e, (a[0] - b[1], a[1] - b[0]))
         case Op.HALVING_ADD | Op.ROUNDING_HALVING_ADD:
-            return _floor_div(a[0] + b[0], 2), _floor_div(a[1] + b[1] + 1, 2)
+            rounding = e.op is Op.ROUNDING_HALVING_ADD
+            return _floor_div(a[0] + b[0] + rounding, 2), _floor_div(a[1] + b[1] + rounding, 2)
+        case Op.HALVING_SUB:
+            return _floor_div(a[0] - b[1], 2), _floor_div(a[1] - b[0], 2)
+        case Op.ROUNDING_SHIFT_RIGHT if 0 <= b[0] == b[1] < e.type.bits:
+            return _scaled_down(a, int(b[0]), rounds=True)
+        case Op.MUL_SHIFT_RIGHT | Op.ROUNDING_MUL_SHIFT_RIGHT if (count := e.args[2]).op is Op.CONST:
+            product = product_range(typed_range(e.args[0]), typed_range(e.args[1]))
+            if count.value < 2 * e.type.bits:
+                return _saturated(e, _scaled_down(product, count.value, e.op is Op.ROUNDING_MUL_SHIFT_RIGHT))
     return UNBOUNDED
+
+
+def _scaled_down(a: Range, count: int, rounds: bool) -> Range:
+    half = (1 << count) // 2 if rounds else 0
+    return _floor_div(a[0] + half, 1 << count), _floor_div(a[1] + half, 1 << count)
 
 
 def alignment(e: Expr) -> tuple[int, int]:

@@ -24,7 +24,7 @@ INTEGER_OPS = (
     *(*INDEX_OPS, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.SHL, Op.SHR, Op.ABS, Op.ABSD, Op.POPCOUNT, Op.LEADING_ZEROS),
     *(Op.CAST, Op.CAST, Op.CAST, Op.SATURATING_CAST, Op.REINTERPRET, Op.LIKELY, Op.DIV_TO_ZERO, Op.MOD_TO_ZERO),
     *(Op.SATURATING_ADD, Op.SATURATING_SUB, Op.HALVING_ADD, Op.HALVING_SUB, Op.ROUNDING_HALVING_ADD, Op.LERP),
-    *(Op.ROUNDING_SHIFT_RIGHT, Op.ROUNDING_SHIFT_LEFT),
+    *(Op.ROUNDING_SHIFT_RIGHT, Op.ROUNDING_SHIFT_LEFT, Op.MUL_SHIFT_RIGHT, Op.ROUNDING_MUL_SHIFT_RIGHT),
 )
 FLOAT_OPS = (Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MIN, Op.MAX, Op.SELECT, Op.ABS, Op.CAST, Op.CAST, Op.MATH)
 SHIFTS = (Op.SHL, Op.SHR, Op.ROUNDING_SHIFT_RIGHT, Op.ROUNDING_SHIFT_LEFT)
@@ -113,6 +113,8 @@ class Expressions:
             return make(op, type_, (first,))
         if op is Op.SELECT:
             return make(op, type_, (below(BOOL), first, below()))
+        if op in (Op.MUL_SHIFT_RIGHT, Op.ROUNDING_MUL_SHIFT_RIGHT):
+            return make(op, type_, (first, below(), const(type_.unsigned(), rng.randrange(type_.bits))))
         if op is Op.LERP:
             return make(op, type_, (first, below(), below(U8))) if type_.bits < 64 else first
         return make(
