@@ -145,6 +145,8 @@ class _Vectoriser:
         match stmt:
             case Block(stmts):
                 return block(self.interleaved([self.stmt(inner) for inner in stmts]))
+            case Store() if not self.program.machine.float_vectors and self.computes_floats(stmt):
+                return self.one_by_one(stmt, "this target has no float vectors")
             case Store():
                 return stmt if self.is_vector_store(stmt) else self.one_by_one(stmt, "its lanes may touch one element")
             case If(condition) if self.varies(condition):
@@ -156,6 +158,12 @@ class _Vectoriser:
         if self.varies(*stmt.exprs()):
             return self.one_by_one(stmt, "the limits of a loop or check in it differ from lane to lane")
         return stmt.map(same, self.stmt)
+
+    def computes_floats(self, store: Store) -> bool:
+        """Left to LLVM, each lane would be written out, which takes minutes to compile for a long vector."""
+        return any(
+            arg.type.is_float for e in nodes(store.exprs(), self.varies) for arg in (e, *e.args) if e.op is not Op.LOAD
+        )
 
     def is_vector_store(self, store: Store) -> bool:
         if not store.atomic:
