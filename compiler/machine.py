@@ -36,9 +36,10 @@ class Instruction:
     expect: str  # a pattern for the mnemonic that it becomes, which a test looks for
     # If given, `intrinsic` names a function with these lines of LLVM, which make %result from %a, %b and %c.
     body: tuple[str, ...] = ()
-    last_operand: int | None = None  # it must be this constant, and is not passed
+    last_operand: range | None = None  # it must be one of these constants, and is passed only if there are several
     group: int = 1
     saturates: bool = False  # a group's sum does, so it serves only where that cannot happen
+    dealt: bool = False  # its widest operands and result hold the even lanes and then the odd ones
 
 
 @dataclass(frozen=True)
@@ -97,3 +98,7 @@ class Machine:
         """The narrowest of each kind; those that do most first."""
         kinds = [choices[0] for choices in self.instruction_table.values() if choices[0].op is Op.DOT]
         return sorted(kinds, key=lambda each: (-each.group, each.result.bits))
+
+    @cached_property
+    def deals(self) -> bool:
+        return any(each.dealt for each in self.instructions)

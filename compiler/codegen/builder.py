@@ -43,7 +43,7 @@ _EVERYWHERE = Scope(None, Function(), False)
 class Value:
     """As text it is an operand with its type."""
 
-    __slots__ = ("element", "lanes", "name", "picks", "scope", "sources", "type")
+    __slots__ = ("element", "lanes", "name", "picks", "scope", "sources", "splat_of", "type")
 
     def __init__(self, name: str, element: str, lanes: int = 0, scope: Scope = _EVERYWHERE) -> None:
         self.name, self.element, self.lanes, self.scope = name, element, lanes, scope
@@ -51,6 +51,7 @@ class Value:
         # Of a shuffle: the vectors that it draws on, and for each lane its number in their concatenation.
         self.sources: tuple[Value, ...] = ()
         self.picks: Sequence[int] = ()
+        self.splat_of: Value | None = None
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from farm.compiler.analysis.lanes import lane_count
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.builder import Builder, Value
-from farm.compiler.codegen.instructions import Evaluate, instruction_for, use_instruction
+from farm.compiler.codegen.instructions import Evaluate, by_instruction
 from farm.compiler.codegen.operations import Operations
 from farm.compiler.codegen.spelling import element, literal
 from farm.compiler.ir import arith
@@ -74,14 +74,14 @@ class Expressions:
             return self.inputs[op, e.name, e.value]
         if op is Op.SUM:
             return self._sum(e, self.value, "i32")
-        if lanes and (instruction := instruction_for(code.machine, e, lanes)):
-            return use_instruction(code, instruction, e, lanes, self.value)
+        if lanes and (selected := by_instruction(code, e, lanes, self.value)):
+            return selected
         if (expanded := expand(e, code.machine, lanes > 0)) is not None:
             return self.value(expanded)
         if op is Op.SELECT and e.value and self.lanes_of(e.args[0]) and (lazy := self._lazily(e, lanes)):
             return lazy
         args = [self.spread(arg, 0 if op is Op.SELECT and at == 0 else lanes) for at, arg in enumerate(e.args)]
-        return self.operations.apply(e, args)
+        return vectors.pointwise(code, args, lambda *ordered: self.operations.apply(e, ordered))
 
     def _lazily(self, e: Expr, lanes: int) -> Value | None:
         """For an unlikely arm that divides, as a wrapped boundary does: skip it unless some lane takes it."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from itertools import product
 
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.builder import Builder, Value
 from farm.compiler.codegen.spelling import element
+from farm.compiler.ir import arith
 from farm.compiler.ir.expr import Expr, Op, make
 from farm.compiler.ir.types import Type, TypeCode
 from farm.compiler.lower.fixed_point import are_consecutive, core
@@ -15,33 +18,80 @@ from farm.compiler.machine import Instruction, Lookup, Machine
 Evaluate = Callable[[Expr], Value]
 
 
-def instruction_for(machine: Machine, e: Expr, lanes: int) -> Instruction | None:
-    """The narrowest that covers the vector, or else the widest."""
-    choices = machine.instruction_table.get((e.op, e.type, *[arg.type for arg in e.args]))
+def by_instruction(code: Builder, e: Expr, lanes: int, evaluate: Evaluate) -> Value | None:
+    """None if the machine lists nothing suitable."""
+    table = code.machine.instruction_table
+    args = next((args for args in _readings(e) if (e.op, e.type, *[arg.type for arg in args]) in table), None)
+    if args is None:
+        return None
+    choices = table[e.op, e.type, *[arg.type for arg in args]]
+    # The narrowest that covers the vector, or else the widest.
+    width = next((each.lanes for each in choices if each.lanes >= lanes), choices[-1].lanes)
+    choices = [each for each in choices if each.lanes == width]
+    if (allowed := choices[0].last_operand) is not None:
+        if args[-1].op is not Op.CONST or args[-1].value not in allowed:
+            return None
+        args = args[: len(args) - (len(allowed) == 1)]
+    # Padding a short vector to many times its length costs more than the instruction saves.
+    if e.op is not Op.DOT and 2 * lanes < width:
+        return None
+    if choices[0].group > 1:
+        operands = [vectors.broadcast(code, evaluate(args[0]), lanes)]
+        operands += [_grouped(code, args[side::2], lanes, evaluate) for side in (1, 2)]
+    else:
+        operands = [vectors.broadcast(code, evaluate(arg), lanes) for arg in args]
+    # Narrowing from dealt lanes pays only if they are dealt already.
+    is_narrowing = e.type.bits < args[0].type.bits
+    if is_narrowing:
+        is_dealt = vectors.is_undealt(operands[0])
+        choices = [each for each in choices if each.dealt == is_dealt] or choices[: e.op is not Op.CAST]
+    elif e.op is Op.CAST and lanes % width:
+        return None
     if not choices:
         return None
-    chosen = next((each for each in choices if each.lanes >= lanes), choices[-1])
-    last = e.args[-1]
-    if chosen.last_operand is not None and (last.op is not Op.CONST or last.value != chosen.last_operand):
-        return None
-    # Padding a short vector to many times its length costs more than the instruction saves.
-    return chosen if e.op is Op.DOT or 2 * lanes >= chosen.lanes else None
-
-
-def use_instruction(code: Builder, instruction: Instruction, e: Expr, lanes: int, evaluate: Evaluate) -> Value:
-    if e.op is Op.DOT:
-        operands = [vectors.broadcast(code, evaluate(e.args[0]), lanes)]
-        operands += [_grouped(code, e.args[side::2], lanes, evaluate) for side in (1, 2)]
+    if choices[0].dealt or choices[0].group > 1:
+        result = _applied(code, choices[0], operands)
     else:
-        args = e.args if instruction.last_operand is None else e.args[:-1]
-        operands = [vectors.broadcast(code, evaluate(arg), lanes) for arg in args]
+        result = vectors.pointwise(code, operands, lambda *ordered: _applied(code, choices[0], ordered))
+    if e.op is Op.CAST and not is_narrowing:
+        # A user that wants the lanes in order is better served by LLVM's own extension.
+        plain = copy(code.resize(operands[0], result.element, args[0].type.is_signed))
+        plain.sources, plain.picks = result.sources, result.picks
+        return plain
+    return result
+
+
+def _readings(e: Expr) -> Iterator[Sequence[Expr]]:
+    """Its operands, and then for arithmetic on widened operands, those that they were widened from."""
+    yield e.args
+    if e.op in (Op.ADD, Op.SUB, Op.MUL) and e.type.is_integer and e.type.bits in (16, 32):
+        halves = e.type.narrowed().unsigned(), e.type.narrowed().signed()
+        a, b = ([arith.cast(t, x) for t in halves if _is_within(t, x)] for x in map(core, e.args))
+        yield from product(a, b)
+        yield from product(b, a) if e.op is not Op.SUB else ()
+
+
+def _is_within(type_: Type, e: Expr) -> bool:
+    return (e.type.bits <= type_.bits or not e.free) and arith.fits(e, type_)
+
+
+def _applied(code: Builder, instruction: Instruction, operands: Sequence[Value]) -> Value:
+    kind, width = element(instruction.result), instruction.lanes
+    widest = max(type_.bits for type_ in (instruction.result, *instruction.operands))
 
     def piece(*args: Value) -> Value:
         if instruction.body:
-            return code.inlined(instruction.intrinsic, instruction.body, element(e.type), instruction.lanes, *args)
-        return code.intrinsic(instruction.intrinsic, element(e.type), instruction.lanes, *args)
+            return code.inlined(instruction.intrinsic, instruction.body, kind, width, *args)
+        return code.intrinsic(instruction.intrinsic, kind, width, *args)
 
-    return vectors.in_pieces(code, operands, instruction.lanes, piece)
+    if not instruction.dealt:
+        return vectors.in_pieces(code, operands, width, piece)
+    lanes = operands[0].lanes
+    total = -(-lanes // width) * width
+    padded = [vectors.part(code, each, 0, total) for each in operands]
+    dealt = [vectors.dealt(code, each, width) if each.element == f"i{widest}" else each for each in padded]
+    result = vectors.in_pieces(code, dealt, width, piece)
+    return vectors.part(code, vectors.undealt(code, result, width) if kind == f"i{widest}" else result, 0, lanes)
 
 
 def _grouped(code: Builder, factors: Sequence[Expr], lanes: int, evaluate: Evaluate) -> Value:

@@ -42,9 +42,10 @@ class _Generator:
                 code.line("%context = getelementptr i8, ptr null, i32 0")
             self.values.inputs[Op.PARAM, "__user_context", 0] = code.here("i64", 0, f"ptrtoint {_CONTEXT} to i64")
             for argument in self.program.algorithm.arguments:
-                passed, extension = ("ptr", "") if isinstance(argument, BufferParam) else abi.passed_as(argument.type)
+                # Not marked as extended: on arm64 Linux a caller may leave junk above a narrow scalar.
+                passed = "ptr" if isinstance(argument, BufferParam) else abi.passed_as(argument.type)[0]
                 value = code.fresh(passed)
-                parameters.append(f"{passed}{extension} {value.name}")
+                parameters.append(f"{passed} {value.name}")
                 if isinstance(argument, BufferParam):
                     buffers.append((argument, value))
                 else:

@@ -17,14 +17,25 @@ def numbers(element: str, values: Iterable[int]) -> Value:
 
 def shuffle(code: Builder, a: Value, b: Value | None, picks: Sequence[int]) -> Value:
     """Lanes of `b` are numbered after those of `a`. A shuffle of shuffles is done as one where that can be."""
-    sources, picks = _composed((a, b) if b else (a,), picks)
+    if a.splat_of and not b:
+        return broadcast(code, a.splat_of, len(picks))
+    if _keeps_order(a, picks):
+        return a
+    return _as_asked(code, *_composed((a, b) if b else (a,), picks))
+
+
+def _keeps_order(a: Value, picks: Sequence[int]) -> bool:
+    return len(picks) == a.lanes and all(pick in (lane, UNUSED) for lane, pick in enumerate(picks))
+
+
+def _as_asked(code: Builder, sources: tuple[Value, ...], picks: Sequence[int]) -> Value:
     a = sources[0]
-    if len(picks) == a.lanes and all(pick in (lane, UNUSED) for lane, pick in enumerate(picks)):
+    if _keeps_order(a, picks):
         return a
     b = sources[1] if len(sources) > 1 else Value("poison", a.element, a.lanes)
     mask = ", ".join(["i32 poison" if pick == UNUSED else f"i32 {pick}" for pick in picks])
     result = code.pure(a.element, len(picks), f"shufflevector {a}, {b}, <{len(picks)} x i32> <{mask}>", a, b)
-    result.sources, result.picks = sources, picks
+    result.sources, result.picks = sources, list(picks)
     return result
 
 
@@ -47,11 +58,47 @@ def broadcast(code: Builder, value: Value, lanes: int) -> Value:
     if value.lanes or not lanes:
         return value
     if value.is_constant:
-        return Value(f"splat ({value})", value.element, lanes)
-    type_ = shaped(value.element, lanes)
-    first = code.pure(value.element, lanes, f"insertelement {type_} poison, {value}, i32 0", value)
-    spread = f"shufflevector {first}, {type_} poison, <{lanes} x i32> zeroinitializer"
-    return code.pure(value.element, lanes, spread, first)
+        result = Value(f"splat ({value})", value.element, lanes)
+    else:
+        type_ = shaped(value.element, lanes)
+        first = code.pure(value.element, lanes, f"insertelement {type_} poison, {value}, i32 0", value)
+        spread = f"shufflevector {first}, {type_} poison, <{lanes} x i32> zeroinitializer"
+        result = code.pure(value.element, lanes, spread, first)
+    result.splat_of = value
+    return result
+
+
+def _deal_order(lanes: int, block: int) -> list[int]:
+    return [start + at for start in range(0, lanes, block) for odd in (0, 1) for at in range(odd, block, 2)]
+
+
+def dealt(code: Builder, value: Value, block: int) -> Value:
+    """In each block, the even lanes and then the odd ones."""
+    return shuffle(code, value, None, _deal_order(value.lanes, block))
+
+
+def undealt(code: Builder, value: Value, block: int) -> Value:
+    order = _deal_order(value.lanes, block)
+    return _as_asked(code, (value,), sorted(range(value.lanes), key=order.__getitem__))
+
+
+def is_undealt(value: Value) -> bool:
+    """Whether it is a reordering of a vector that holds each pair of neighbours apart."""
+    is_reordered = len(value.sources) == 1 and value.sources[0].lanes == value.lanes > 2
+    return is_reordered and value.picks[0] == 0 and value.picks[1] > 2 and UNUSED not in value.picks
+
+
+def pointwise(code: Builder, operands: Sequence[Value], operate: Callable[..., Value]) -> Value:
+    """Operands that were all put back in order are used as they were, so that the next to deal them need not."""
+    moving = [each for each in operands if each.lanes and not each.splat_of]
+    if (
+        not code.machine.deals
+        or not moving
+        or not all(is_undealt(each) and each.picks == moving[0].picks for each in moving)
+    ):
+        return operate(*operands)
+    result = operate(*[each.sources[0] if each in moving else each for each in operands])
+    return _as_asked(code, (result,), moving[0].picks)
 
 
 def extract(code: Builder, value: Value, lane: int) -> Value:

@@ -148,6 +148,9 @@ def _binary_range(e: Expr, a: Range, b: Range) -> Range:
             return min(_floor_div(a[0], d) for d in scales), max(_floor_div(a[1], d) for d in scales)
         case Op.SHL if b[0] >= 0 and b[1] < e.type.bits:
             return product_range(a, (1 << int(b[0]), 1 << int(b[1])))
+        case Op.ROUNDING_SHIFT_RIGHT if b[0] == b[1] and 0 < b[0] < e.type.bits:
+            scale = 1 << int(b[0])
+            return _floor_div(a[0] + scale // 2, scale), _floor_div(a[1] + scale // 2, scale)
         case Op.MUL_HIGH if math.isfinite(sum(map(abs, (*a, *b)))):
             low, high = product_range(a, b)
             return int(low) >> e.type.bits, int(high) >> e.type.bits

@@ -12,7 +12,7 @@ from functools import partial
 
 from farm.compiler.analysis.lanes import lane_count, lane_stride
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import Expr, Op, const, i32, make
+from farm.compiler.ir.expr import ZERO, Expr, Op, const, i32, make
 from farm.compiler.ir.ranges import Range, exact_range, product_range, typed_range
 from farm.compiler.ir.types import I64, Type
 from farm.compiler.machine import Instruction, Machine
@@ -80,20 +80,45 @@ class Idioms:
         terms, constant = _summands(x)
         if count == 1 and len(terms) == 2 and constant in (0, 1) and (pair := self.halved(x.type, terms)):
             return make(Op.ROUNDING_HALVING_ADD if constant else Op.HALVING_ADD, pair[0].type, pair)
+        return self._scaled_product(x, terms, constant, count) or self._rounded(x, count)
+
+    def _rounded(self, x: Expr, count: int) -> Expr | None:
+        if not _never_wraps(x, Op.ADD) or x.args[1].op is not Op.CONST or x.args[1].value != 1 << count >> 1:
+            return None
+        inner = core(x.args[0])
+        type_ = inner.type
+        if 0 < count < type_.bits and self.has(Op.ROUNDING_SHIFT_RIGHT, type_, type_, type_.unsigned()):
+            return make(Op.ROUNDING_SHIFT_RIGHT, type_, (inner, const(type_.unsigned(), count)))
+        return None
+
+    def _scaled_product(self, x: Expr, terms: list[Expr], constant: int, count: int) -> Expr | None:
         if len(terms) != 1 or not _never_wraps(product := terms[0], Op.MUL):
             return None
         if (pair := self.halved(product.type, product.args)) is None:
             return None
         if constant == 0:
             return self._high_half(*pair, count)
-        type_ = pair[0].type.signed()
-        a, b = (self.within(type_, factor) for factor in pair)
-        is_rounded = a and b and constant == 1 << count >> 1 and count < type_.bits
-        if a and b and is_rounded and self.has(Op.ROUNDING_MUL_SHIFT_RIGHT, type_, type_, type_, type_.unsigned()):
-            scaled = _raised(a, b, type_.bits - 1 - count)
-            if scaled and (typed_range(x)[1] // (1 << count)) <= type_.max:
-                return make(Op.ROUNDING_MUL_SHIFT_RIGHT, type_, (*scaled, const(type_.unsigned(), type_.bits - 1)))
-        return None
+        fits = typed_range(x)[1] // (1 << count) <= pair[0].type.signed().max
+        return self._doubled_high_half(pair[0].type.signed(), product, constant, count) if fits else None
+
+    def _doubled_high_half(self, type_: Type, product: Expr, constant: int, count: int) -> Expr | None:
+        """Saturating `(product + constant) >> count` to the type of its factors."""
+        if not _never_wraps(product, Op.MUL) or not 0 < count < type_.bits or constant not in (0, 1 << count - 1):
+            return None
+        op = Op.ROUNDING_MUL_SHIFT_RIGHT if constant else Op.MUL_SHIFT_RIGHT
+        a, b = (self.within(type_, factor) for factor in product.args)
+        if not (a and b and self.has(op, type_, type_, type_, type_.unsigned())):
+            return None
+        scaled = _raised(a, b, type_.bits - 1 - count)
+        return scaled and make(op, type_, (*scaled, const(type_.unsigned(), type_.bits - 1)))
+
+    def _saturating_product(self, type_: Type, x: Expr) -> Expr | None:
+        if x.op not in (Op.SHR, Op.ROUNDING_SHIFT_RIGHT) or x.args[1].op is not Op.CONST:
+            return None
+        (terms, constant), count = _summands(core(x.args[0])), x.args[1].value
+        if len(terms) != 1 or count <= 0:
+            return None
+        return self._doubled_high_half(type_, terms[0], constant + (x.op is not Op.SHR) * (1 << count - 1), count)
 
     def _high_half(self, a: Expr, b: Expr, count: int) -> Expr | None:
         type_ = a.type
@@ -124,12 +149,25 @@ class Idioms:
     def clamped(self, type_: Type, x: Expr) -> Expr | None:
         """For a narrowing cast."""
         inner = _unclamped(type_, x)
-        return self.saturated(type_, inner) if inner is not x and arith.fits(x, type_) else None
+        if not arith.fits(x, type_):
+            return None
+        if inner is not x:
+            return self.saturated(type_, inner)
+        # Where nothing is lost, packing two registers with saturation is the cheapest way to truncate.
+        packs = self.machine.instruction_table.get((Op.SATURATING_CAST, type_, type_.widened().signed()), ())
+        if any(each.lanes * type_.bytes >= 16 for each in packs) and x.type.bits <= 32:
+            return self._packed(type_, arith.cast(x.type.signed(), x))
+        return None
+
+    def _packed(self, type_: Type, x: Expr) -> Expr:
+        if x.type.bits > 2 * type_.bits:
+            x = make(Op.SATURATING_CAST, x.type.narrowed(), (x,))
+        return make(Op.SATURATING_CAST, type_, (x,))
 
     def saturated(self, type_: Type, x: Expr) -> Expr:
         if x.type.bits <= type_.bits and arith.fits(x, type_):
             return x
-        if (found := self._saturating_sum(type_, x)) is not None:
+        if found := self._saturating_sum(type_, x) or self._saturating_product(type_, x):
             return found
         middle = x.type.narrowed() if x.type.bits > 2 * type_.bits else None
         if middle and self.has(Op.SATURATING_CAST, middle, x.type):
@@ -151,12 +189,13 @@ class Idioms:
     ) -> tuple[list[SignedTerm], list[Callable[[Expr], Expr]]]:
         """The terms that are left, and for each group of products a function that adds it to a total."""
         found: list[Callable[[Expr], Expr]] = []
+        chosen: Type | None = None
         reach = sum(max(-low, high) for low, high in (typed_range(term) for _, term in terms))
         for instruction in self.machine.dot_products:
             result = instruction.result
             is_exact, is_enough = reach <= result.max, result.bits == needed
             has_narrower = result.bits > 16 and instruction.group == 2 and reach < 1 << 15
-            if not (is_exact or is_enough) or result.bits > needed or has_narrower:
+            if not (is_exact or is_enough) or result.bits > needed or has_narrower or chosen not in (None, result):
                 continue
             if lane_count(self.lane) * 4 < instruction.lanes:
                 continue
@@ -168,9 +207,9 @@ class Idioms:
                 factors = [pair for at in group if (pair := pairs[at])]
                 if self._pays(instruction, factors):
                     used.update(group)
+                    chosen = result
                     found.append(partial(_dot, result, factors))
-            if used:
-                return [term for at, term in enumerate(terms) if at not in used], found
+            terms = [term for at, term in enumerate(terms) if at not in used]
         return terms, found
 
     def _factors(self, instruction: Instruction, sign: int, term: Expr) -> Factors | None:
@@ -192,10 +231,13 @@ class Idioms:
         low, high = sum(each[0] for each in ranges), sum(each[1] for each in ranges)
         if instruction.saturates and not holds(instruction.result, (low, high)):
             return False
-        if all(self._are_side_by_side([core(pair[side]) for pair in factors]) for side in (0, 1)):
+        if instruction.group == 1 or all(
+            self._are_side_by_side([core(pair[side]) for pair in factors]) for side in (0, 1)
+        ):
             return True
+        half = instruction.result.narrowed()
         # Interleaving two vectors costs what widening them would. More than two cost more than is saved.
-        return instruction.group == 2 and high - low >= 1 << instruction.result.bits // 2
+        return instruction.group == 2 and not any(holds(t, (low, high)) for t in (half.signed(), half.unsigned()))
 
     def _are_side_by_side(self, operands: list[Expr]) -> bool:
         """Whether interleaving them is free."""
@@ -213,6 +255,8 @@ def are_consecutive(loads: Sequence[Expr]) -> bool:
 
 
 def _dot(result: Type, factors: list[Factors], total: Expr) -> Expr:
+    if total is ZERO and len(factors) == 1:
+        return make(Op.MUL, result, tuple([arith.cast(result, factor) for factor in factors[0]]))
     return make(Op.DOT, result, (arith.cast(result, total), *[factor for pair in factors for factor in pair]))
 
 

@@ -13,8 +13,8 @@ typedef struct {
     size_t bytes;
 } Span;
 
-#if HAS_THREADS
-enum { MOST_SPANS = 64, WORTH_HUGE_PAGES = 4 << 20, MADV_HUGEPAGE = 14, CACHE_COLOURS = 16 };
+#if KEEPS_PAGES
+enum { MOST_SPANS = 64, WORTH_HUGE_PAGES = 4 << 20, CACHE_COLOURS = 16 };
 
 static struct {
     Lock lock;
@@ -90,7 +90,7 @@ static Span acquire_span(size_t bytes) {
     if (span.start) return span;
 
     if (!(span.start = map_pages(span.bytes))) return release_span(span, false), span;
-    if (span.bytes >= WORTH_HUGE_PAGES) madvise(span.start, span.bytes, MADV_HUGEPAGE);
+    if (span.bytes >= WORTH_HUGE_PAGES) prefer_huge_pages(span.start, span.bytes);
     lock_heap();
     if (live > heap.most_live) heap.most_live = live;
     unlock(&heap.lock);
@@ -120,7 +120,7 @@ WEAK void *halide_default_malloc(void *user_context, size_t bytes) {
     (void)user_context;
     if (bytes > SIZE_MAX / 2) return NULL;
     bytes += sizeof(Span) + 2 * ALIGNMENT;
-#if HAS_THREADS
+#if KEEPS_PAGES
     if (bytes >= LARGE_BLOCK) {
         /* Blocks that all began at the same place in a page would compete for the same cache sets. */
         const Span span = acquire_span(bytes + CACHE_COLOURS * ALIGNMENT);
@@ -135,7 +135,7 @@ WEAK void halide_default_free(void *user_context, void *block) {
     (void)user_context;
     if (!block) return;
     const Span span = ((Span *)block)[-1];
-#if HAS_THREADS
+#if KEEPS_PAGES
     if (span.bytes) return release_span(span, true);
 #endif
     free(span.start);

@@ -30,7 +30,6 @@ static int run_serially(void *user_context, halide_task_t task, int min, int ext
 enum {
     MOST_THREADS = 256,
     MOST_JOBS = 32, /* the bits of a mask */
-    WORKER_STACK = 8 << 20,
     SPIN_TURNS = 4096, /* about 0.1 ms: longer than the gaps between a pipeline's loops, or between quick calls */
     OPEN = 1 << 30,
 };
@@ -67,11 +66,8 @@ static int default_thread_count(void) {
     const char *text = getenv("HL_NUM_THREADS");
     while (text && *text == ' ') text++;
     for (; text && *text >= '0' && *text <= '9' && count <= MOST_THREADS; text++) count = count * 10 + *text - '0';
-    if (count) return count;
-    unsigned long cores[4096 / (8 * sizeof(long))] = {0};
-    sched_getaffinity(0, sizeof cores, cores);
-    for (size_t i = 0; i < sizeof cores / sizeof *cores; i++) count += __builtin_popcountl(cores[i]);
-    return count ? count : 1;
+    if (!count) count = usable_cores();
+    return count > 0 ? count : 1;
 }
 
 WEAK int halide_set_num_threads(int count) {
@@ -160,12 +156,8 @@ static void staff_pool(int workers) {
     if (LOAD(pool.process) == process && LOAD(pool.allowed) == workers) return;
     lock_pool(process);
     allow_workers(workers);
-    uint64_t attributes[16]; /* larger than any pthread_attr_t */
-    pthread_attr_init(attributes);
-    pthread_attr_setstacksize(attributes, WORKER_STACK);
     for (; pool.workers < workers; pool.workers++)
-        if (pthread_create(&pool.handles[pool.workers], attributes, work, (void *)(intptr_t)pool.workers)) break;
-    pthread_attr_destroy(attributes);
+        if (!start_thread(&pool.handles[pool.workers], work, (void *)(intptr_t)pool.workers)) break;
     unlock(&pool_lock);
 }
 
@@ -173,7 +165,7 @@ static void staff_pool(int workers) {
 WEAK void halide_shutdown_thread_pool(void) {
     lock_pool(getpid());
     allow_workers(-1);
-    while (pool.workers) pthread_join(pool.handles[--pool.workers], NULL);
+    while (pool.workers) join_thread(pool.handles[--pool.workers]);
     unlock(&pool_lock);
 }
 

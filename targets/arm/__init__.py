@@ -1,16 +1,16 @@
-"""AArch64 and ARMv7, with NEON, on Linux and Android."""
+"""AArch64 and ARMv7, with NEON."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from farm.compiler.ir.expr import Op
-from farm.compiler.ir.types import I8, I16, I32, U8, U16, U32
-from farm.compiler.machine import Instruction, Machine
-from farm.plugins.elf import ElfBackend, c_library
+from farm.compiler.machine import Machine
+from farm.plugins.elf import c_library
 from farm.plugins.features import require_supported
 from farm.plugins.routines import Platform
+from farm.plugins.systems import SystemsBackend, foreign_triple, system_attributes
 from farm.plugins.target_spec import TargetSpec
+from farm.targets.arm.instructions import instructions, lookups
 
 _FEATURES_64 = {
     "arm_dot_prod": "+dotprod",
@@ -20,66 +20,50 @@ _FEATURES_64 = {
 }
 
 
-def _instructions(bits: int) -> Iterator[Instruction]:
-    """LLVM finds these in plain arithmetic only when nothing has rearranged it first."""
-    for type_ in (I8, U8, I16, U16, I32, U32):
-        sign = "s" if type_.is_signed else "u"
-        for op, name in (
-            (Op.HALVING_ADD, "hadd"),
-            (Op.ROUNDING_HALVING_ADD, "rhadd"),
-            (Op.HALVING_SUB, "hsub"),
-            (Op.ABSD, "abd"),
-        ):
-            stem = f"aarch64.neon.{sign}{name}" if bits == 64 else f"arm.neon.v{name}{sign}"
-            expect = sign + name if bits == 64 else f"v{name}.{sign}{type_.bits}"
-            result = type_.unsigned() if op is Op.ABSD else type_
-            for lanes in (16 // type_.bytes, 8 // type_.bytes):
-                yield Instruction(op, result, (type_, type_), lanes, f"llvm.{stem}.v{lanes}i{type_.bits}", expect)
-    for narrow in (I8, U8, I16, U16):
-        lanes = 8 // narrow.bytes
-        wide = narrow.widened()
-        forms = [(wide, "sqxtn", "vqmovns") if narrow.is_signed else (wide, "uqxtn", "vqmovnu")]
-        if not narrow.is_signed:
-            forms.append((wide.signed(), "sqxtun", "vqmovnsu"))
-        for source, new, old in forms:
-            stem, expect = (f"aarch64.neon.{new}", new) if bits == 64 else (f"arm.neon.{old}", "vqmov")
-            yield Instruction(
-                Op.SATURATING_CAST, narrow, (source,), lanes, f"llvm.{stem}.v{lanes}i{narrow.bits}", expect
-            )
-
-
 def _has_float_arguments(target: TargetSpec) -> bool:
     """Whether 32-bit calls pass floats in float registers."""
     return target.os != "android" and "soft_float_abi" not in target.features
 
 
+def _cpu(target: TargetSpec) -> str:
+    if target.bits == 64:
+        return {"osx": "apple-m1", "ios": "apple-a7"}.get(target.os, "generic")
+    return "swift" if "armv7s" in target.features else "cortex-a9"
+
+
 def _triple(target: TargetSpec) -> str:
+    apples_name = "arm64" if target.bits == 64 else "armv7s" if "armv7s" in target.features else "armv7"
+    if triple := foreign_triple(apples_name, target):
+        return triple
     if target.bits == 64:
         return f"aarch64-unknown-linux-{c_library(target)}"
     return f"armv7-unknown-linux-{c_library(target)}eabi{'hf' if _has_float_arguments(target) else ''}"
 
 
-class ArmBackend(ElfBackend):
+class ArmBackend(SystemsBackend):
     def examples(self) -> Sequence[str]:
-        return ("arm-64-linux", "arm-64-android", "arm-32-linux", "arm-32-android")
+        apple = ("arm-64-osx", "arm-64-ios", "arm-64-ios-simulator", "arm-32-ios-armv7s")
+        return ("arm-64-linux", "arm-64-android", "arm-32-linux", "arm-32-android", *apple)
 
     def machine(self, target: TargetSpec) -> Machine:
         is_64 = target.bits == 64
-        supported = _FEATURES_64 if is_64 else ("no_neon", "soft_float_abi")
-        require_supported(target, (32, 64), ("linux", "android"), supported)
+        supported = _FEATURES_64 if is_64 else ("no_neon", "armv7s" if target.os == "ios" else "soft_float_abi")
+        require_supported(target, (32, 64), ("linux", "android", "ios", *(("osx",) if is_64 else ())), supported)
         has_neon = "no_neon" not in target.features
         extensions = [flag for name, flag in _FEATURES_64.items() if name in target.features]
         return Machine(
             triple=_triple(target),
-            cpu="generic" if is_64 else "cortex-a9",
+            cpu=_cpu(target),
             features=",".join(("+neon" if has_neon else "-neon", *extensions)),
             pointer_bits=target.bits,
             vector_bytes=16 if has_neon else 0,
+            function_attributes=system_attributes(target),
             fused_multiply_add=is_64,
             native_float16=is_64,
             number_min_max=is_64,
             rounds_floats=is_64,
-            instructions=tuple(_instructions(target.bits)) if has_neon else (),
+            instructions=tuple(instructions(is_64, target.features)) if has_neon else (),
+            lookups=tuple(lookups(is_64)) if has_neon else (),
         )
 
     def c_flags(self, target: TargetSpec) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from farm.plugins.elf import ElfBackend
 from farm.plugins.features import refusal, require_supported
 from farm.plugins.routines import Platform
 from farm.plugins.target_spec import TargetSpec
+from farm.targets.hexagon.instructions import instructions, lookups
 
 _TRIPLE = "hexagon-unknown-linux-musl"
 _VERSIONS = {f"hvx_v{number}": number for number in (62, 65, 66, 68)}
@@ -39,6 +40,8 @@ class HexagonBackend(ElfBackend):
             rounds_floats=False,
             # InstCombine turns masks into truncations to i1, which the back end gets wrong or aborts on.
             combine_instructions=False,
+            instructions=tuple(instructions(version)),
+            lookups=tuple(lookups()),
             realign="llvm.hexagon.V6.valignb.128B",
         )
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from farm.compiler.ir.expr import Op
-from farm.compiler.ir.types import U8, U16
-from farm.compiler.machine import Instruction, Machine
+from farm.compiler.machine import Machine
 from farm.plugins import toolchain
 from farm.plugins.contracts import Artifact, Code
 from farm.plugins.features import require_supported
 from farm.plugins.packing import made, objects_of
 from farm.plugins.routines import Platform, link_with_routines
 from farm.plugins.target_spec import TargetSpec
+from farm.targets.wasm.instructions import LOOKUPS, instructions
 
 _TRIPLE = "wasm32-unknown-unknown"
 _C_FLAGS = (f"--target={_TRIPLE}", "-mcpu=mvp")
@@ -21,13 +20,6 @@ _PLATFORM = Platform("wasm32-freestanding", "mvp")
 _EXPORTS = ("malloc", "free", "farm_take_error", "farm_take_printed")
 # With the stack first, overflowing it traps and cannot reach the data.
 _MODULE_FLAGS = ("--no-entry", "--stack-first", "-z", f"stack-size={1 << 20}", "--strip-debug")
-
-
-def _instructions() -> Iterator[Instruction]:
-    for type_ in (U8, U16):
-        lanes = 16 // type_.bytes
-        intrinsic, expect = f"llvm.wasm.avgr.unsigned.v{lanes}i{type_.bits}", f"i{type_.bits}x{lanes}.avgr_u"
-        yield Instruction(Op.ROUNDING_HALVING_ADD, type_, (type_, type_), lanes, intrinsic, expect)
 
 
 class WasmBackend:
@@ -52,7 +44,8 @@ class WasmBackend:
             prefetch=False,
             atomics=False,
             stack_bytes=16 * 1024,  # a WASI program has 64 KB in all unless it asks for more
-            instructions=tuple(_instructions()) if has_simd else (),
+            instructions=tuple(instructions()) if has_simd else (),
+            lookups=LOOKUPS if has_simd else (),
         )
 
     def runtime(self, target: TargetSpec) -> bytes:

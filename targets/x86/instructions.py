@@ -53,10 +53,11 @@ def _of_size(family: str, size: int, has_sse41: bool) -> Iterator[Instruction]:
         source, half = vector_of(wide, lanes), vector(wide)
         # It packs within each 16 bytes, so the operands' blocks come out taking turns.
         order = [(at % (lanes // 2) // block * 2 + at // (lanes // 2)) * block + at % block for at in range(lanes)]
+        packing = intrinsic(name, first_in) + ".128" * (size == 16 and first_in == "sse2")
         body = (
             f"%low = shufflevector {source} %a, {source} poison, {lane_list(range(lanes // 2))}",
             f"%high = shufflevector {source} %a, {source} poison, {lane_list(range(lanes // 2, lanes))}",
-            f"%packed = {call(narrow, intrinsic(name, first_in), f'{half} %low', f'{half} %high')}",
+            f"%packed = {call(narrow, packing, f'{half} %low', f'{half} %high')}",
             f"%result = shufflevector {vector(narrow)} %packed, {vector(narrow)} poison, {lane_list(order)}",
         )
         yield Instruction(Op.SATURATING_CAST, narrow, (wide,), lanes, f"{name}.{size}", name, body)
@@ -75,7 +76,9 @@ def _of_size(family: str, size: int, has_sse41: bool) -> Iterator[Instruction]:
         *_saturating(I16, size // 2),
     )
     operands = (I16, I16, U16)
-    yield Instruction(Op.ROUNDING_MUL_SHIFT_RIGHT, I16, operands, size // 2, f"pmulhrsw.{size}", "pmulhrsw", body, 15)
+    yield Instruction(
+        Op.ROUNDING_MUL_SHIFT_RIGHT, I16, operands, size // 2, f"pmulhrsw.{size}", "pmulhrsw", body, range(15, 16)
+    )
     yield _rounding_product(size)
 
 
@@ -99,7 +102,9 @@ def _rounding_product(size: int) -> Instruction:
     )
     body += _saturating(I32, lanes)
     operands = (I32, I32, U32)
-    return Instruction(Op.ROUNDING_MUL_SHIFT_RIGHT, I32, operands, lanes, f"q31.{size}", "pmul(d)?q", tuple(body), 31)
+    return Instruction(
+        Op.ROUNDING_MUL_SHIFT_RIGHT, I32, operands, lanes, f"q31.{size}", "pmul(d)?q", tuple(body), range(31, 32)
+    )
 
 
 def _saturating(type_: Type, lanes: int) -> list[str]:

@@ -1,0 +1,89 @@
+"""The NEON instructions that LLVM finds in plain arithmetic only when nothing has rearranged it first."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from farm.compiler.ir.expr import Op
+from farm.compiler.ir.types import F16, I8, I16, I32, U8, U16, U32, Type
+from farm.compiler.machine import Instruction, Lookup, lane_list, vector_of
+
+
+def instructions(is_64: bool, features: Collection[str]) -> Iterator[Instruction]:
+    for type_ in (I8, U8, I16, U16, I32, U32):
+        for lanes in (16 // type_.bytes, 8 // type_.bytes):
+            yield from _of_type(is_64, type_, lanes)
+    for narrow in (I8, U8, I16, U16, I32, U32):
+        lanes, wide = 8 // narrow.bytes, narrow.widened()
+        forms = [(wide, "sqxtn", "vqmovns") if narrow.is_signed else (wide, "uqxtn", "vqmovnu")]
+        if not narrow.is_signed:
+            forms.append((wide.signed(), "sqxtun", "vqmovnsu"))
+        for source, new, old in forms:
+            stem, expect = (f"aarch64.neon.{new}", new) if is_64 else (f"arm.neon.{old}", "vqmov")
+            yield Instruction(
+                Op.SATURATING_CAST, narrow, (source,), lanes, f"llvm.{stem}.v{lanes}i{narrow.bits}", expect
+            )
+    if "arm_dot_prod" in features:
+        for result, factor, name in ((I32, I8, "sdot"), (I32, U8, "udot")):
+            for lanes in (2, 4):
+                intrinsic = f"llvm.aarch64.neon.{name}.v{lanes}i32.v{4 * lanes}i8"
+                yield Instruction(Op.DOT, result, (result, factor, factor), lanes, intrinsic, name, group=4)
+    if "arm_fp16" in features:
+        yield from _on_halves()
+
+
+def _of_type(is_64: bool, type_: Type, lanes: int) -> Iterator[Instruction]:
+    sign, own, suffix = "s" if type_.is_signed else "u", vector_of(type_, lanes), f"v{lanes}i{type_.bits}"
+
+    def named(new: str, old: str) -> str:
+        return f"llvm.aarch64.neon.{new}.{suffix}" if is_64 else f"llvm.arm.neon.{old}.{suffix}"
+
+    for op, name in (
+        (Op.HALVING_ADD, "hadd"),
+        (Op.ROUNDING_HALVING_ADD, "rhadd"),
+        (Op.HALVING_SUB, "hsub"),
+        (Op.ABSD, "abd"),
+    ):
+        result, expect = (
+            type_.unsigned() if op is Op.ABSD else type_,
+            sign + name if is_64 else f"v{name}.{sign}{type_.bits}",
+        )
+        yield Instruction(op, result, (type_, type_), lanes, named(sign + name, f"v{name}{sign}"), expect)
+    body = (
+        f"%left = sub {own} zeroinitializer, %b",
+        f"%result = call {own} @{named(f'{sign}rshl', f'vrshift{sign}')}({own} %a, {own} %left)",
+    )
+    operands, counts = (type_, type_.unsigned()), range(1, type_.bits)
+    yield Instruction(Op.ROUNDING_SHIFT_RIGHT, type_, operands, lanes, f"{sign}rshr.{suffix}", "rshr", body, counts)
+    if type_ in (I16, I32):
+        operands3, count = (type_, type_, type_.unsigned()), range(type_.bits - 1, type_.bits)
+        for op, name in ((Op.MUL_SHIFT_RIGHT, "qdmulh"), (Op.ROUNDING_MUL_SHIFT_RIGHT, "qrdmulh")):
+            yield Instruction(op, type_, operands3, lanes, named(f"s{name}", f"v{name}"), name, (), count)
+
+
+def _on_halves() -> Iterator[Instruction]:
+    """These round as computing in float32 and rounding back does."""
+    for op, name in ((Op.ADD, "fadd"), (Op.SUB, "fsub"), (Op.MUL, "fmul"), (Op.DIV, "fdiv")):
+        for lanes in (4, 8):
+            bits, halves = vector_of(F16, lanes), f"<{lanes} x half>"
+            body = (
+                *(f"%{new} = bitcast {bits} %{old} to {halves}" for new, old in ("xa", "yb")),
+                *(f"%z = {name} {halves} %x, %y", f"%result = bitcast {halves} %z to {bits}"),
+            )
+            yield Instruction(op, F16, (F16, F16), lanes, f"{name}.v{lanes}f16", rf"{name}\s+v\d+\.{lanes}h", body)
+
+
+def lookups(is_64: bool) -> Iterator[Lookup]:
+    lanes = 16 if is_64 else 8
+    own = vector_of(U8, lanes)
+    for count in (1, 2, 4):
+        entries = count * lanes
+        table = vector_of(U8, entries)
+        parts = [lane_list(range(at * lanes, (at + 1) * lanes)) for at in range(count)]
+        name = f"llvm.aarch64.neon.tbl{count}.v16i8" if is_64 else f"llvm.arm.neon.vtbl{count}"
+        body = (
+            *(f"%part{at} = shufflevector {table} %a, {table} poison, {part}" for at, part in enumerate(parts)),
+            f"%low = and {own} %b, splat (i8 {entries - 1})",
+            f"%result = call {own} @{name}({''.join(f'{own} %part{at}, ' for at in range(count))}{own} %low)",
+        )
+        yield Lookup(1, entries, lanes, body, cost=2 + count // 2)
