@@ -21,6 +21,7 @@ python -m benchmarks boundaries          each boundary condition against an inpu
 python -m benchmarks calls               the cost of one call from Python
 python -m benchmarks library [NAME ...]  a static library from the command line (default: blur)
 python -m benchmarks shapes [NAME ...]   the gain from knowing the sizes at build time
+python -m benchmarks emulated [NAME ...] instructions executed on ARM, wasm and Hexagon (has its own --help)
 """
 
 
@@ -73,6 +74,10 @@ def measure(arguments: argparse.Namespace, settings: Settings) -> Report:
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["emulated"]:
+        from benchmarks import emulated  # it imports farm, which the other commands time
+
+        return emulated.main(sys.argv[2:])
     arguments = parse_arguments()
     threads = 1 if arguments.threads == "1" else len(os.sched_getaffinity(0))
     seconds = 0.5 if arguments.quick else 3.0

@@ -17,8 +17,9 @@ class MeasurementError(Exception):
     """A measurement raised, crashed or hung."""
 
 
-def in_new_process(measure: Callable[..., Result], *args: Any) -> Result:
-    context = multiprocessing.get_context("spawn")
+def in_new_process(measure: Callable[..., Result], *args: Any, cold: bool = True) -> Result:
+    """Unless `cold`, the process is a fork, which need not import anything again."""
+    context = multiprocessing.get_context("spawn") if cold else multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_reply, args=(sender, measure, args))
     process.start()

@@ -33,9 +33,10 @@ class Report:
 
     def add_geometric_means(self, *headings: str) -> None:
         if len(self.rows) > 1:
-            rows = list(self.rows.values())
-            means = {heading: statistics.geometric_mean(row[heading] for row in rows) for heading in headings}
-            self.rows[f"geometric mean of {len(rows)}"] = means
+            rows = [row for row in self.rows.values() if all(heading in row for heading in headings)]
+            if rows:
+                means = {heading: statistics.geometric_mean(row[heading] for row in rows) for heading in headings}
+                self.rows[f"geometric mean of {len(rows)}"] = means
 
     def json(self) -> str:
         return json.dumps(asdict(self), indent=2)
@@ -43,11 +44,10 @@ class Report:
     def markdown(self) -> str:
         chosen = self.settings
         clock = "CPU" if chosen.cpu_clock else "wall"
-        lines = [
-            f"{self.title} (target {chosen.target}, threads {chosen.threads}, scale {chosen.scale:g}, {clock} time)"
-        ]
+        timed = f", {clock} time" if chosen.seconds else ""
+        lines = [f"{self.title} (target {chosen.target}, threads {chosen.threads}, scale {chosen.scale:g}{timed})"]
         if self.rows:
-            headings = list(next(iter(self.rows.values())))
+            headings = list(max(self.rows.values(), key=len))
             cells = [["", *headings], ["---", *["--:"] * len(headings)]]
             cells += [[name, *(_text(row.get(h, "")) for h in headings)] for name, row in self.rows.items()]
             first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
@@ -63,4 +63,6 @@ class Report:
 def _text(value: float | str) -> str:
     if isinstance(value, str):
         return value
+    if isinstance(value, int) and value > 999:
+        return f"{value:,}"
     return f"{value:.2g}" if abs(value) < 0.01 else f"{value:.2f}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -59,6 +59,15 @@ class RunResult:
     seconds: float | None  # the best time of one call, where timings are real
 
 
+@dataclass(frozen=True)
+class Count:
+    """What one call executed, on one thread. It ignores caches and stalls, so it is not a time."""
+
+    executed: int
+    unit: str  # instructions, packets or fuel
+    outputs: tuple[NDArray[Any], ...]
+
+
 class Backend(Protocol):
     """Describes a processor family and packs its code. Entry point group: `farm.backends`, named by arch."""
 
@@ -94,6 +103,14 @@ class Runner(Protocol):
 
     def run(self, library: Library, arguments: Sequence[BufferArgument | float]) -> RunResult:
         """Call it once, with guard pages around the buffers where there are pages. Raises RunError on a crash."""
+
+
+@runtime_checkable
+class Counter(Protocol):
+    """A Runner may be one too."""
+
+    def count(self, library: Library, arguments: Sequence[BufferArgument | float]) -> Count:
+        """Of a call after the first, with aligned buffers and no guards. Raises RunError, saying why, if it cannot."""
 
 
 class RunError(Exception):

@@ -1,5 +1,6 @@
 /* Calls one pipeline between guard pages. The request comes on stdin and records go to stdout; harness.py is the
    other end. The linker names the pipeline's argv entry point `farm_harness_entry`. */
+#include "records.h"
 #include "system.h"
 
 int farm_harness_entry(void **);
@@ -7,8 +8,7 @@ intptr_t read(int, void *, size_t);
 int mprotect(void *, size_t, int);
 int clock_gettime(int, long[2]);
 
-enum Mode { QUERY, RUN, RUN_AND_TIME };
-enum Record { STARTED, RETURNED, BUFFER, MESSAGE, PRINTED, NANOSECONDS };
+enum Mode { QUERY, RUN, RUN_AND_TIME, COUNT };
 enum Kind { SCALAR, INPUT, OUTPUT };
 enum { GUARD = 1 << 20, NO_ACCESS = 0, READ_ONLY = 1, MONOTONIC = 1, MOST_TIMED_CALLS = 20, TIMING_NS = 20000000 };
 
@@ -59,13 +59,14 @@ static void *receive(void *into, size_t bytes) {
 static void *receive_new(size_t bytes) { return receive(checked(malloc(bytes + 1)), bytes); }
 
 /* Copies a buffer to pages of its own, flush with the guard on one side as far as its alignment allows. */
-static void place(Argument *argument, bool at_end) {
+static void place(Argument *argument, bool at_end, bool guarded) {
     const size_t page = getpagesize(), bytes = argument->sent.bytes, room = (bytes + page - 1) & -page;
     char *pages = (char *)checked(map_pages(room + 2 * GUARD)) + GUARD;
     const size_t mask = argument->sent.alignment - 1, host_offset = argument->sent.host_offset;
     const size_t lowest = -host_offset & mask, highest = ((room - bytes + host_offset) & ~mask) - host_offset;
     argument->placed = memcpy(pages + (at_end ? highest : lowest), argument->contents, bytes);
     argument->buffer.host = (uint8_t *)argument->placed + host_offset;
+    if (!guarded) return;
     mprotect(pages - GUARD, GUARD, NO_ACCESS);
     mprotect(pages + room, GUARD, NO_ACCESS);
     if (argument->sent.kind == INPUT && room) mprotect(pages, room, READ_ONLY);
@@ -88,6 +89,15 @@ static void send_best_time(void **slots) {
     send(NANOSECONDS, &best, sizeof best);
 }
 
+/* The first two totals tell what asking for one costs. */
+static int counted_call(void **slots) {
+    read(COUNTER, NULL, 0);
+    read(COUNTER, NULL, 0);
+    const int code = farm_harness_entry(slots);
+    read(COUNTER, NULL, 0);
+    return code;
+}
+
 int farm_harness_main(void) {
     struct {
         uint32_t mode, count;
@@ -105,14 +115,14 @@ int farm_harness_main(void) {
     halide_set_error_handler(on_error);
     halide_set_custom_print(on_print);
 
-    const bool is_query = request.mode == QUERY;
+    const bool is_query = request.mode == QUERY, counts = request.mode == COUNT;
     int code = 0;
     for (int pass = 0; pass < (is_query ? 1 : 2) && !code; pass++, muted = true) {
         for (Argument *a = arguments; a < end; a++)
-            if (a->sent.kind != SCALAR && !is_query) place(a, pass == 0);
+            if (a->sent.kind != SCALAR && !is_query) place(a, pass == 0 && !counts, !counts);
         halide_memoization_cache_cleanup();
         send(STARTED, NULL, 0);
-        code = farm_harness_entry(slots);
+        code = counts ? counted_call(slots) : farm_harness_entry(slots);
         send(RETURNED, &code, sizeof code);
         for (Argument *a = arguments; a < end; a++) {
             if (is_query && a->sent.kind != SCALAR)

@@ -7,26 +7,30 @@ import importlib.util
 import struct
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
-from farm.plugins.contracts import BufferArgument, Library, RunError, RunResult
+from farm.plugins.contracts import BufferArgument, Count, Library, RunError, RunResult
 from farm.plugins.runners.arguments import FILLER, TIMEOUT_S, Kind, Packed, Region, artifact, pack, region_from
 from farm.plugins.target_spec import TargetSpec
 
 _PAGE = 65536
 _MARGIN = bytes([FILLER]) * 4096
 _BUFFER = struct.Struct("<QIIQ4siII")  # halide_buffer_t
+_FUEL = 2**62
+# What the engine adds to each loop: a look at the deadline, that and a count of operations, or nothing.
+_Metering = Literal["deadline", "fuel", "none"]
 
 
 @lru_cache(maxsize=1)
-def _compile(contents: bytes) -> tuple[Any, Any]:
+def _compile(contents: bytes, metering: _Metering) -> tuple[Any, Any]:
     import wasmtime
 
     config = wasmtime.Config()
-    config.epoch_interruption = True
+    config.epoch_interruption = metering != "none"
+    config.consume_fuel = metering == "fuel"
     config.parallel_compilation = False  # its threads would not survive a fork of this process
     engine = wasmtime.Engine(config)
     return engine, wasmtime.Module(engine, contents)
@@ -85,6 +89,22 @@ class _Instance:
         self.set_host(i, end - len(image) + len(_MARGIN) + argument.host_offset)
         return end - len(image), image
 
+    def place_aligned(self) -> dict[int, int]:
+        """Put each buffer on a cache line of its own, with room on both sides. Returns their addresses."""
+        addresses = {}
+        for i in self.buffers:
+            argument, alignment = self.packed[i], max(self.packed[i].alignment, 128)
+            host = self.put(bytes(len(argument.contents) + 3 * alignment)) + 2 * alignment + argument.host_offset
+            host -= host % alignment
+            addresses[i] = host - argument.host_offset
+            self.write(addresses[i], argument.contents)
+            self.set_host(i, host)
+        return addresses
+
+    def succeed(self) -> None:
+        if code := self.call():
+            raise RunError(f"The pipeline returned error {code}: {self.text('farm_take_error').strip()}", code)
+
     def call(self) -> int:
         return int(self.exports[f"{self.name}_argv"](self.store, self.argv))
 
@@ -133,17 +153,39 @@ class WasmRunner:
                 times.append(time.perf_counter() - started)
             return RunResult(code, message, printed, tuple(outputs), min(times, default=None))
 
+    def count(self, library: Library, arguments: Sequence[BufferArgument | float]) -> Count:
+        packed = pack(library, arguments, with_contents=True)
+        with self._instance(library, packed, "fuel") as instance:
+            placed = instance.place_aligned()
+            instance.succeed()
+            written = [(packed[i], address) for i, address in placed.items() if packed[i].kind is Kind.OUTPUT]
+            outputs = tuple(output.result(instance.read(address, len(output.contents))) for output, address in written)
+            before = instance.store.get_fuel()
+            instance.succeed()
+            return Count(before - instance.store.get_fuel(), "fuel", outputs)
+
     @contextmanager
-    def _instance(self, library: Library, packed: Sequence[Packed]) -> Iterator[_Instance]:
+    def prepared(self, library: Library, arguments: Sequence[BufferArgument | float]) -> Iterator[Callable[[], None]]:
+        """A call to time. It runs at the engine's full speed, so nothing stops it if it hangs."""
+        with self._instance(library, pack(library, arguments, with_contents=True), "none") as instance:
+            instance.place_aligned()
+            yield instance.succeed
+
+    @contextmanager
+    def _instance(
+        self, library: Library, packed: Sequence[Packed], metering: _Metering = "deadline"
+    ) -> Iterator[_Instance]:
         if reason := self.missing(library.target):
             raise RunError(reason)
         import wasmtime
 
-        engine, module = _compile(artifact(library, "wasm"))
+        engine, module = _compile(artifact(library, "wasm"), metering)
         if absent := [str(wanted.name) for wanted in module.imports]:
             raise RunError(f"The pipeline calls {', '.join(absent)}, which only your program defines.")
         store = wasmtime.Store(engine)
         store.set_epoch_deadline(1)
+        if metering == "fuel":
+            store.set_fuel(_FUEL)
         timer = threading.Timer(self.timeout_s, engine.increment_epoch)
         timer.start()
         try:
