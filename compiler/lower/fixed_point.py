@@ -190,6 +190,7 @@ class Idioms:
         """The terms that are left, and for each group of products a function that adds it to a total."""
         found: list[Callable[[Expr], Expr]] = []
         chosen: Type | None = None
+        vector_terms = sum(self.is_vector(term) for _, term in terms)
         reach = sum(max(-low, high) for low, high in (typed_range(term) for _, term in terms))
         for instruction in self.machine.dot_products:
             result = instruction.result
@@ -197,7 +198,7 @@ class Idioms:
             has_narrower = result.bits > 16 and instruction.group == 2 and reach < 1 << 15
             if not (is_exact or is_enough) or result.bits > needed or has_narrower or chosen not in (None, result):
                 continue
-            if lane_count(self.lane) * 4 < instruction.lanes:
+            if lane_count(self.lane) * 4 < instruction.lanes or vector_terms < 2:
                 continue
             pairs = [self._factors(instruction, *term) for term in terms]
             candidates = [at for at, pair in enumerate(pairs) if pair]

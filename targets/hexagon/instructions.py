@@ -18,7 +18,7 @@ def _call(result: str, name: str, *args: str) -> str:
 
 
 def _row(op: Op, result: Type, operands: Sequence[Type], expect: str, *steps: str) -> Instruction:
-    """`steps` make %done from the operands as words: %x, %y and %z, or for a first one that is a pair, %low and %high."""
+    """`steps` make %done from the operands as words: %x, %y and %z, or %low and %high if the first is a pair."""
     lanes = 128 // min(type_.bytes for type_ in (result, *operands))
 
     def words(type_: Type) -> str:
