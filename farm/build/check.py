@@ -20,7 +20,7 @@ from farm.compiler.ir.expr import Op
 from farm.compiler.ir.schedule import Schedule
 from farm.compiler.ir.walk import nodes
 from farm.compiler.reference import NotEvaluable, evaluate, storage_dtype
-from farm.plugins.contracts import BufferArgument, Library, RunError, Runner
+from farm.plugins.contracts import BufferArgument, Counter, Library, RunError, Runner
 from farm.plugins.library import build_library
 from farm.project import Tolerance
 
@@ -59,7 +59,7 @@ def check_library(
         return replace(base, reason=str(error))
     except (_Wrong, RunError) as error:
         return trial.record(replace(base, status="failed", reason=str(error)))
-    return trial.record(replace(base, status="passed", note=note))
+    return trial.record(replace(base, status="passed", note=note, count=trial.count()))
 
 
 def combined(checks: Mapping[str, Check]) -> Check:
@@ -93,6 +93,7 @@ class _Trial:
         self.sizer = Sizer(self.algorithm, schedule, self.layout, self.query, extents)
         self.sizes: list[dict[str, list[int]]] = []
         self.errors: list[float] = []
+        self.passed: list[list[BufferArgument | float]] = []
         self.inexact: dict[str, dict[str, Any]] = {}
 
     def for_queries(self) -> Library:
@@ -108,6 +109,16 @@ class _Trial:
 
     def record(self, check: Check) -> Check:
         return replace(check, sizes=self.sizes, max_error=max(self.errors, default=None), outputs=self.inexact or None)
+
+    def count(self) -> dict[str, Any] | None:
+        """What the first run executes, where the runner can tell. It never fails a check."""
+        if not isinstance(self.runner, Counter):
+            return None
+        try:
+            count = self.runner.count(self.library, self.passed[0])
+        except (RunError, HalideError) as error:
+            return {"reason": str(error)}
+        return {"executed": count.executed, "unit": count.unit}
 
     def run_small(self) -> None:
         refusals = []
@@ -189,6 +200,7 @@ class _Trial:
         buffers = [(output.func, buffer) for output in algorithm.outputs for buffer in output.buffers]
         for (func, buffer), got, wanted in zip(buffers, result.outputs, right, strict=True):
             self.judge(func, buffer, tuple(axis.min for axis in shapes[buffer.name]), got, wanted)
+        self.passed.append(arguments)
 
     def judge(
         self, func: str, buffer: BufferParam, mins: tuple[int, ...], got: NDArray[Any], right: NDArray[Any]

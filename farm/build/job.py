@@ -69,6 +69,7 @@ class Check:
     max_error: float | None = None
     outputs: dict[str, dict[str, Any]] | None = None  # for each output that floats feed, its tolerance and errors
     note: str | None = None
+    count: dict[str, Any] | None = None  # at the first of `sizes`: `executed` and its `unit`, or a `reason` for none
     versions: dict[str, dict[str, Any]] | None = None  # of a library for several targets, each one's own check
 
     def stated(self) -> dict[str, Any]:

@@ -54,6 +54,10 @@ def _verdict(check: Check) -> Text:
     return verdict + Text(f" ({_how(check.runner, check.emulated)})", "dim") if check.status != "skipped" else verdict
 
 
+def _count(check: Check) -> str:
+    return "{executed:,} {unit}".format(**check.count) if check.count and "executed" in check.count else ""
+
+
 class BuildDisplay(Progress):
     """A live bar on a terminal, and otherwise a line for each job as it ends."""
 
@@ -106,12 +110,14 @@ class BuildDisplay(Progress):
 
     def summarise(self, report: Report, output: Path) -> None:
         rows = [job for job in report.jobs if len(report.jobs) <= MAX_ROWS or job.check.status != "passed"]
-        table = _table("name", "target", "status", "check", "max error", "time")
+        counted = any(job.check.count for job in rows)
+        table = _table("name", "target", "status", "check", "max error", "time", *["count in the check"] * counted)
         for job in rows[:MAX_ROWS]:
             error = "" if job.check.max_error is None else f"{job.check.max_error:.2g}"
             seconds = f"{sum(job.timings.values()):.1f} s" if job.status == "built" else ""
+            count = [_count(job.check)] * counted
             status = Text(job.status, _STYLES[job.status])
-            table.add_row(printable(job.name), job.target, status, _verdict(job.check), error, seconds)
+            table.add_row(printable(job.name), job.target, status, _verdict(job.check), error, seconds, *count)
         console = _console()
         if rows:
             console.print(table)
@@ -119,6 +125,7 @@ class BuildDisplay(Progress):
         self._tell(report, "printed", [job.printed for job in report.jobs], "dim")
         skips = [job.check.reason if job.check.status == "skipped" else job.check.note for job in report.jobs]
         self._tell(report, "not checked", [None if j.error else s for j, s in zip(report.jobs, skips, strict=True)])
+        self._tell(report, "not counted", [(job.check.count or {}).get("reason") for job in report.jobs], "dim")
         self._tell(report, "failed", [job.error for job in report.jobs], "bold red")
         for warning in report.warnings:
             self._say(warning, "yellow")
