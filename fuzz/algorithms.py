@@ -80,7 +80,7 @@ class AlgorithmMaker:
         rng = self.rng
         for index in range(rng.choices((1, 2), (4, 1))[0]):
             self._add_input(f"in{index}")
-        count = rng.choices((2, 3, 4, 5, 6), (8, 37, 38, 13, 4))[0]
+        count = rng.choices((2, 3, 4, 5, 6), (10, 46, 33, 8, 3))[0]
         funcs = [self._add_func(f"f{index}", last=index == count - 1) for index in range(count)]
         outputs = [funcs[-1].name]
         if rng.random() < 0.08 and BF16 not in (other := rng.choice(funcs[:-1])).types:
