@@ -105,6 +105,8 @@ class Loads:
             skipped = place.offset - start
             if step > 2 and vectors.permuted_lanes(code, place.buffer.element):
                 parts = [buffers.read(place.plus(at - skipped), lanes) for at in range(0, span, lanes)]
+                if step & (step - 1) == 0:
+                    return vectors.unzipped(code, parts)[skipped]
                 return vectors.pick(code, parts, range(skipped, span, step))
             return vectors.shuffle(code, buffers.read(place.plus(-skipped), span), None, range(skipped, span, step))
         if lanes < step:

@@ -7,7 +7,7 @@ from farm.compiler.codegen import vectors
 from farm.compiler.codegen.buffers import Buffers, Place
 from farm.compiler.codegen.builder import Value
 from farm.compiler.codegen.gathers import Gathers
-from farm.compiler.codegen.spelling import element
+from farm.compiler.codegen.spelling import element, suffix
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import Expr, Op, make
 from farm.compiler.ir.stmt import Store, Streaming, Write
@@ -94,23 +94,24 @@ class Stores:
         return e
 
     def _across_lanes(self, update: Expr, vector: Value) -> Expr:
-        """Combine all the lanes, by halves, with the operation of `update`."""
-        code, left_over = self.code, []
-        if update.type.is_bool:
-            vector = code.convert("zext", vector, "i8")
-        is_plain = not update.type.is_float or update.type.bits >= 32
-        while vector.lanes > 1 and is_plain:
+        """Combine all the lanes with the operation of `update`."""
+        code, op, type_ = self.code, update.op, update.type
+        if type_.is_integer and not type_.is_bool:
+            # LLVM's x86 back end drops lanes from some sums of distances that are added up by hand.
+            sign = "" if op not in (Op.MIN, Op.MAX) else "s" if type_.is_signed else "u"
+            name = f"llvm.vector.reduce.{sign}{op.name.lower()}.{suffix(vector.element, vector.lanes)}"
+            return self._named(update, code.intrinsic(name, vector.element, 0, vector))
+        left_over = []
+        while vector.lanes > 1 and type_.bits >= 32:
             half = vector.lanes // 2
             if vector.lanes % 2:
                 left_over.append(vectors.extract(code, vector, vector.lanes - 1))
             low, high = vectors.part(code, vector, 0, half), vectors.part(code, vector, half, half)
-            vector = self.values.operations.combine(update.op, update.type, low, high, update.value)
-        scalars = [vectors.extract(code, vector, number) for number in range(vector.lanes)] + left_over
-        if update.type.is_bool:
-            scalars = [code.convert("trunc", scalar, "i1") for scalar in scalars]
-        total = self._named(update, scalars[0])
-        for scalar in scalars[1:]:
-            total = make(update.op, update.type, (total, self._named(update, scalar)), value=update.value)
+            vector = self.values.operations.combine(op, type_, low, high, update.value)
+        first, *others = [vectors.extract(code, vector, number) for number in range(vector.lanes)] + left_over
+        total = self._named(update, first)
+        for scalar in others:
+            total = make(op, type_, (total, self._named(update, scalar)), value=update.value)
         return total
 
     def _atomically(self, writes: tuple[Write, ...]) -> None:

@@ -173,17 +173,23 @@ def interleave(code: Builder, parts: Sequence[Value], lanes: int) -> Value:
     """The parts take turns. The first is the longest."""
     width, count = parts[0].lanes, len(parts)
     even = [part(code, each, 0, width) for each in parts]
+    if count == 4 and lanes == 4 * width and permuted_lanes(code, parts[0].element):
+        return interleave(code, [interleave(code, even[first::2], 2 * width) for first in (0, 1)], lanes)
     return pick(code, even, [lane % count * width + lane // count for lane in range(lanes)])
 
 
 def transposed(code: Builder, rows: Sequence[Value]) -> list[Value]:
     """The columns. Both sides are powers of two, and the rows are no longer than the columns."""
     lanes, count = len(rows), rows[0].lanes
-    parts = [concatenate(code, rows[at : at + lanes // count]) for at in range(0, lanes, lanes // count)]
-    for _ in range(count.bit_length() - 1):
+    return unzipped(code, [concatenate(code, rows[at : at + lanes // count]) for at in range(0, lanes, lanes // count)])
+
+
+def unzipped(code: Builder, parts: Sequence[Value]) -> list[Value]:
+    """The lanes of the concatenation, dealt out in turn to as many vectors. Their number is a power of two."""
+    for _ in range(len(parts).bit_length() - 1):
         pairs = list(zip(parts[::2], parts[1::2], strict=True))
-        parts = [shuffle(code, a, b, range(odd, 2 * lanes, 2)) for odd in (0, 1) for a, b in pairs]
-    return parts
+        parts = [shuffle(code, a, b, range(odd, 2 * a.lanes, 2)) for odd in (0, 1) for a, b in pairs]
+    return list(parts)
 
 
 def in_pieces(code: Builder, operands: Sequence[Value], width: int, operate: Callable[..., Value]) -> Value:

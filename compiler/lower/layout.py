@@ -37,7 +37,23 @@ class Layout:
                 fixed = arith.add(fixed, _scaled(offset, stride))
             else:
                 data = arith.add(data, arith.mul(offset, stride))
-        return arith.add(data, fixed)
+        return arith.add(data, _rejoined(fixed))
+
+
+def _rejoined(index: Expr) -> Expr:
+    """k * (e / k) + e % k is e, as where a fused loop runs over dense memory."""
+    for atom, factor in split(index)[0].items():
+        if atom.op is Op.MOD and atom.args[1].op is Op.CONST:
+            whole, divisor = atom.args
+            rounded = arith.mul(arith.div(whole, divisor), divisor)
+            joined = arith.add(index, arith.mul(arith.sub(arith.sub(whole, atom), rounded), factor))
+            if _divisions(joined) <= _divisions(index) - 2:
+                return _rejoined(joined)
+    return index
+
+
+def _divisions(index: Expr) -> int:
+    return sum(atom.op in (Op.DIV, Op.MOD) for atom in split(index)[0])
 
 
 def _scaled(offset: Expr, stride: Expr) -> Expr:

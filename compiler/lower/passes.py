@@ -9,6 +9,7 @@ from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.ir.printer import format_stmt
 from farm.compiler.ir.schedule import Schedule
 from farm.compiler.ir.stmt import Stmt, branch
+from farm.compiler.lower.accumulate import keep_partial_results
 from farm.compiler.lower.entry import Entry, entry_checks
 from farm.compiler.lower.flatten import flatten_storage
 from farm.compiler.lower.merge_updates import merge_updates
@@ -34,6 +35,7 @@ PASSES: tuple[Callable[[Stmt, Program], Stmt], ...] = (
     specialise_branches,
     choose_vector_loops,
     drop_needless_atomics,
+    keep_partial_results,
     partition_loops,
     widen_vectors,
     unroll_loops,
