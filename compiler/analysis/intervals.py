@@ -10,7 +10,7 @@ from typing import NamedTuple
 from farm.compiler.analysis.solve import slack
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import FALSE, STRICT, TRUE, ZERO, Expr, Op, const, i32
-from farm.compiler.ir.linear import is_index
+from farm.compiler.ir.linear import is_index, split
 from farm.compiler.ir.ranges import TRANSPARENT, Range, product_range, typed_range, value_range
 from farm.compiler.ir.types import I32, I64, Type
 from farm.compiler.ir.walk import fold, nodes
@@ -180,7 +180,10 @@ def _with_fewer_terms(e: Expr, names: frozenset[str]) -> Expr | None:
         rest, (a, b) = arith.sub(e, arith.mul(atom, c)), atom.args
         if atom.op in (Op.MIN, Op.MAX):
             cases = [arith.add(rest, arith.mul(arg, c)) for arg in atom.args]
-            if any(names.isdisjoint(case.free) for case in cases):
+            if any(
+                _count_varying(case, names) < len(varying) - 1 + _count_varying(arg, names)
+                for case, arg in zip(cases, atom.args, strict=True)
+            ):
                 return (arith.minimum if (atom.op is Op.MIN) == (c > 0) else arith.maximum)(cases[0], cases[1])
         elif b.op is Op.CONST and b.value > 0 and (atom.op is Op.MOD or c % b.value == 0):
             if atom.op is Op.MOD:
@@ -190,6 +193,10 @@ def _with_fewer_terms(e: Expr, names: frozenset[str]) -> Expr | None:
             if names.isdisjoint(rest.free & atom.free):
                 return arith.add(rest, other)
     return None
+
+
+def _count_varying(e: Expr, names: frozenset[str]) -> int:
+    return sum(not names.isdisjoint(atom.free) for atom in split(e)[0])
 
 
 def _keeps_its_bits(e: Expr, args: list[Interval]) -> Expr:

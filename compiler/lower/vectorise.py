@@ -40,6 +40,7 @@ from farm.compiler.ir.types import I32
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.program import Program
 
+_DIVISIONS = (Op.DIV, Op.MOD, Op.DIV_TO_ZERO, Op.MOD_TO_ZERO)
 REDUCIBLE = (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
 _ONE_LANE_EFFECTS = {Op.PRINT, Op.REQUIRE, Op.EXTERN}  # a trace event may hold a vector
 
@@ -145,8 +146,8 @@ class _Vectoriser:
         match stmt:
             case Block(stmts):
                 return block(self.interleaved([self.stmt(inner) for inner in stmts]))
-            case Store() if not self.program.machine.float_vectors and self.computes_floats(stmt):
-                return self.one_by_one(stmt, "this target has no float vectors")
+            case Store() if not self.program.machine.float_vectors and self.outgrows_integer_lanes(stmt):
+                return self.one_by_one(stmt, "this target has no vectors for floats, division or 64-bit integers")
             case Store():
                 return stmt if self.is_vector_store(stmt) else self.one_by_one(stmt, "its lanes may touch one element")
             case If(condition) if self.varies(condition):
@@ -159,10 +160,17 @@ class _Vectoriser:
             return self.one_by_one(stmt, "the limits of a loop or check in it differ from lane to lane")
         return stmt.map(same, self.stmt)
 
-    def computes_floats(self, store: Store) -> bool:
-        """Left to LLVM, each lane would be written out, which takes minutes to compile for a long vector."""
+    def outgrows_integer_lanes(self, store: Store) -> bool:
+        """Whether it needs floats, division or 64 bits. LLVM would write out each lane, and take minutes over it."""
+        work = [e for e in nodes(store.exprs(), self.varies) if e.op is not Op.LOAD]
+        # A wide product that is saturated again is likely to become one instruction.
+        narrows = any(e.op is Op.SATURATING_CAST and e.args[0].type.bits == 64 for e in work)
         return any(
-            arg.type.is_float for e in nodes(store.exprs(), self.varies) for arg in (e, *e.args) if e.op is not Op.LOAD
+            any(each.type.is_float for each in (e, *e.args))
+            or (e.op in _DIVISIONS and e.args[1].op is not Op.CONST)
+            or (e.op is Op.LERP and e.type.bits >= 32)
+            or (e.type.bits == 64 and not narrows and not arith.fits(e, I32))
+            for e in work
         )
 
     def is_vector_store(self, store: Store) -> bool:

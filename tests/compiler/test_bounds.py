@@ -1,0 +1,59 @@
+"""A pipeline asks for no more of an input than Halide would, so the buffers that a program already passes still do."""
+
+import pytest
+
+from farm import hl
+
+x, outer, inner = hl.Var("x"), hl.Var("outer"), hl.Var("inner")
+source, pixels, numbers = (hl.ImageParam(type_, 1) for type_ in (hl.Int(32), hl.UInt(8), hl.Int(32)))
+
+# The range of each for x from 0 to 9.
+COORDINATES = {
+    "halving_add": (hl.halving_add(x, 7), 3, 8),
+    "halving_sub": (hl.halving_sub(x, 7), -4, 1),
+    "rounding_shift_right": (hl.rounding_shift_right(x, 2), 0, 2),
+    "rounding_shift_left": (hl.rounding_shift_left(x, 2), 0, 36),
+    "saturating_sub": (hl.saturating_sub(x, 3), -3, 6),
+    "mul_shift_right": (hl.mul_shift_right(x, hl.i32(3), 1), 0, 13),
+    "rounded pixel": (hl.i32(hl.rounding_shift_right(pixels[x], 4)), 0, 16),
+    "scaled pixel": (hl.i32(hl.mul_shift_right(pixels[x], hl.u8(10), 8)), 0, 9),
+    "remainder": (x - x // 2 * 2, 0, 1),
+    "multiple": (x - x % 4, 0, 8),
+    "excess": (hl.min(x, 5) - x, -4, 0),
+    "select that goes one way": (hl.select((x < 0) | (x > 50), 1000, x), 0, 9),
+    "select that goes both": (hl.select(x < 5, x, 20), 0, 20),
+    "abs": (hl.i32(hl.abs(x - 50)), 41, 50),
+    "limited abs": (hl.min(hl.i32(hl.abs(numbers[x])), 9), 0, 9),
+    "through int64": (hl.i32(hl.i64(x) * 3 // 2), 0, 13),
+}
+
+
+def required(output):
+    asked = [hl.Buffer.make_bounds_query(each.type(), [1]) for each in (source, pixels, numbers)]
+    output.compile_to_callable([source, pixels, numbers])(*asked, hl.Buffer(hl.Int(32), [10]))
+    return asked[0].dim(0).min(), asked[0].dim(0).max()
+
+
+@pytest.mark.parametrize("name", COORDINATES)
+def test_a_coordinate(name):
+    coordinate, *ends = COORDINATES[name]
+    output = hl.Func()
+    output[x] = source[coordinate]
+    assert required(output) == tuple(ends)
+
+
+def test_a_guarded_split_of_a_region_that_moves():
+    producer, output = hl.Func(), hl.Func()
+    producer[x] = source[x]
+    output[x] = producer[x] + producer[3]
+    producer.compute_at(output, x).split(x, outer, inner, 2, hl.TailStrategy.GuardWithIf).reorder(outer, inner)
+    assert required(output) == (0, 9)
+
+
+def test_a_window_that_slides_by_vectors():
+    producer, output = hl.Func(), hl.Func()
+    producer[x] = source[x]
+    output[x] = producer[x] + producer[x + 6]
+    output.vectorize(x, 4, hl.TailStrategy.GuardWithIf)
+    producer.store_root().compute_at(output, x).vectorize(x, 4, hl.TailStrategy.GuardWithIf)
+    assert required(output) == (0, 15)
