@@ -45,9 +45,7 @@ def by_instruction(code: Builder, e: Expr, lanes: int, evaluate: Evaluate) -> Va
     if is_narrowing:
         is_dealt = vectors.is_undealt(operands[0])
         choices = [each for each in choices if each.dealt == is_dealt] or choices[: e.op is not Op.CAST]
-    elif e.op is Op.CAST and lanes % width:
-        return None
-    if not choices:
+    if not choices or (choices[0].dealt and lanes % width):
         return None
     if choices[0].dealt or choices[0].group > 1:
         result = _applied(code, choices[0], operands)
@@ -86,12 +84,9 @@ def _applied(code: Builder, instruction: Instruction, operands: Sequence[Value])
 
     if not instruction.dealt:
         return vectors.in_pieces(code, operands, width, piece)
-    lanes = operands[0].lanes
-    total = -(-lanes // width) * width
-    padded = [vectors.part(code, each, 0, total) for each in operands]
-    dealt = [vectors.dealt(code, each, width) if each.element == f"i{widest}" else each for each in padded]
+    dealt = [vectors.dealt(code, each, width) if each.element == f"i{widest}" else each for each in operands]
     result = vectors.in_pieces(code, dealt, width, piece)
-    return vectors.part(code, vectors.undealt(code, result, width) if kind == f"i{widest}" else result, 0, lanes)
+    return vectors.undealt(code, result, width) if kind == f"i{widest}" else result
 
 
 def _grouped(code: Builder, factors: Sequence[Expr], lanes: int, evaluate: Evaluate) -> Value:

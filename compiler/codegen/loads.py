@@ -5,13 +5,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from farm.compiler.analysis.lanes import Clamped, at_lane, clamped_ramp, lane_stride, periodic_ramps
-from farm.compiler.codegen import partial_loads, vectors
+from farm.compiler.analysis.lanes import at_lane, clamped_ramp, lane_stride, periodic_ramps
+from farm.compiler.codegen import vectors
 from farm.compiler.codegen.buffers import PADDING_BYTES, Buffers, Place, index_terms
-from farm.compiler.codegen.builder import Value, int32
+from farm.compiler.codegen.builder import Value
+from farm.compiler.codegen.edges import load_clamped
 from farm.compiler.codegen.gathers import Gathers
-from farm.compiler.codegen.spelling import shaped, stored
-from farm.compiler.ir import arith
+from farm.compiler.codegen.spelling import stored
 from farm.compiler.ir.expr import Expr, Op
 from farm.compiler.ir.walk import nodes
 
@@ -77,7 +77,7 @@ class Loads:
             if _is_short(abs(step), size, lanes):
                 return self._strided(buffers.place(name, at_lane(index, lane, 0)), step, lanes)
         elif clamped := clamped_ramp(index, lane):
-            return self._clamped(name, clamped, lanes)
+            return load_clamped(buffers, name, clamped, lanes)
         elif periodic := periodic_ramps(index, lane):
             starts, step = periodic
             counts = [len(range(turn, lanes, len(starts))) for turn in range(len(starts))]
@@ -115,29 +115,3 @@ class Loads:
         last = span - lanes
         parts = [buffers.read(place.plus(min(at, last - step + 1)), lanes) for at in range(0, span, lanes)]
         return vectors.pick(code, parts, [at if at < last else at + step - 1 for at in range(0, span, step)])
-
-    def _clamped(self, name: str, ramp: Clamped, lanes: int) -> Value:
-        """Where it meets no edge it is a plain load."""
-        buffers, code, values = self.buffers, self.code, self.values
-        first, buffer = buffers.place(name, ramp.first), buffers.named[name]
-        before, count = (
-            values.value(arith.sub(ramp.first, ramp.unclamped)),
-            values.value(arith.sub(ramp.last, ramp.first)),
-        )
-        if buffer.type.bytes in code.machine.masked_access:
-            at = code.binary("sub", vectors.numbers("i32", range(lanes)), vectors.broadcast(code, before, lanes))
-            ends = [
-                vectors.broadcast(code, buffers.read(end), lanes) for end in (first, buffers.place(name, ramp.last))
-            ]
-            edge = code.select(code.binary("icmp slt", at, values.operations.constant_like(at, "0")), *ends)
-            inside = code.binary("icmp ule", at, vectors.broadcast(code, count, lanes))
-            return buffers.read(buffers.place(name, ramp.unclamped), lanes, inside, edge)
-        pointer, size = buffers.pointer(first), buffer.type.bytes
-        is_edge = code.binary("icmp ne", count, int32(lanes - 1))
-        copy = code.alloca(f"[{lanes} x {buffer.element}]")
-        with code.only_if(is_edge):
-            code.perform("farm_copy_clamped", copy, pointer, int32(size), int32(lanes), before, count)
-        source = code.select(is_edge, copy, pointer)
-        if partial_loads.overreads(code, buffer.type, lanes):
-            return partial_loads.load_exactly(code, source, buffer.element, lanes, size, code.tag(name))
-        return code.here(buffer.element, lanes, f"load {shaped(buffer.element, lanes)}, {source}, align {size}")

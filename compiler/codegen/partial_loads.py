@@ -16,22 +16,23 @@ def overreads(code: Builder, type_: Type, lanes: int) -> bool:
     return total > machine.vector_bytes // 4 and total % machine.vector_bytes != 0
 
 
+def line_of(code: Builder, pointer: Value, tag: str) -> Value:
+    """The aligned register's worth of memory around an address, which is all in its page."""
+    register = code.machine.vector_bytes
+    aligned = code.intrinsic(f"llvm.ptrmask.p0.{code.size_type}", "ptr", 0, pointer, code.size(-register))
+    return code.here("i32", register // 4, f"load {shaped('i32', register // 4)}, {aligned}, align {register}, {tag}")
+
+
 def load_exactly(code: Builder, pointer: Value, element: str, lanes: int, element_bytes: int, tag: str) -> Value:
-    """The last part comes from the aligned lines that hold its first and last bytes, which are in mapped pages."""
-    register, size_type = code.machine.vector_bytes, code.size_type
-    words, total = register // 4, lanes * element_bytes
-
-    def load(address: Value, alignment: int) -> Value:
-        return code.here("i32", words, f"load {shaped('i32', words)}, {address}, align {alignment}, {tag}")
-
-    def line_of(offset: int) -> Value:
-        inside = code.offset(pointer, "i8", offset)
-        return load(code.intrinsic(f"llvm.ptrmask.p0.{size_type}", "ptr", 0, inside, code.size(-register)), register)
-
-    whole = total - total % register
-    parts = [load(code.offset(pointer, "i8", at), element_bytes) for at in range(0, whole, register)]
-    address = code.convert("ptrtoint", pointer, size_type)
-    parts.append(code.intrinsic(code.machine.realign, "i32", words, line_of(total - 1), line_of(whole), address))
-    each = register // element_bytes
-    typed = [code.pure(element, each, f"bitcast {part} to {shaped(element, each)}", part) for part in parts]
+    """The last part comes from the lines that hold its first and last bytes."""
+    register, total = code.machine.vector_bytes, lanes * element_bytes
+    words, whole = register // 4, total - total % register
+    starts = [code.offset(pointer, "i8", at) for at in range(0, whole, register)]
+    parts = [
+        code.here("i32", words, f"load {shaped('i32', words)}, {at}, align {element_bytes}, {tag}") for at in starts
+    ]
+    lines = [line_of(code, code.offset(pointer, "i8", at), tag) for at in (total - 1, whole)]
+    address = code.convert("ptrtoint", pointer, code.size_type)
+    parts.append(code.intrinsic(code.machine.realign, "i32", words, *lines, address))
+    typed = [vectors.bitcast(code, part, element, register // element_bytes) for part in parts]
     return vectors.part(code, vectors.concatenate(code, typed), 0, lanes)

@@ -206,9 +206,10 @@ class Statements:
         closure, task = f"{{ {', '.join(value.type for value in captured)} }}", code.label("@task")
         held, unpacking = code.alloca(closure), []
         for index, value in enumerate(captured):
-            code.line(f"store {value}, {code.field(held, closure, index)}, align 1")
+            alignment = ", align 1" if value.lanes else ""
+            code.line(f"store {value}, {code.field(held, closure, index)}{alignment}")
             unpacking.append(f"%field{index} = getelementptr {closure}, ptr %closure, i32 0, i32 {index}")
-            unpacking.append(f"{value.name} = load {value.type}, ptr %field{index}, align 1")
+            unpacking.append(f"{value.name} = load {value.type}, ptr %field{index}{alignment}")
         head = f"internal i32 {task}(ptr %context, i32 %at, ptr noalias readonly %closure)"
         code.define(head, self.allocator.framed(function, unpacking + scope.lines), attributes)
         return Value(task, "ptr"), held

@@ -198,7 +198,8 @@ class Idioms:
             has_narrower = result.bits > 16 and instruction.group == 2 and reach < 1 << 15
             if not (is_exact or is_enough) or result.bits > needed or has_narrower or chosen not in (None, result):
                 continue
-            if lane_count(self.lane) * 4 < instruction.lanes or vector_terms < 2:
+            lanes = lane_count(self.lane)
+            if (lanes % instruction.lanes if instruction.dealt else lanes * 4 < instruction.lanes) or vector_terms < 2:
                 continue
             pairs = [self._factors(instruction, *term) for term in terms]
             candidates = [at for at, pair in enumerate(pairs) if pair]
@@ -236,6 +237,8 @@ class Idioms:
             self._are_side_by_side([core(pair[side]) for pair in factors]) for side in (0, 1)
         ):
             return True
+        if self.machine.deals:
+            return False
         half = instruction.result.narrowed()
         # Interleaving two vectors costs what widening them would. More than two cost more than is saved.
         return instruction.group == 2 and not any(holds(t, (low, high)) for t in (half.signed(), half.unsigned()))

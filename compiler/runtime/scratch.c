@@ -28,18 +28,17 @@ WEAK void *farm_reserve(void *user_context, Slot *slot, size_t bytes) {
     return slot->block;
 }
 
-/* Lane k of `to` becomes element clamp(k - before, 0, last) of `from`. */
-WEAK void farm_copy_clamped(void *to, const void *from, int element_bytes, int lanes, int before, int last) {
-#define COPY(T)                                                                        \
-    for (int k = 0; k < lanes; k++) {                                                  \
-        const int at = k - before;                                                     \
-        ((T *)to)[k] = ((const T *)from)[at < 0 ? 0 : at > last ? last : at];          \
-    }
-    switch (element_bytes) {
-    case 1: COPY(uint8_t) break;
-    case 2: COPY(uint16_t) break;
-    case 4: COPY(uint32_t) break;
-    default: COPY(uint64_t)
+/* For less than a vector. The last piece overlaps the one before it. */
+WEAK void farm_copy_short(char *to, const char *from, int bytes) {
+#define COPY(at, count) __builtin_memcpy(to + (at), from + (at), count)
+    if (bytes >= 8) {
+#pragma clang loop unroll(disable) vectorize(disable)
+        for (int at = bytes - 8; at > 0; at -= 8) COPY(at, 8);
+        COPY(0, 8);
+    } else if (bytes >= 4) {
+        COPY(0, 4), COPY(bytes - 4, 4);
+    } else if (bytes) {
+        COPY(0, 1), COPY(bytes / 2, 1), COPY(bytes - 1, 1);
     }
 #undef COPY
 }

@@ -42,6 +42,7 @@ class HexagonBackend(ElfBackend):
             combine_instructions=False,
             instructions=tuple(instructions(version)),
             lookups=tuple(lookups()),
+            permutes=frozenset((1, 2, 4)),
             realign="llvm.hexagon.V6.valignb.128B",
         )
 

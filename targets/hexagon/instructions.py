@@ -79,6 +79,14 @@ def _widening() -> Iterator[Instruction]:
         for wide in (narrow.widened().signed(), narrow.widened().unsigned()):
             yield _plain(Op.ADD, wide, (narrow, narrow), f"vadd{letters}", "vadd")
             yield _plain(Op.SUB, wide, (narrow, narrow), f"vsub{letters}", "vsub")
+    halves = (
+        *(f"%{new} = bitcast <64 x i16> %{old} to {_REGISTER}" for new, old in ("yb", "zc")),
+        f"%pair = {_call(_PAIR, 'vmpyhv', f'{_REGISTER} %y', f'{_REGISTER} %z')}",
+        *(f"%{half} = {_call(_REGISTER, half[:2], f'{_PAIR} %pair')}" for half in ("low", "high")),
+        *(f"%sums = add {_REGISTER} %low, %high", f"%result = add {_REGISTER} %a, %sums"),
+    )
+    # vdmpy would do it in one, but saturates.
+    yield Instruction(Op.DOT, I32, (I32, I16, I16), 32, "hvx.pairs", "vmpy", halves, group=2)
     for a, b, name in ((U8, U8, "ubv"), (U8, I8, "busv"), (I8, I8, "bv")):
         body = (
             *(f"%{new} = bitcast <128 x i8> %{old} to {_REGISTER}" for new, old in ("yb", "zc")),
