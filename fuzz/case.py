@@ -115,6 +115,7 @@ class Case:
     schedule: tuple[Directive, ...] = ()
     any_stride: tuple[str, ...] = ()  # the inputs and outputs whose dimension 0 need not be dense
     runs: tuple[dict[str, Any], ...] = ()
+    may_be_refused: bool = False  # its schedule is not known to be legal
 
     @property
     def stage_count(self) -> int:
@@ -145,6 +146,7 @@ class Case:
             "",
             f"inputs = [{', '.join(declared.name for declared in self.inputs)}]",
             f"outputs = [{', '.join(self.outputs)}]",
+            *(["may_be_refused = True"] if self.may_be_refused else []),
             "runs = [",
             *(f"    {run!r},".replace("'", '"') for run in self.runs),
             "]",

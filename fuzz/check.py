@@ -47,7 +47,7 @@ _MAY_GROW = re.compile(r"Auto|RoundUp|ShiftInwards|Predicate[LS]|\.bound\(|\.rfa
 
 @dataclass(frozen=True)
 class Outcome:
-    """`kind` is "passed", "skipped" (nothing could be compared), or how it failed."""
+    """`kind` is "passed", "skipped" (nothing could be compared), "illegal" (refused, as it might be) or a failure."""
 
     kind: str
     detail: str = ""
@@ -55,12 +55,12 @@ class Outcome:
 
     @property
     def failed(self) -> bool:
-        return self.kind not in ("passed", "skipped")
+        return self.kind not in ("passed", "skipped", "illegal")
 
     @property
     def signature(self) -> str:
         """What stays the same between failures that probably share a cause."""
-        if self.kind == "wrong value":
+        if self.kind in ("wrong value", "illegal"):
             return self.kind
         first_line = re.sub(r"^\S*case\.py:\d+: ", "", self.detail.strip().split("\n")[0])
         nameless = re.sub(r"[\w.$]*\d[\w.$()]*|\b[xycuv]\b", "_", first_line)
@@ -79,6 +79,8 @@ def check(text: str, subject_name: str, announce: Callable[[str], None] = lambda
             if type(error).__name__ != "HalideError":  # ours or the real one's
                 raise
             message = str(error).removeprefix("Error: ")
+            if "may_be_refused = True" in text:
+                return Outcome("illegal", message)
             return Outcome("skipped" if _breaks_a_promise(text, message) else "refused", message)
         announce("running")
         outcomes = []

@@ -9,9 +9,11 @@ from typing import Any
 from fuzz.algorithms import SCALARS, AlgorithmMaker
 from fuzz.case import Case, Region, names_in
 from fuzz.kernels import KernelMaker
+from fuzz.risks import risky_directives
 from fuzz.schedules import ScheduleMaker
 
 RUNS = 3
+RISKY_SHARE = 0.12
 KERNEL_EVERY = 4  # one case in this many is a fixed-point kernel
 
 
@@ -24,6 +26,9 @@ def generate(seed: int, number: int) -> Case:
     case = pruned(algorithm.make(), keep_inputs=True)
     scheduler = ScheduleMaker(rng, case, algorithm.domain_ranks)
     case = replace(case, schedule=scheduler.make())
+    if rng.random() < RISKY_SHARE:
+        risks = risky_directives(rng, {node.name: node.stages for node in scheduler.nodes})
+        case = replace(case, schedule=(*case.schedule, *risks), may_be_refused=True)
     buffers = [*scheduler.images, *(func.name for func in case.funcs if func.name in case.outputs and func.vars)]
     case = replace(case, any_stride=tuple(name for name in buffers if rng.random() < 0.12))
     return _with_runs(rng, case, algorithm.bounded, scheduler.fixed)
@@ -89,4 +94,5 @@ def pruned(case: Case, keep_inputs: bool = False) -> Case:
         tuple(schedule),
         tuple(name for name in case.any_stride if name in live),
         tuple({key: value for key, value in run.items() if key in live or key == "seed"} for run in case.runs),
+        case.may_be_refused,
     )
