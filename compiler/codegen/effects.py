@@ -28,8 +28,9 @@ class Effects:
         self.buffers, self.code, self.values, self.options = buffers, buffers.code, buffers.values, options
         self.context = NULL  # the user context
         self._open_events: dict[str, list[Value]] = {}  # by Func, and the pipeline's under ""
+        self._answers: dict[tuple[str, tuple[Expr, ...]], list[Value]] = {}
         handlers = {Op.PRINT: self._print, Op.REQUIRE: self._require, Op.TRACE: self._trace, Op.EXTERN: self._extern}
-        self.values.handlers.update(handlers)
+        self.values.handlers.update({**handlers, Op.ANSWER: self._answer})
 
     def leave(self, result: Value) -> None:
         """Return from the function, by way of the block that frees its memory."""
@@ -116,25 +117,36 @@ class Effects:
         return self.code.convert("ptrtoint", result, element(e.type))
 
     def call_stage(self, stage: CallExtern) -> None:
-        code, args, queries = self.code, [], []
-        for arg in stage.args:
+        self._call_stage(stage.symbol, stage.args, "Call")
+        self.values.all_changed()
+
+    def _call_stage(self, name: str, operands: Sequence[Expr | View], what: str) -> list[Value]:
+        """Gives the address of each dimension of each buffer."""
+        code, args, dimensions = self.code, [], []
+        for arg in operands:
             if isinstance(arg, View):
                 described, dims = self._describe(arg)
                 args.append(("ptr", described))
-                queries += [(arg, dims)] if arg.query else []
+                dimensions += [code.offset(dims, "i32", 4 * dim) for dim in range(len(arg.mins))]
             else:
                 args.append(self._argument(arg))
-        result = self._call(stage.symbol, "i32", args)
-        self.values.all_changed()
+        result = self._call(name, "i32", args)
         with code.only_if(code.binary("icmp ne", result, int32(0)), rarely=True):
-            what = "Bounds inference call" if queries else "Call"
-            text = f"{what} to external stage {stage.symbol.replace('%', '%%')} returned non-zero value: %i"
+            text = f"{what} to external stage {name.replace('%', '%%')} returned non-zero value: %i"
             words = code.array("i64", [code.resize(result, "i64", True)])
             self.leave(code.call("i32", "farm_fail", self.context, result, code.string(text), words))
-        for view, dims in queries:
-            for field in range(4 * len(view.mins)):
-                answer = code.here("i32", 0, f"load i32, {code.offset(dims, 'i32', field)}")
-                self.values.inputs[Op.ANSWER, view.query, field] = answer
+        return dimensions
+
+    def _answer(self, e: Expr) -> Value:
+        """One query serves for all of its answers."""
+        code, ends = self.code, self._answers.get((e.name, e.args))
+        if not ends or not ends[0].scope.is_open:
+            ends = self._answers[e.name, e.args] = []
+            operands = [_as_query(arg) if arg.op is Op.SHAPE else arg for arg in e.args]
+            for dim in self._call_stage(e.name, operands, "Bounds inference call"):
+                low, extent = (code.here("i32", 0, f"load i32, {code.offset(dim, 'i32', at)}") for at in (0, 1))
+                ends += [low, code.binary("add", low, code.binary("sub", extent, int32(1)))]
+        return ends[e.value]
 
     def _describe(self, view: View) -> tuple[Value, Value]:
         code, host = self.code, NULL
@@ -148,6 +160,12 @@ class Effects:
         for field, value in ((HOST_FIELD, host), (DIM_FIELD, dims)):
             code.line(f"store {value}, {code.field(described, BUFFER_STRUCT, field)}")
         return described, dims
+
+
+def _as_query(shape: Expr) -> View:
+    lows, highs = shape.args[::2], shape.args[1::2]
+    extents = tuple(arith.add(arith.sub(high, low), 1) for low, high in zip(lows, highs, strict=True))
+    return View(shape.type, lows, extents, (ZERO,) * len(lows))
 
 
 def _conversion(type_: Type) -> str:

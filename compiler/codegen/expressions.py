@@ -78,7 +78,7 @@ class Expressions:
             return selected
         if (expanded := expand(e, code.machine, lanes > 0)) is not None:
             return self.value(expanded)
-        if op is Op.SELECT and e.value and self.lanes_of(e.args[0]) and (lazy := self._lazily(e, lanes)):
+        if op is Op.SELECT and e.value and e.args[0].free and (lazy := self._lazily(e, lanes)):
             return lazy
         args = [self.spread(arg, 0 if op is Op.SELECT and at == 0 else lanes) for at, arg in enumerate(e.args)]
         return vectors.pointwise(code, args, lambda *ordered: self.operations.apply(e, ordered))
@@ -87,13 +87,15 @@ class Expressions:
         """For an unlikely arm that divides, as a wrapped boundary does: skip it unless some lane takes it."""
         code, is_true = self.code, e.value == LIKELY_TRUE
         likely, unlikely = e.args[1:] if is_true else e.args[:0:-1]
-        divisions = (each for each in nodes((unlikely,), self.lanes_of) if each.op in (Op.DIV, Op.MOD))
+        divisions = (each for each in nodes((unlikely,), lambda each: each.free) if each.op in (Op.DIV, Op.MOD))
         if unlikely.reads or all(each.args[1].op is Op.CONST for each in divisions):
             return None
         is_taken, usual = self.value(arith.invert(e.args[0]) if is_true else e.args[0]), self.spread(likely, lanes)
+        if is_taken.scope is not code.scope and not is_taken.lanes:
+            return None  # it is better hoisted whole
         with code.nested() as rarely:
             mixed = code.select(is_taken, self.spread(unlikely, lanes), usual)
-        stem = code.branch(vectors.any_lane(code, is_taken), rarely.lines, [])
+        stem = code.branch(vectors.any_lane(code, is_taken) if is_taken.lanes else is_taken, rarely.lines, [])
         choices = f"[{mixed.name}, %{stem}.then.end], [{usual.name}, %{stem}.else.end]"
         return code.here(usual.element, lanes, f"phi {usual.type} {choices}")
 

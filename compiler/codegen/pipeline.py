@@ -71,7 +71,6 @@ class _Generator:
         for buffer in self.program.algorithm.embedded:
             self._embed(buffer)
         emit(entry.scalar_checks)
-        emit(entry.queries)
         # The answer to a query shares nearly all its arithmetic with these.
         needed = [self.values.value(e) for e in entry.needed] if options.asserts else []
         if options.bounds_query:

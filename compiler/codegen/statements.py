@@ -13,7 +13,7 @@ from farm.compiler.codegen.expressions import Expressions
 from farm.compiler.codegen.loads import Loads
 from farm.compiler.codegen.stores import Stores
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import Expr, Op
+from farm.compiler.ir.expr import ZERO, Expr, Op
 from farm.compiler.ir.schedule import LoopKind
 from farm.compiler.ir.stmt import (
     Allocate,
@@ -137,12 +137,12 @@ class Statements:
             self.stores.streamed = frozenset()
         return choice.lines
 
-    def _counted(self, counter: Expr, start: Value, stop: Value, inner: Interior) -> list[str]:
+    def _counted(self, counter: Expr, start: Value, stop: Value, inner: Interior, hoists: bool = True) -> list[str]:
         loop, size = self.code.label("loop"), self.code.size_type
         return [
             *(f"br label %{loop}.enter", f"{loop}.enter:", f"br label %{loop}", f"{loop}:"),
             f"%{loop}.at = phi {size} [{start.name}, %{loop}.enter], [%{loop}.next, %{loop}.again]",
-            *self._iteration(counter, f"%{loop}.at", inner.body, hoists=True),
+            *self._iteration(counter, f"%{loop}.at", inner.body, hoists),
             *(f"br label %{loop}.again", f"{loop}.again:", f"%{loop}.next = add nsw {size} %{loop}.at, {inner.step}"),
             f"%{loop}.more = icmp slt {size} %{loop}.next, {stop.name}",
             *(f"br i1 %{loop}.more, label %{loop}, label %{loop}.done", f"{loop}.done:"),
@@ -155,6 +155,12 @@ class Statements:
             code.branch(
                 code.binary("icmp slt", start, stop), self._steady(loop, Interior(loop.start, loop.stop, loop.body)), []
             )
+            return
+        if loop.interior.start is loop.start:
+            past = wide(loop.interior.stop)
+            code.branch(code.binary("icmp slt", start, past), self._steady(loop, loop.interior), [])
+            rest, border = wide(arith.maximum(loop.interior.stop, loop.start)), Interior(ZERO, ZERO, loop.body)
+            code.branch(code.binary("icmp slt", rest, stop), self._counted(loop.counter, rest, stop, border, False), [])
             return
         # One copy of the border serves both ends: the interior runs when the counter reaches it.
         first, past = wide(loop.interior.start), wide(loop.interior.stop)

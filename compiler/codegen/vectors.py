@@ -153,15 +153,44 @@ def permuted_lanes(code: Builder, element: str) -> int:
 
 
 def _permuted(code: Builder, registers: Sequence[Value], picks: Sequence[int]) -> Value:
-    """One register of lanes from any of the others, which are taken in one at a time."""
+    """One register of lanes from any of the others.
+
+    With an odd stride no two lanes come from the same place in their registers, so they are merged there first.
+    """
     width = registers[0].lanes
-    first, *others = sorted({pick // width for pick in picks})
-    result, held = registers[first], [pick % width if pick // width == first else UNUSED for pick in picks]
+    if len({pick % width for pick in picks}) == len(picks):
+        owners = {pick % width: pick // width for pick in picks}
+        merged = _blended(code, registers, [owners.get(lane, picks[0] // width) for lane in range(width)])
+        return _as_asked(code, (merged,), [pick % width for pick in picks])
+    moved = [
+        shuffle(code, each, None, [pick % width if pick // width == number else UNUSED for pick in picks])
+        for number, each in enumerate(registers)
+    ]
+    return _blended(code, moved, [pick // width for pick in picks])
+
+
+def _blended(code: Builder, registers: Sequence[Value], owners: Sequence[int]) -> Value:
+    """Each lane from the same lane of the register that owns it."""
+    first, *others = sorted(set(owners))
+    result = registers[first]
     for number in others:
-        mask = [width + pick % width if pick // width == number else at for pick, at in zip(picks, held, strict=True)]
-        result = shuffle(code, result, registers[number], mask + [UNUSED] * (width - len(mask)))
-        held = [UNUSED if at == UNUSED else lane for lane, at in enumerate(mask)]
-    return shuffle(code, result, None, held)
+        picks = [lane + len(owners) * (owner == number) for lane, owner in enumerate(owners)]
+        result = _as_asked(code, (result, registers[number]), picks)
+    return result
+
+
+def _interleaved_registers(code: Builder, parts: Sequence[Value]) -> list[Value]:
+    """Of an odd number: each part is permuted once, to where its lanes go in their registers, and then they merge."""
+    width, count = parts[0].lanes, len(parts)
+    inverse = pow(count, -1, width)
+    moved = [
+        _as_asked(code, (each,), [(lane - at) * inverse % width for lane in range(width)])
+        for at, each in enumerate(parts)
+    ]
+    return [
+        _blended(code, moved, [(start + lane) % count for lane in range(width)])
+        for start in range(0, count * width, width)
+    ]
 
 
 def bitcast(code: Builder, value: Value, element: str, lanes: int) -> Value:
@@ -173,7 +202,11 @@ def interleave(code: Builder, parts: Sequence[Value], lanes: int) -> Value:
     """The parts take turns. The first is the longest."""
     width, count = parts[0].lanes, len(parts)
     even = [part(code, each, 0, width) for each in parts]
-    if count == 4 and lanes == 4 * width and permuted_lanes(code, parts[0].element):
+    register = permuted_lanes(code, parts[0].element)
+    if count % 2 and register and width % register == 0 and lanes == count * width:
+        groups = [[part(code, each, start, register) for each in even] for start in range(0, width, register)]
+        return concatenate(code, [piece for group in groups for piece in _interleaved_registers(code, group)])
+    if count == 4 and lanes == 4 * width and register:
         return interleave(code, [interleave(code, even[first::2], 2 * width) for first in (0, 1)], lanes)
     return pick(code, even, [lane % count * width + lane // count for lane in range(lanes)])
 

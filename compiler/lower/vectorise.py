@@ -19,6 +19,7 @@ from farm.compiler.ir.stmt import (
     NOTHING,
     Allocate,
     Block,
+    CallExtern,
     Fetch,
     For,
     Free,
@@ -108,6 +109,8 @@ class _Vectoriser:
         allocations = [stmt for stmt in inside if isinstance(stmt, Allocate)]
         if any(self.varies(stmt.size) for stmt in allocations) or any(isinstance(s, Memoized) for s in inside):
             return self.one_by_one(self.source.body, "the memory that it needs differs from lane to lane")
+        if any(isinstance(stmt, CallExtern) for stmt in inside):
+            return self.one_by_one(self.source.body, "it calls an extern stage")
         body = (
             self.per_lane(self.source.body, {stmt.buffer for stmt in allocations}) if allocations else self.source.body
         )

@@ -23,6 +23,13 @@ def instructions(is_64: bool, features: Collection[str]) -> Iterator[Instruction
             yield Instruction(
                 Op.SATURATING_CAST, narrow, (source,), lanes, f"llvm.{stem}.v{lanes}i{narrow.bits}", expect
             )
+    # On ARMv7 LLVM misses these once the widening of an operand has left the loop.
+    for narrow in () if is_64 else (I8, U8, I16, U16):
+        lanes, sign = 8 // narrow.bytes, "s" if narrow.is_signed else "u"
+        for wide in (narrow.widened().signed(), narrow.widened().unsigned()):
+            yield Instruction(
+                Op.MUL, wide, (narrow, narrow), lanes, f"llvm.arm.neon.vmull{sign}.v{lanes}i{wide.bits}", "vmull"
+            )
     if "arm_dot_prod" in features:
         for result, factor, name in ((I32, I8, "sdot"), (I32, U8, "udot")):
             for lanes in (2, 4):
