@@ -78,6 +78,8 @@ class Machine:
     prefetch: bool = True
     atomics: bool = True
     combine_instructions: bool = True  # False where LLVM's InstCombine makes code that the back end gets wrong
+    # (regular expression, replacement), for optimised text that the back end gets wrong.
+    late_rewrites: tuple[tuple[str, str], ...] = ()
     # Where LLVM reads a whole register to load part of one: the intrinsic that takes (high line, low line, address).
     realign: str = ""
     stack_bytes: int = 64 * 1024  # for one function's buffers; the rest go on the heap

@@ -34,7 +34,7 @@ def risky_directives(rng: Random, funcs: Mapping[str, Sequence[StageLoops]]) -> 
         [on_stage("fuse", at, rng.choice(names), new[0])],
         [on_stage("split", at, *new, 3, f"hl.TailStrategy.{rng.choice(_TAILS)}")],
         [on_stage("split", at, *new, 2, "hl.TailStrategy.Auto"), on_stage("reorder", *new)],
-        [on_stage("rfactor", at, "t90")],
+        [on_stage("rfactor", at, "t90") if loop.reduces and loop.name else on_stage("unroll", at)],
         [on_stage("compute_with", rng.choice(stages)[1].subject, at)],
         [Directive(other, "compute_at", (name, at))],
         [Directive(other, "compute_at", (name, at)), Directive(other, "store_root")],

@@ -139,12 +139,12 @@ class Bounder:
             else:
                 low, high = ANYTHING
         if e.type.is_integer:
-            # The ends of a type of 32 bits or more say nothing, and arithmetic on them would overflow.
+            # Limits near the ends of a type of 32 bits or more say nothing, and arithmetic on them would overflow.
             least, most = value_range(e)
-            wide = e.type.bits >= 32
-            if low is None and math.isfinite(least) and not (wide and least == e.type.min < 0):
+            far = math.inf if e.type.bits < 32 else e.type.max * 3 // 4
+            if low is None and abs(least) < far:
                 low = const(e.type, least)
-            if high is None and math.isfinite(most) and not (wide and most == e.type.max):
+            if high is None and abs(most) < far:
                 high = const(e.type, most)
         return Interval(low, high)
 
@@ -210,6 +210,8 @@ def _keeps_its_bits(e: Expr, args: list[Interval]) -> Expr:
             return TRUE
         if a.low is None or a.high is None:
             return FALSE
+        if _is_magnitude(e):
+            return TRUE
         return arith.both(arith.ge(a.low, max(e.type.min, source.min)), arith.le(a.high, min(e.type.max, source.max)))
     amount = args[1].low
     if amount is None or amount is not args[1].high or not is_index(e):
@@ -372,6 +374,12 @@ def _chosen(condition: Interval, a: Interval, b: Interval) -> Interval:
     return Interval(_lifted(arith.minimum, a.low, b.low), _lifted(arith.maximum, a.high, b.high))
 
 
+def _is_magnitude(cast: Expr) -> bool:
+    """Of a signed number, cast back. If that does not fit, it has overflowed as its negation would."""
+    (operand,) = cast.args
+    return cast.type in (I32, I64) and operand.op in (Op.ABS, Op.ABSD) and operand.args[0].type is cast.type
+
+
 def _converted(e: Expr, a: Interval) -> Interval:
     source, target = e.args[0].type, e.type
     if e.op is Op.CAST and target.is_integer:
@@ -383,9 +391,7 @@ def _converted(e: Expr, a: Interval) -> Interval:
             and all(end is None or end.op is not Op.CONST or target.min <= end.number <= target.max for end in a)
         )
         if not fits and not trusted:
-            # A magnitude that does not fit its own signed type is an overflow, as a sum would be.
-            is_magnitude = target in (I32, I64) and e.args[0].op in (Op.ABS, Op.ABSD) and source is target.unsigned()
-            return Interval(const(target, 0), None) if is_magnitude else ANYTHING
+            return Interval(const(target, 0), None) if _is_magnitude(e) else ANYTHING
     return Interval(*[end and arith.rebuild(e, (end,)) for end in a])
 
 

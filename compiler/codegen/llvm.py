@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -60,6 +61,11 @@ def optimise(text: str, machine: Machine) -> Module:
         for name in _CAUTIOUS_PASSES + _CAUTIOUS_CLEAN_UP:
             getattr(passes, f"add_{name}_pass")()
     passes.run(module, builder)
+    if machine.late_rewrites:
+        text = str(module)
+        for pattern, replacement in machine.late_rewrites:
+            text = re.sub(pattern, replacement, text)
+        module = llvm.parse_assembly(text, llvm.create_context())
     return module
 
 

@@ -12,7 +12,7 @@ from farm.plugins.features import require_supported
 from farm.plugins.packing import made, objects_of
 from farm.plugins.routines import Platform, link_with_routines
 from farm.plugins.target_spec import TargetSpec
-from farm.targets.wasm.instructions import LOOKUPS, instructions
+from farm.targets.wasm.instructions import LATE_REWRITES, LOOKUPS, instructions
 
 _TRIPLE = "wasm32-unknown-unknown"
 _C_FLAGS = (f"--target={_TRIPLE}", "-mcpu=mvp")
@@ -46,6 +46,7 @@ class WasmBackend:
             stack_bytes=16 * 1024,  # a WASI program has 64 KB in all unless it asks for more
             instructions=tuple(instructions()) if has_simd else (),
             lookups=LOOKUPS if has_simd else (),
+            late_rewrites=LATE_REWRITES if has_simd else (),
         )
 
     def runtime(self, target: TargetSpec) -> bytes:

@@ -11,6 +11,17 @@ from farm.compiler.machine import Instruction, Lookup, lane_list, vector_of
 _SWIZZLE = "%result = call <16 x i8> @llvm.wasm.swizzle(<16 x i8> %a, <16 x i8> %low)"
 LOOKUPS = (Lookup(1, 16, 16, ("%low = and <16 x i8> %b, splat (i8 15)", _SWIZZLE), cost=4),)
 
+# LLVM turns a truncated unsigned minimum into `narrow_u`, which takes its operand for signed. A shuffle is safe.
+LATE_REWRITES = tuple(
+    (
+        rf"%(\S+) = trunc (?:n[su]w )*<{lanes} x i{2 * bits}> (%\S+) to <{lanes} x i{bits}>",
+        rf"%halves.\1 = bitcast <{lanes} x i{2 * bits}> \2 to <{2 * lanes} x i{bits}>\n"
+        rf"%\1 = shufflevector <{2 * lanes} x i{bits}> %halves.\1, <{2 * lanes} x i{bits}> poison, "
+        + lane_list(range(0, 2 * lanes, 2)),
+    )
+    for lanes, bits in ((16, 8), (8, 16))
+)
+
 
 def instructions() -> Iterator[Instruction]:
     for type_ in (U8, U16):
