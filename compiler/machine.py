@@ -76,6 +76,7 @@ class Machine:
     rounds_floats: bool = True  # floor and its kin need no library call
     streaming_fence: str = ""  # where stores that bypass the cache pay: the intrinsic that waits for them
     prefetch: bool = True
+    box_prefetch: str = ""  # an intrinsic of (address, stride << 32 | row bytes << 16 | rows), to use for that
     atomics: bool = True
     combine_instructions: bool = True  # False where LLVM's InstCombine makes code that the back end gets wrong
     # (regular expression, replacement), for optimised text that the back end gets wrong.

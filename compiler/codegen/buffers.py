@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from farm.compiler.analysis.intervals import Span
-from farm.compiler.codegen import partial_loads
+from farm.compiler.codegen import partial_loads, vectors
 from farm.compiler.codegen.builder import Builder, Value
 from farm.compiler.codegen.expressions import Expressions
 from farm.compiler.codegen.spelling import shaped, stored, suffix
@@ -93,6 +93,12 @@ class Buffers:
     def read(self, place: Place, lanes: int = 0, mask: Value | None = None, otherwise: Value | None = None) -> Value:
         code, buffer, pointer = self.code, place.buffer, self.pointer(place)
         type_ = shaped(buffer.element, lanes)
+        if not mask and (skipped := self._misalignment(place, lanes)):
+            # Neighbouring loads share these registers, and an unaligned load costs as much as two.
+            width = code.machine.vector_bytes // buffer.type.bytes
+            lines = [self.read(place.plus(at - skipped), width) for at in range(0, lanes + width, width)]
+            window = range(skipped, skipped + width)
+            return vectors.concatenate(code, [vectors.shuffle(code, a, b, window) for a, b in pairwise(lines)])
         if not mask and not buffer.is_padded and partial_loads.overreads(code, buffer.type, lanes):
             tag = code.tag(buffer.name)
             return partial_loads.load_exactly(code, pointer, buffer.element, lanes, buffer.type.bytes, tag)
@@ -107,6 +113,17 @@ class Buffers:
         if key not in shared or not shared[key].scope.is_open:
             shared[key] = code.here(buffer.element, lanes, f"{instruction}, {code.tag(buffer.name)}")
         return shared[key]
+
+    def _misalignment(self, place: Place, lanes: int) -> int:
+        """In elements, where it is known and whole registers are better loaded aligned and then shifted."""
+        register, type_ = self.code.machine.vector_bytes, place.buffer.type
+        if not self.code.machine.realign or not lanes or type_.is_float or type_.bytes == 8:
+            return 0
+        return (
+            0
+            if place.modulus % register or lanes * type_.bytes % register
+            else place.remainder % register // type_.bytes
+        )
 
     def write(self, place: Place, value: Value) -> None:
         code, pointer, tag = self.code, self.pointer(place), self.code.tag(place.buffer.name)

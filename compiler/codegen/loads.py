@@ -8,11 +8,14 @@ from collections.abc import Iterable
 from farm.compiler.analysis.lanes import at_lane, clamped_ramp, lane_stride, periodic_ramps
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.buffers import PADDING_BYTES, Buffers, Place, index_terms
-from farm.compiler.codegen.builder import Value
+from farm.compiler.codegen.builder import Value, int32
 from farm.compiler.codegen.edges import load_clamped
 from farm.compiler.codegen.gathers import Gathers
 from farm.compiler.codegen.spelling import stored
-from farm.compiler.ir.expr import Expr, Op
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import Expr, Op, const
+from farm.compiler.ir.stmt import Fetch
+from farm.compiler.ir.types import U64
 from farm.compiler.ir.walk import nodes
 
 
@@ -68,6 +71,18 @@ class Loads:
         return (
             self.code.binary("icmp ne", raw, self.values.operations.constant_like(raw, "0")) if e.type.is_bool else raw
         )
+
+    def prefetch(self, fetch: Fetch) -> None:
+        code, element = self.code, fetch.element
+        pointer = self.buffers.pointer(self.buffers.place(element.name, element.args[0]))
+        if not fetch.box:
+            code.perform("llvm.prefetch.p0", pointer, int32(0), int32(3), int32(1))
+            return
+        below, width, height = fetch.box
+        stride, packed = arith.mul(arith.sub(below.args[0], element.args[0]), element.type.bytes), const(U64, 0)
+        for field in (stride, width, height):
+            packed = arith.either(arith.shl(packed, 16), arith.cast(U64, arith.clamp(field, 0, 0xFFFF)))
+        code.perform(code.machine.box_prefetch, pointer, self.values.value(packed))
 
     def _vector(self, name: str, index: Expr, lanes: int) -> Value:
         buffers, code, lane = self.buffers, self.code, self.values.lane

@@ -90,8 +90,8 @@ class Statements:
                 self.effects.check(condition, failure, message)
             case Evaluate(value):
                 self.values.value(value)
-            case Fetch(element):
-                self._prefetch(element)
+            case Fetch():
+                self.loads.prefetch(stmt)
             case CallExtern():
                 self.effects.call_stage(stmt)
             case Memoized():
@@ -219,11 +219,6 @@ class Statements:
         head = f"internal i32 {task}(ptr %context, i32 %at, ptr noalias readonly %closure)"
         code.define(head, self.allocator.framed(function, unpacking + scope.lines), attributes)
         return Value(task, "ptr"), held
-
-    def _prefetch(self, element: Expr) -> None:
-        if self.code.machine.prefetch:
-            pointer = self.buffers.pointer(self.buffers.place(element.name, element.args[0]))
-            self.code.perform("llvm.prefetch.p0", pointer, int32(0), int32(3), int32(1))
 
     def _memoized(self, stmt: Memoized) -> None:
         code, effects, entries = self.code, self.effects, []

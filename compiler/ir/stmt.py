@@ -248,12 +248,13 @@ class Fetch(Stmt):
     """A hint that the cache line of `element`, a CALL or a LOAD, is needed soon. It may lie outside the buffer."""
 
     element: Expr
+    box: tuple[Expr, ...] = ()  # for more than a line: the element one row on, the bytes in a row, and the rows
 
     def exprs(self) -> tuple[Expr, ...]:
-        return (self.element,)
+        return (self.element, *self.box)
 
     def map(self, expr: ExprMap, child: StmtMap) -> Stmt:
-        return Fetch(expr(self.element))
+        return Fetch(expr(self.element), tuple(map(expr, self.box)))
 
 
 @dataclass(frozen=True)
@@ -269,21 +270,20 @@ class Evaluate(Stmt):
 
 @dataclass(frozen=True)
 class View:
-    """A `halide_buffer_t`. `corners` are its first and last elements; with none, it is the bounds query `query`."""
+    """A `halide_buffer_t`. `corners` are its first and last elements; with none, it is a bounds query."""
 
     type: Type
     mins: tuple[Expr, ...]
     extents: tuple[Expr, ...]
     strides: tuple[Expr, ...] = ()  # known once storage is laid out
     corners: tuple[Expr, ...] = ()
-    query: str = ""
 
     def exprs(self) -> tuple[Expr, ...]:
         return self.mins + self.extents + self.strides + self.corners
 
     def map(self, expr: ExprMap) -> View:
         fields = [tuple(map(expr, field)) for field in (self.mins, self.extents, self.strides, self.corners)]
-        return View(self.type, fields[0], fields[1], fields[2], fields[3], self.query)
+        return View(self.type, fields[0], fields[1], fields[2], fields[3])
 
 
 @dataclass(frozen=True)

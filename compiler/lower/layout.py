@@ -17,6 +17,7 @@ from farm.compiler.ir.types import I32, I64
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.program import Program
 from farm.compiler.lower.region_checks import message
+from farm.compiler.machine import Machine
 
 # A buffer that never needs more than this is given that much, so that its strides are constants.
 SMALL_BYTES = 32 * 1024
@@ -105,7 +106,7 @@ def allocation(program: Program, storage: Storage, box: Box, vector_dims: set[in
         if asked.alignment is not None:
             extents[dim] = _rounded_up(extents[dim], program.normalise(asked.alignment))
         elif place == 0 and len(order) > 1:
-            extents[dim] = _padded_row(extents[dim], program.machine.vector_bytes // element_bytes)
+            extents[dim] = _padded_row(extents[dim], program.machine, element_bytes)
         strides[dim], stride = stride, arith.mul(stride, extents[dim])
         size = arith.mul(arith.minimum(size, 1 << 31), arith.cast(I64, arith.maximum(extents[dim], 0)))
     most = (1 << 40 if program.options.large_buffers else (1 << 31) - 1) // element_bytes
@@ -162,8 +163,11 @@ def _rounded_up(extent: Expr, multiple: Expr) -> Expr:
     return arith.mul(arith.ceil_div(extent, multiple), multiple)
 
 
-def _padded_row(extent: Expr, lanes: int) -> Expr:
-    """Rows that are several vectors long all start on a vector boundary."""
-    if lanes <= 1:
+def _padded_row(extent: Expr, machine: Machine, element_bytes: int) -> Expr:
+    """Rows that are several vectors long all start on a vector boundary. Where knowing that pays, all rows do."""
+    if (lanes := machine.vector_bytes // element_bytes) <= 1:
         return extent
-    return arith.select(arith.ge(extent, 4 * lanes), _rounded_up(extent, i32(lanes)), extent)
+    least = lanes if machine.realign else 4 * lanes
+    if machine.realign and extent.op is not Op.CONST:
+        return _rounded_up(extent, i32(lanes))
+    return arith.select(arith.ge(extent, least), _rounded_up(extent, i32(lanes)), extent)

@@ -6,7 +6,7 @@ from farm.compiler.analysis.footprint import Footprints
 from farm.compiler.analysis.loop_order import suggest
 from farm.compiler.errors import HalideError
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import ZERO, Expr, Op, make
+from farm.compiler.ir.expr import ONE, ZERO, Expr, Op, make
 from farm.compiler.ir.schedule import Partition, Prefetch
 from farm.compiler.ir.stmt import Fetch, For, Stmt, block
 from farm.compiler.lower.plan import Plan, counter_for
@@ -46,9 +46,19 @@ def _fetch(program: Program, plan: Plan, prefetch: Prefetch, along: Expr, body: 
     ahead = arith.Substitution({along.name: arith.add(along, program.normalise(prefetch.offset))})
     step = _CACHE_LINE // max(type_.bytes for type_ in types)
     counts = [arith.ceil_div(ahead(span.extent), 1 if dim else step) for dim, span in enumerate(box)]
+    if program.machine.box_prefetch:
+        counts[:2] = [ONE] * len(counts[:2])
     counters = [counter_for(f"{plan.function.name}.fetch.{source}.{dim}", count) for dim, count in enumerate(counts)]
     at = [arith.add(ahead(span.low), arith.mul(counters[dim], 1 if dim else step)) for dim, span in enumerate(box)]
-    result = block([Fetch(make(Op.CALL, type_, tuple(at), source, index)) for index, type_ in enumerate(types)])
+    below = tuple(arith.add(e, int(dim == 1)) for dim, e in enumerate(at))
+    width, height = [*(ahead(span.extent) for span in box), ONE, ONE][:2]
+    fetches = []
+    for index, type_ in enumerate(types):
+        rest = make(Op.CALL, type_, below, source, index), arith.mul(width, type_.bytes), height
+        fetches.append(
+            Fetch(make(Op.CALL, type_, tuple(at), source, index), rest if program.machine.box_prefetch else ())
+        )
+    result = block(fetches)
     for counter, count in zip(counters, counts, strict=True):
         if counter is not ZERO:
             result = For(counter, count, result, partition=Partition.Never)

@@ -157,8 +157,8 @@ class _Vectoriser:
                 return self.guarded(stmt)
             case For(kind=LoopKind.Parallel):
                 return self.one_by_one(stmt, "it holds a parallel loop")
-            case Fetch(element):
-                return Fetch(at_lane(element, self.lane, 0))
+            case Fetch():
+                return stmt.map(lambda e: at_lane(e, self.lane, 0), self.stmt)
         if self.varies(*stmt.exprs()):
             return self.one_by_one(stmt, "the limits of a loop or check in it differ from lane to lane")
         return stmt.map(same, self.stmt)

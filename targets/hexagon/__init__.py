@@ -43,6 +43,8 @@ class HexagonBackend(ElfBackend):
             instructions=tuple(instructions(version)),
             lookups=tuple(lookups()),
             permutes=frozenset((1, 2, 4)),
+            # Vector loads bypass the first-level cache, which is all that a plain prefetch fills.
+            box_prefetch="llvm.hexagon.Y5.l2fetch",
             realign="llvm.hexagon.V6.valignb.128B",
         )
 

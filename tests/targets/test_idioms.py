@@ -12,6 +12,7 @@ from farm.compiler.reference import storage_dtype
 from farm.hl.freeze import freeze
 from farm.plugins.discovery import backend_for
 from farm.plugins.library import build_library, options_for
+from farm.plugins.runners.arguments import artifact
 from farm.plugins.target_names import parse_target
 
 TARGETS = {
@@ -186,3 +187,18 @@ def test_every_idiom_is_right(check, family):
     library = build_library(frozen.algorithm, frozen.schedule, spec, options_for(spec, "idioms"))
     outputs = [np.empty(WIDTH, storage_dtype(buffer.type)) for buffer in library.algorithm.output_buffers]
     check(library, [samples(dtype) for dtype in dtypes], outputs)
+
+
+def test_hvx_shifts_aligned_loads_into_place_and_prefetches_boxes(check):
+    target, y, image = TARGETS["hvx"], hl.Var("y"), hl.ImageParam(hl.UInt(8), 2, "image")
+    halved, out = hl.Func("halved"), hl.Func("out")
+    halved[x, y] = image[x, y] // 2
+    out[x, y] = halved[x + 1, y] + halved[x + 2, y + 1] + halved[x, y]
+    halved.compute_root().vectorize(x, 128, hl.TailStrategy.GuardWithIf).prefetch(image, y, y, 2)
+    out.bound(x, 0, 256).vectorize(x, 128)
+    spec, frozen = parse_target(target), freeze([out], [image], hl.Target(target))
+    library = build_library(frozen.algorithm, frozen.schedule, spec, options_for(spec, "aligned"))
+    text = artifact(library, "assembly").decode()
+    assert "l2fetch" in text
+    assert re.search(r"valign\(v\d+,v\d+,#1\)", text)
+    check(library, [samples(np.uint8)], [np.empty((3, 256), np.uint8)])
