@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from farm.compiler.analysis.solve import slack
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import FALSE, STRICT, TRUE, ZERO, Expr, Op, const, i32
+from farm.compiler.ir.expr import FALSE, STRICT, TRUE, ZERO, Expr, Op, const, i32, make
 from farm.compiler.ir.linear import is_index, split
 from farm.compiler.ir.ranges import TRANSPARENT, Range, product_range, typed_range, value_range
 from farm.compiler.ir.types import I32, I64, Type
@@ -112,7 +112,7 @@ class Bounder:
         return not e.reads and self._names.isdisjoint(e.free)
 
     def _operands(self, e: Expr) -> Sequence[Expr]:
-        if self._is_point(e) or e.op in (Op.CALL, Op.LOAD, Op.EXTERN):
+        if self._is_point(e) or e.op in (Op.CALL, Op.LOAD, Op.EXTERN, Op.ANSWER):
             return ()
         if e.op is Op.SUM and (other := _with_fewer_terms(e, self._names)):
             self._restated[e] = other
@@ -124,6 +124,8 @@ class Bounder:
             return Interval(e, e)
         if e.op is Op.VAR:
             return Interval(*self._scope[e.name])
+        if e.op is Op.ANSWER:
+            return self._answered(e)
         if e in self._restated:
             return args[0]
         points = [arg.low for arg in args if arg.low is not None and arg.low is arg.high]
@@ -147,6 +149,18 @@ class Bounder:
             if high is None and abs(most) < far:
                 high = const(e.type, most)
         return Interval(low, high)
+
+    def _answered(self, e: Expr) -> Interval:
+        """An extern stage needs no more for any part of a box than for the whole."""
+        operands = []
+        for arg in e.args:
+            if arg.op is Op.SHAPE:
+                ends = [self(end)[at % 2] for at, end in enumerate(arg.args)]
+                if None in ends:
+                    return ANYTHING
+                arg = arith.rebuild(arg, [end for end in ends if end])
+            operands.append(arg)
+        return Interval(*[make(e.op, I32, tuple(operands), e.name, end) for end in (e.value & ~1, e.value | 1)])
 
     def _certainly(self, condition: Expr) -> Expr:
         """A condition under which this one holds throughout the scope."""

@@ -97,7 +97,8 @@ class Op(IntEnum):
     AT_LEAST = auto()
     MUL_HIGH = auto()  # the high half of the double-width product
     DOT = auto()  # (total, a0, b0, a1, b1, ...): the total plus the widened products; only as a vector instruction
-    ANSWER = auto()  # field number `value` of the dimensions that the bounds query `name` gave
+    ANSWER = auto()  # end number `value` of the SHAPEs among the operands, after a query of the C function `name`
+    SHAPE = auto()  # a buffer of this type in a bounds query: the low and high end of each dimension
     TRACE = auto()  # (value, coordinates...): reports event `ints[0]` on element `ints[1]` of the Func `name`
 
 

@@ -42,7 +42,7 @@ def _node_text(e: Expr, args: list[str]) -> str:
         case Op.VAR | Op.PARAM:
             return e.name
         case Op.ANSWER:
-            return f"{e.name}.{e.value}"
+            return f"query({e.name}, {listed})[{e.value}]"
         case Op.SUM:
             return _sum_text(e, args)
         case Op.CALL:

@@ -20,7 +20,6 @@ _FIELD_NAMES = dict(zip(FIELDS, ("min", "extent", "stride"), strict=True))
 class Entry:
     """Each list of fields runs over the dimensions of the buffer arguments, in order."""
 
-    queries: Stmt  # of extern stages, on which all the rest may depend
     query_checks: Stmt
     query_answer: tuple[Expr, ...]  # min, extent, stride
     scalar_checks: Stmt
@@ -50,7 +49,6 @@ def entry_checks(program: Program) -> Entry:
             needed += [arith.select(is_needed, span.low, 0), arith.select(is_needed, span.high, -1)]
     answer, query_checks = _query(program, buffers, plain)
     return Entry(
-        block(program.queries),
         _checks(query_checks),
         answer,
         _checks(_scalar_checks(program, plain)),

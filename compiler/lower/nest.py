@@ -14,7 +14,7 @@ from itertools import groupby
 
 from farm.compiler.analysis.footprint import accesses_in, box_around
 from farm.compiler.analysis.hazards import check_order
-from farm.compiler.analysis.intervals import Bounder, Box, span_of, union
+from farm.compiler.analysis.intervals import Bounder, Box, Span, span_of, union
 from farm.compiler.analysis.loop_order import LoopOrder
 from farm.compiler.errors import HalideError
 from farm.compiler.ir import arith
@@ -24,6 +24,7 @@ from farm.compiler.ir.schedule import INLINE, ROOT, Level, LoopKind, StageSchedu
 from farm.compiler.ir.stmt import (
     NOTHING,
     Assert,
+    ExprMap,
     Failure,
     For,
     Produce,
@@ -32,10 +33,11 @@ from farm.compiler.ir.stmt import (
     Storage,
     block,
     branch,
+    same,
 )
 from farm.compiler.limits import DEEPEST_NEST
 from farm.compiler.lower.concurrent import overlap_async
-from farm.compiler.lower.extern import call_extern
+from farm.compiler.lower.extern import call_extern, calling_depth, stages_of
 from farm.compiler.lower.fusion import StageId, assign_counters, ordered_groups, sharing
 from farm.compiler.lower.inline import map_definition
 from farm.compiler.lower.memoize import memoized
@@ -55,6 +57,7 @@ class _Context:
     path: tuple[Frame, ...]
     computed: frozenset[str]  # the Funcs that may be read here
     nesting: int = 0  # how many loops of the path are not outermost ones
+    known: ExprMap = same  # simplifies by the conditions of the specializations around
 
 
 @dataclass(frozen=True)
@@ -160,11 +163,8 @@ class _Builder:
     def _group(self, group: Sequence[StageId], work: _Work) -> Stmt:
         name, index = group[0]
         function = self.program.functions[name]
-        if function.extern:
-            self._require(function.name, [arg for arg in function.extern.args if isinstance(arg, str)], work.context)
-            return call_extern(self.program, function)
         schedule = self.program.schedule.of(name).stage(index)
-        return self._specialised(group, function.stages[index], schedule, work)
+        return self._specialised(group, stages_of(self.program, function)[index], schedule, work)
 
     def _specialised(self, group: Sequence[StageId], stage: Definition, schedule: StageSchedule, work: _Work) -> Stmt:
         """The group's nest under each specialization of its first stage."""
@@ -176,8 +176,8 @@ class _Builder:
                 text = f"A schedule specialized with specialize_fail() was chosen: {special.failure}"
                 cases.append((condition, Assert(FALSE, Failure.SPECIALIZE_FAIL, (string(text),))))
             elif condition is not FALSE:
-                narrowed = map_definition(stage, assuming(condition))
-                cases.append((condition, self._specialised(group, narrowed, special.schedule, work)))
+                narrowed, inside = map_definition(stage, assuming(condition)), _knowing(work, condition)
+                cases.append((condition, self._specialised(group, narrowed, special.schedule, inside)))
             if (unmet := arith.invert(condition)) is FALSE:
                 result = cases.pop()[1]
                 break
@@ -190,6 +190,9 @@ class _Builder:
 
     def _nest(self, group: Sequence[StageId], stage: Definition, schedule: StageSchedule, work: _Work) -> Stmt:
         program = self.program
+        for name, _ in group:
+            if len(group) > 1 and (function := program.functions[name]).extern:
+                raise HalideError(f"The extern stage {name} cannot be computed with another Func.", function.where)
         plans = [self._plan(group[0], stage, schedule, work)]
         for name, index in group[1:]:
             own = program.schedule.of(name).stage(index)
@@ -204,10 +207,12 @@ class _Builder:
         (name, index), program = at, self.program
         function = program.functions[name]
         order = LoopOrder(function, index, schedule.directives)
-        atomic = check_order(program.algorithm.by_name[name], function, index, order)
+        atomic = not function.extern and check_order(program.algorithm.by_name[name], function, index, order)
         exact = work.slides[name].exact_dims if name in work.slides else ()
-        box = work.regions[name].stages[index]
-        return Plan(function, index, stage, schedule, order, box, exact, atomic, program.normalise)
+        known = work.context.known
+        box = tuple(Span(known(low), known(high)) for low, high in work.regions[name].stages[index])
+        stage = stage if known is same else map_definition(stage, known)
+        return Plan(function, index, stage, schedule, order, box, exact, atomic, lambda e: known(program.normalise(e)))
 
     def _loop(
         self, plans: Sequence[Plan], depth: int, context: _Context, tested: Collection[Expr], is_first: bool = False
@@ -221,6 +226,10 @@ class _Builder:
                 head.function.where,
             )
         before = self._decidable(plans, depth, tested)
+        if head.function.extern and depth == calling_depth(head):
+            inputs = [arg for arg in head.function.extern.args if isinstance(arg, str)]
+            self._require(head.function.name, inputs, context)
+            return _under(before, call_extern(self.program, head, depth))
         if depth == len(head.loops):
             return _under(before, self._innermost(head, context))
         after = self._decidable(plans, depth + 1, (*tested, *before))
@@ -228,7 +237,7 @@ class _Builder:
         levels = tuple(Level(plan.function.name, plan.loops[depth].loop.name, plan.index) for plan in plans)
         seals = is_first and any(self._seals(plan) for plan in plans)
         frame = Frame(levels, planned.counter, planned.extent, planned.loop.kind, before + after, seals)
-        context = _Context((*context.path, frame), context.computed, context.nesting + (depth > 0))
+        context = replace(context, path=(*context.path, frame), nesting=context.nesting + (depth > 0))
 
         def rest(context: _Context) -> Stmt:
             done = (*tested, *before, *after)
@@ -299,7 +308,7 @@ class _Builder:
                 roots = list(map(arith.Rewrite(_enforced), roots))
             loops = [planned for planned in plan.loops[depth:] if planned.counter is not ZERO]
             bound = Bounder({planned.counter.name: span_of(ZERO, planned.extent) for planned in loops}, trusting=True)
-            name, where = plan.function.name, plan.function.stages[plan.index].where
+            name, where = plan.function.name, stages_of(self.program, plan.function)[plan.index].where
             for callee, coordinates in accesses_in(roots).items():
                 if callee != name and callee in self.program.functions and is_inside(callee):
                     wanted[callee] = union(wanted.get(callee), box_around(coordinates, bound, callee, name, where))
@@ -353,6 +362,11 @@ class _Upstream(dict[str, set[str]]):
             direct.discard(function.name)
             self[function.name] = direct.union(*[self.get(callee, ()) for callee in direct])
         return self[name]
+
+
+def _knowing(work: _Work, condition: Expr) -> _Work:
+    outer, inner = work.context.known, assuming(condition)
+    return replace(work, context=replace(work.context, known=lambda e: inner(outer(e))))
 
 
 def _nothing(name: str) -> bool:

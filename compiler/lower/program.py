@@ -12,7 +12,7 @@ from farm.compiler.errors import Location
 from farm.compiler.ir.algorithm import Algorithm, BufferParam, Function
 from farm.compiler.ir.expr import Expr, Op, make
 from farm.compiler.ir.schedule import INLINE, ROOT, Level, Schedule
-from farm.compiler.ir.stmt import ExprMap, Stmt
+from farm.compiler.ir.stmt import ExprMap
 from farm.compiler.ir.types import I32
 from farm.compiler.machine import Machine
 from farm.compiler.options import Options
@@ -34,7 +34,6 @@ class Program:
     normalise: ExprMap  # for any expression of the algorithm or the schedule
     functions: Mapping[str, Function]  # those left after inlining, in normal form, producers first
     remarks: dict[str, None] = dataclasses.field(default_factory=dict)
-    queries: list[Stmt] = dataclasses.field(default_factory=list)  # of extern stages, made before anything else
     touched: dict[str, Box] = dataclasses.field(default_factory=dict)  # of each input and output buffer that is used
 
     def remark(self, text: str) -> None:

@@ -10,11 +10,14 @@ from farm.compiler.analysis.footprint import Accesses, accesses_in, box_around
 from farm.compiler.analysis.intervals import Bounder, Box, Span, span_of, union
 from farm.compiler.analysis.loop_order import pure_vars
 from farm.compiler.ir import arith
-from farm.compiler.ir.algorithm import Function
-from farm.compiler.ir.schedule import Bound
-from farm.compiler.lower.extern import query_extern
+from farm.compiler.ir.algorithm import Definition, Function
+from farm.compiler.ir.expr import FALSE, TRUE, Expr
+from farm.compiler.ir.schedule import Bound, StageSchedule
+from farm.compiler.lower.extern import stages_of
+from farm.compiler.lower.inline import map_definition
 from farm.compiler.lower.plan import guarded
 from farm.compiler.lower.program import Program
+from farm.compiler.lower.specialise import assuming
 
 
 @dataclass(frozen=True)
@@ -28,14 +31,28 @@ class Regions:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._summaries: dict[tuple[str, int], Accesses] = {}
+        self._summaries: dict[tuple[str, int], list[tuple[Expr, Accesses]]] = {}
 
-    def reads(self, function: Function, index: int) -> Accesses:
+    def _reads(self, function: Function, index: int, stage: Definition) -> list[tuple[Expr, Accesses]]:
+        """What the stage reads under each of its specializations. The first whose condition holds applies."""
         if (key := (function.name, index)) not in self._summaries:
-            stage = function.stages[index]
-            stage = guarded(stage, [rvar.name for rvar in stage.rvars] + pure_vars(function, stage))
-            self._summaries[key] = accesses_in((*stage.args, *stage.values, stage.predicate))
+            names = [rvar.name for rvar in stage.rvars] + pure_vars(function, stage)
+            cases = self._cases(stage, self._program.schedule.of(function.name).stage(index))
+            hinted = [(condition, guarded(case, names)) for condition, case in cases]
+            self._summaries[key] = [(c, accesses_in((*each.args, *each.values, each.predicate))) for c, each in hinted]
         return self._summaries[key]
+
+    def _cases(self, stage: Definition, schedule: StageSchedule) -> list[tuple[Expr, Definition]]:
+        cases = []
+        for special in schedule.specializations:
+            condition = self._program.normalise(special.condition)
+            if condition is not FALSE and special.failure is None:
+                inner = self._cases(map_definition(stage, assuming(condition)), special.schedule)
+                cases += [(arith.both(condition, nested), each) for nested, each in inner]
+            if condition is TRUE:
+                return cases
+            stage = map_definition(stage, assuming(arith.invert(condition)))
+        return [*cases, (TRUE, stage)]
 
     def propagate(
         self,
@@ -62,24 +79,24 @@ class Regions:
             name = heapq.heappop(queue)[1]
             function = program.functions[name]
             box = narrowed[name] if name in narrowed else self._scheduled(function, required[name], name in here)
-            stages = []
-            if function.extern:
-                for callee, asked in query_extern(program, function, box).items():
-                    if callee == name:
-                        stages.append(asked)
-                    elif callee in program.functions:
-                        need(callee, asked)
-            for index, stage in reversed(list(enumerate(function.stages))):
+            stages: list[Box] = []
+            for index, stage in reversed(list(enumerate(stages_of(program, function)))):
                 stages.insert(0, box)
                 pure = pure_vars(function, stage)
                 scope = {arg: span for arg, span in zip(function.args, box, strict=True) if arg in pure}
                 scope |= {rvar.name: span_of(rvar.min, rvar.extent) for rvar in stage.rvars}
                 bound = Bounder(scope, trusting=True)
-                for callee, coordinates in self.reads(function, index).items():
+                boxes: dict[str, Box] = {}
+                for condition, accesses in reversed(self._reads(function, index, stage)):
+                    for callee, coordinates in accesses.items():
+                        if callee == name or (callee in program.functions and is_inside(callee)):
+                            own = box_around(coordinates, bound, callee, name, stage.where)
+                            boxes[callee] = _chosen(condition, own, boxes.get(callee, own))
+                for callee, read in boxes.items():
                     if callee == name:
-                        box = union(box, box_around(coordinates, bound, name, name, stage.where))
-                    elif callee in program.functions and is_inside(callee):
-                        need(callee, box_around(coordinates, bound, callee, name, stage.where))
+                        box = union(box, read)
+                    else:
+                        need(callee, read)
             result[name] = Region(required[name], tuple(stages))
         return result
 
@@ -105,3 +122,10 @@ class Regions:
             if is_computed_here or bound.remainder is not None:
                 low, high = span_of(low, arith.mul(arith.ceil_div(Span(low, high).extent, modulus), modulus))
         return Span(low, high)
+
+
+def _chosen(condition: Expr, first: Box, second: Box) -> Box:
+    if first == second:
+        return first
+    pairs = zip(first, second, strict=True)
+    return tuple(Span(arith.select(condition, p.low, q.low), arith.select(condition, p.high, q.high)) for p, q in pairs)

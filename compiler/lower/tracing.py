@@ -81,9 +81,8 @@ def _descriptions(program: Program, traced: Collection[str]) -> list[Stmt]:
     """The tags from which Halide's trace viewer learns each type and size. The runtime spells out the numbers."""
     boxes = {name: program.touched[name] for name in program.input_buffers if name in program.touched}
     wanted = {name: program.box_of(buffers[0]) for name, buffers in program.outputs.items()}
-    if not any(function.extern for function in program.functions.values()):  # they would be asked a second time
-        regions = Regions(program).propagate(wanted, lambda name: True, program.functions.keys(), {})
-        wanted = {name: regions[name].stages[0] for name in program.functions if name in regions} | wanted
+    regions = Regions(program).propagate(wanted, lambda name: True, program.functions.keys(), {})
+    wanted = {name: regions[name].stages[0] for name in program.functions if name in regions} | wanted
     tags: list[Stmt] = []
     for name, box in (boxes | wanted).items():
         if name in traced:
