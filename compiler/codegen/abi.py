@@ -40,7 +40,7 @@ def entry_points(algorithm: Algorithm, options: Options, machine: Machine) -> st
 
 
 def passed_as(type_: Type) -> tuple[str, str]:
-    """The LLVM type of a scalar argument, and how it is extended."""
+    """The LLVM type of a scalar argument, and how it is extended in a call to C."""
     if type_ is HANDLE:
         return "ptr", ""
     if type_ is F32 or type_ is F64:
@@ -56,12 +56,12 @@ def _argv(algorithm: Algorithm, options: Options, attributes: str) -> list[str]:
         if isinstance(argument, BufferParam):
             passed.append(f"ptr %slot{i}")
             continue
-        llvm_type, extension = passed_as(argument.type)
+        llvm_type, _ = passed_as(argument.type)
         if argument.type.is_bool:
             lines += [f"  %byte{i} = load i8, ptr %slot{i}", f"  %value{i} = icmp ne i8 %byte{i}, 0"]
         else:
             lines.append(f"  %value{i} = load {llvm_type}, ptr %slot{i}")
-        passed.append(f"{llvm_type}{extension} %value{i}")
+        passed.append(f"{llvm_type} %value{i}")
     call = f"  %result = call i32 {symbol(options.name)}({', '.join(passed)}) noinline"
     return [*lines, call, "  ret i32 %result", "}"]
 

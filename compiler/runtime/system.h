@@ -28,7 +28,7 @@ typedef struct {
     int holder;
 } Lock;
 
-#ifdef __wasm__
+#if defined(__wasm__) && !defined(__wasm_atomics__)
 #define HAS_THREADS 0
 #define KEEPS_PAGES 0
 intptr_t write(int, const void *, size_t);
@@ -46,6 +46,8 @@ static inline void unlock(Lock *unused) { (void)unused; }
 #include "on_windows.h"
 #elif defined(__APPLE__)
 #include "on_apple.h"
+#elif defined(__wasm__)
+#include "on_wasm.h"
 #else
 #include "on_linux.h"
 #endif

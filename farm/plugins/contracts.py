@@ -27,6 +27,7 @@ class Code:
 
     object: bytes
     bitcode: bytes  # optimised
+    algorithm: Algorithm | None = None  # if the module is one pipeline, for wrappers in other languages
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 
+from farm.compiler.machine import Machine
 from farm.plugins import routines, toolchain
 from farm.plugins.contracts import Artifact, Code
 from farm.plugins.packing import Makers, made, objects_of
@@ -34,6 +35,10 @@ def system_libraries(target: TargetSpec) -> tuple[str, ...]:
 
 class ElfBackend(ABC):
     """The runtime and linking halves of a Backend, given the C compiler's flags."""
+
+    @abstractmethod
+    def machine(self, target: TargetSpec) -> Machine:
+        """As for any Backend."""
 
     @abstractmethod
     def c_flags(self, target: TargetSpec) -> tuple[str, ...]:

@@ -51,9 +51,12 @@ def require_supported(
     if target.bits not in bits:
         raise refusal(target, f"{target.bits}-bit {target.arch} is not supported. Use {target.arch}-{max(bits)}.")
     if target.os not in systems:
-        known = " or ".join(sorted(systems))
-        raise refusal(target, f"the system {target.os} is not supported on {target.arch}. Use {known}.")
-    unsupported = sorted(target.features.difference(PORTABLE_FEATURES, features))
+        known = ", ".join(sorted(systems))
+        raise refusal(
+            target, f"the system {target.os} is not supported on {target.arch}-{target.bits}. Those that are: {known}."
+        )
+    of_system = ("simulator",) if (target.os, target.bits) == ("ios", 64) else ()
+    unsupported = sorted(target.features.difference(PORTABLE_FEATURES, features, of_system))
     if target.processor and not tunes:
         unsupported.append(target.processor)
     if target.vector_bits:

@@ -54,11 +54,11 @@ def library_from_module(
     machine, bitcode = backend.machine(target), bytes(module.as_bitcode())
     assembly = llvm.emit_assembly(module, machine)
     # Assembling the text is quicker than generating code twice, and makes it exactly what is shipped.
-    code = Code(toolchain.assemble(assembly, replace(machine, features=f"{machine.features},{features}")), bitcode)
+    assembled = toolchain.assemble(assembly, replace(machine, features=f"{machine.features},{features}"))
     compiled = time.perf_counter()
     artifacts = (
         Artifact("header", ".h", c_header(algorithm, options).encode()),
-        *backend.link(target, options.name, code),
+        *backend.link(target, options.name, Code(assembled, bitcode, algorithm)),
         Artifact("assembly", ".s", assembly.encode()),
     )
     return Library(target, algorithm, options, artifacts, compiled - started, time.perf_counter() - compiled)

@@ -37,8 +37,7 @@ def dispatcher(algorithms: Sequence[Algorithm], specs: Sequence[TargetSpec], opt
     if any(_signature(other) != _signature(algorithm) for other in algorithms):
         raise HalideError(f"{options.name} must take the same arguments on every target.")
     types = [
-        "ptr" if isinstance(each, BufferParam) else "".join(passed_as(each.type))
-        for each in c_arguments(algorithm, options)
+        "ptr" if isinstance(each, BufferParam) else passed_as(each.type)[0] for each in c_arguments(algorithm, options)
     ]
     arguments = ", ".join(f"{type_} %a{index}" for index, type_ in enumerate(types))
     top = ["declare i32 @halide_can_use_target_features(i32, ptr)"]

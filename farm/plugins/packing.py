@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from farm.plugins.contracts import Artifact
 from farm.plugins.target_spec import TargetSpec
 
-# For each kind of artifact, its suffix and what makes it.
-Makers = Mapping[str, tuple[str, Callable[[], bytes]]]
+# For each kind of artifact, its suffix and what makes it, which gives None if this pipeline can have none.
+Makers = Mapping[str, tuple[str, Callable[[], bytes | None]]]
 
 
 def objects_of(target: TargetSpec, name: str, code: bytes, runtime: bytes) -> dict[str, bytes]:
@@ -18,4 +18,5 @@ def objects_of(target: TargetSpec, name: str, code: bytes, runtime: bytes) -> di
 
 
 def made(makers: Makers, kinds: Collection[str] | None) -> list[Artifact]:
-    return [Artifact(kind, suffix, make()) for kind, (suffix, make) in makers.items() if kinds is None or kind in kinds]
+    wanted = [(kind, *maker) for kind, maker in makers.items() if kinds is None or kind in kinds]
+    return [Artifact(kind, suffix, contents) for kind, suffix, make in wanted if (contents := make()) is not None]

@@ -33,6 +33,7 @@ _MATHS = tuple(name + suffix for name in (*_MATHS_NAMES, "fma", "fmin", "fmax", 
 
 # Zig's standard library has the rest of libm under other names.
 _UNARY = ("asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
+LIBM = (*_MATHS, *(name + f for name in (*_UNARY, "atan2", "pow", "ldexp", "nearbyint", "rint") for f in ("", "f")))
 _MORE_MATHS = "".join(
     "".join(f"export fn {name}{f}(x: {real}) {real} {{ return std.math.{name}(x); }}\n" for name in _UNARY)
     + f"""

@@ -57,6 +57,7 @@ _TRIPLE_ARCHES = (
     (r"i[3-6]86", TargetSpec("x86", 32, "")),
     (r"aarch64|arm64", TargetSpec("arm", 64, "")),
     (r"arm|armv7[al]?|thumbv7(a|neon)?", TargetSpec("arm", 32, "")),
+    (r"armv7s", TargetSpec("arm", 32, "", _words("armv7s"))),
     (r"wasm32", TargetSpec("wasm", 32, "wasmrt", _words("wasm_simd128"))),
     (r"hexagon", TargetSpec("hexagon", 32, "noos", _words("hvx"))),
     (r"riscv64(gc)?", TargetSpec("riscv", 64, "")),
@@ -80,7 +81,8 @@ _WELL_KNOWN = (
     *("host", "x86-64-linux", "x86-64-linux-avx2", "arm-64-linux", "arm-32-linux", "arm-64-android"),
     *("wasm-32-wasmrt-wasm_simd128", "hexagon-32-noos-hvx", "x86_64-linux-gnu", "x86_64-unknown-linux-musl"),
     *("aarch64-linux-gnu", "aarch64-linux-android", "armv7-linux-gnueabihf", "wasm32-wasi"),
-    *("wasm32-unknown-unknown", "hexagon-unknown-linux-musl"),
+    *("wasm32-unknown-unknown", "hexagon-unknown-linux-musl", "arm-64-osx", "arm-64-ios"),
+    *("x86-64-windows", "arm64-apple-macosx", "arm64-apple-ios", "x86_64-pc-windows-msvc"),
 )
 _LONGEST = 2000
 
@@ -134,9 +136,11 @@ def _parse_tokens(text: str, tokens: list[str]) -> TargetSpec:
 def _parse_triple(text: str, tokens: list[str], base: TargetSpec) -> TargetSpec:
     systems = {token: name for pattern, name in _TRIPLE_SYSTEMS for token in tokens if re.fullmatch(pattern, token)}
     for token in tokens:
-        if token in FEATURES:
+        if token == "simulator":
+            base = replace(base, features=base.features | {token})
+        elif token in FEATURES:
             raise _not_understood(text, f"a triple cannot hold the feature {token!r}", _as_string(base, token))
-        if token not in systems and token not in _TRIPLE_FILLERS:
+        elif token not in systems and token not in _TRIPLE_FILLERS:
             raise _unknown_token(text, token, _TRIPLE_FILLERS | {name for _, name in _TRIPLE_SYSTEMS})
     system = next(iter(systems.values()), base.os)
     if not system or not tokens:

@@ -39,7 +39,7 @@ def _package() -> Path:
     return Path(found.origin).parent
 
 
-def _zig(arguments: Sequence[str], inputs: Mapping[str, bytes | Path]) -> bytes:
+def _zig(arguments: Sequence[str], inputs: Mapping[str, bytes | Path], output: str = _OUTPUT) -> bytes:
     with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
         for name, contents in inputs.items():
             if isinstance(contents, Path):
@@ -53,7 +53,7 @@ def _zig(arguments: Sequence[str], inputs: Mapping[str, bytes | Path]) -> bytes:
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip()[:4000]
             raise ToolError(f"{arguments[0]} failed with status {done.returncode}: {said}")
-        return Path(scratch, _OUTPUT).read_bytes()
+        return Path(scratch, output).read_bytes()
 
 
 def _cached(label: str, key: Iterable[bytes | str], build: Callable[[], bytes]) -> bytes:
@@ -81,6 +81,26 @@ def compile_source(source: Path, flags: tuple[str, ...]) -> bytes:
     """A freestanding C file as an object. It may include its neighbours and the runtime's headers."""
     files = [*RUNTIME_SOURCES.glob("*.h"), *source.parent.glob("*.[ch]")]
     return _compile(source.name, {file.name: file.read_bytes() for file in sorted(files)}, flags)
+
+
+def compile_runtime_to_llvm(flags: tuple[str, ...]) -> str:
+    return compile_source(RUNTIME_SOURCES / "runtime.c", (*flags, "-S", "-emit-llvm")).decode()
+
+
+def compile_llvm(text: str, triple: str, *flags: str) -> bytes:
+    """Optimised LLVM text, whose functions name their processor, as an object."""
+    command = ("clang", f"--target={triple}", "-O2", "-Xclang", "-disable-llvm-passes", "-fno-addrsig", *flags)
+    command += ("-ffunction-sections", "-fdata-sections", "-mno-incremental-linker-compatible")
+    return _cached(
+        "llvm", (*command, text), lambda: _zig([*command, "-c", "m.ll", "-o", _OUTPUT], {"m.ll": text.encode()})
+    )
+
+
+def compile_together(bitcode: bytes, text: str, machine: Machine) -> bytes:
+    """Two optimised modules as one object, for formats whose linkers cannot join objects."""
+    inputs = {"code.bc": bitcode, "more.bc": compile_llvm(text, machine.triple, "-emit-llvm")}
+    steps = ("-O2", "-disable-llvm-passes", "-mlink-bitcode-file", "more.bc", "-emit-obj")
+    return _zig(["clang", "-cc1", *_processor(machine), *steps, "-x", "ir", "code.bc", "-o", _OUTPUT], inputs)
 
 
 def compile_text(name: str, text: str, flags: tuple[str, ...]) -> bytes:
@@ -112,11 +132,14 @@ def build_routines(target: str, cpu: str, names: tuple[str, ...], more: str = ""
     return _cached("routines", (*command, root), lambda: _zig(command, sources))
 
 
-def assemble(text: str, machine: Machine) -> bytes:
+def _processor(machine: Machine) -> tuple[str, ...]:
     features = [word for feature in machine.features.split(",") if feature for word in ("-target-feature", feature)]
-    target = ("-triple", machine.triple, "-target-cpu", machine.cpu, *features)
-    output = ("-filetype", "obj", "-mrelocation-model", machine.relocation, "-o", _OUTPUT)
-    return _zig(["clang", "-cc1as", *target, *output, "code.s"], {"code.s": text.encode()})
+    return ("-triple", machine.triple, "-target-cpu", machine.cpu, *features, "-mrelocation-model", machine.relocation)
+
+
+def assemble(text: str, machine: Machine) -> bytes:
+    command = ["clang", "-cc1as", *_processor(machine), "-filetype", "obj", "-o", _OUTPUT, "code.s"]
+    return _zig(command, {"code.s": text.encode()})
 
 
 def archive(members: Mapping[str, bytes]) -> bytes:
@@ -130,6 +153,28 @@ def link_elf(inputs: Mapping[str, bytes], flags: Sequence[str]) -> bytes:
 
 def link_wasm(inputs: Mapping[str, bytes], flags: Sequence[str]) -> bytes:
     return _zig(["wasm-ld", "--threads=1", *flags, *inputs, "-o", _OUTPUT], inputs)
+
+
+def link_dylib(inputs: Mapping[str, bytes], system: str, file_name: str) -> bytes:
+    """For macOS, against zig's list of what libSystem has. Other symbols are looked for when it is loaded."""
+    flags = ("-dynamic", "-target", system, "-OReleaseFast", "-fno-compiler-rt", "-fno-ubsan-rt", "-fstrip")
+    naming = ("-install_name", f"@rpath/{file_name}", f"-femit-bin={file_name}")
+    return _zig(["build-lib", *flags, "-fallow-shlib-undefined", *naming, *inputs], inputs, file_name)
+
+
+def link_coff(inputs: Mapping[str, bytes], file_name: str, flags: Sequence[str]) -> bytes:
+    usual = ("/threads:1", "/machine:x64", "/nodefaultlib", "/brepro", "/noimplib", f"/out:{file_name}")
+    return _zig(["lld-link", *usual, *flags, *inputs], inputs, file_name)
+
+
+def import_library(dll: str, symbols: tuple[str, ...], keep: bool = True) -> bytes:
+    """What a Windows linker needs in order to call those functions of a DLL."""
+    listing = "\n".join([f'LIBRARY "{dll}"', "EXPORTS", *(f'"{symbol}"' for symbol in symbols), ""])
+
+    def build() -> bytes:
+        return _zig(["dlltool", "-m", "i386:x86-64", "-d", "list.def", "-l", _OUTPUT], {"list.def": listing.encode()})
+
+    return _cached("imports", (listing,), build) if keep else build()
 
 
 def stand_in(soname: str, flags: tuple[str, ...]) -> bytes:

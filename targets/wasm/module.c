@@ -1,4 +1,4 @@
-/* What makes a pipeline and its runtime a whole module that imports nothing. With no console to write to, it keeps
+/* What makes a pipeline and its runtime a whole module that calls nothing. With no console to write to, it keeps
    the error message and the printed text for the host to fetch. */
 #include "bare_libc.h"
 
@@ -16,6 +16,7 @@ typedef struct {
 } Log;
 
 static Log errors, printed;
+static Lock log_lock;
 
 static void append(Log *log, const char *text, size_t bytes) {
     const size_t length = log->length + bytes;
@@ -38,14 +39,18 @@ static const char *take(Log *log) {
 
 intptr_t write(int descriptor, const void *data, size_t bytes) {
     (void)descriptor;
+    lock(&log_lock);
     append(&printed, data, bytes);
+    unlock(&log_lock);
     return bytes;
 }
 
 void halide_error(void *user_context, const char *message) {
     (void)user_context;
+    lock(&log_lock);
     errors.length = 0;
     append(&errors, message, strlen(message));
+    unlock(&log_lock);
 }
 
 void abort(void) { __builtin_trap(); }
@@ -53,3 +58,33 @@ void abort(void) { __builtin_trap(); }
 /* Each gives a C string, good until the next call of the pipeline, and forgets it. */
 const char *farm_take_error(void) { return take(&errors); }
 const char *farm_take_printed(void) { return take(&printed); }
+
+#if HAS_THREADS
+/* Only the host can start a thread. It starts them beforehand, and each waits in a seat for something to run. */
+enum { SEATS = 255 };
+
+static struct {
+    int is_filled;
+    void *(*function)(void *), *argument;
+} seats[SEATS];
+
+int pthread_create(uintptr_t *handle, const void *attributes, void *(*function)(void *), void *argument) {
+    static int filled;
+    (void)attributes;
+    if ((*handle = FETCH(add, filled, 1)) >= SEATS) return 1;
+    seats[*handle].function = function, seats[*handle].argument = argument;
+    STORE(seats[*handle].is_filled, 1);
+    wake(&seats[*handle].is_filled, 1);
+    return 0;
+}
+
+void farm_serve(int seat) {
+    while (!LOAD(seats[seat].is_filled)) wait_on(&seats[seat].is_filled, 0);
+    seats[seat].function(seats[seat].argument);
+}
+
+/* The host gives the threads their stacks, and ends them. */
+int pthread_attr_init(void *attributes) { return (void)attributes, 0; }
+int pthread_attr_setstacksize(void *attributes, size_t bytes) { return (void)attributes, (void)bytes, 0; }
+int pthread_attr_destroy(void *attributes) { return (void)attributes, 0; }
+#endif

@@ -1,4 +1,4 @@
-"""x86-64 on Linux and Android, from SSE2 to AVX-512."""
+"""x86-64, from SSE2 to AVX-512."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from farm.compiler.machine import Machine
-from farm.plugins.elf import ElfBackend, c_library
+from farm.plugins.elf import c_library
 from farm.plugins.features import require_supported
 from farm.plugins.routines import Platform
+from farm.plugins.systems import SystemsBackend, foreign_triple, system_attributes
 from farm.plugins.target_spec import TargetSpec
 from farm.targets.x86.instructions import instructions, lookups
 
@@ -39,15 +40,17 @@ _LEVELS = (
     _Level("sse41", "penryn", (), 16, 16, "generic"),
 )
 _BASELINE = _Level("", "x86-64", (), 16, 16, "generic")
+_SYSTEMS = ("linux", "android", "osx", "ios", "windows")
 _ADD_ONS = ("avxvnni", "f16c", "fma", "fma4")  # LLVM spells these the same way
 
 
-class X86Backend(ElfBackend):
+class X86Backend(SystemsBackend):
     def examples(self) -> Sequence[str]:
-        return tuple(f"x86-64-linux{level}" for level in ("", "-sse41", "-avx", "-avx2", "-avx512_skylake"))
+        levels = (f"x86-64-linux{level}" for level in ("", "-sse41", "-avx", "-avx2", "-avx512_skylake"))
+        return (*levels, "x86-64-android", "x86-64-osx", "x86-64-windows")
 
     def machine(self, target: TargetSpec) -> Machine:
-        require_supported(target, (64,), ("linux", "android"), [level.feature for level in _LEVELS], tunes=True)
+        require_supported(target, (64,), _SYSTEMS, [level.feature for level in _LEVELS], tunes=True)
         level = next((level for level in _LEVELS if level.feature in target.features), _BASELINE)
         add_ons = [name for name in _ADD_ONS if name in target.features]
         tuning = target.processor.removeprefix("tune_").replace("_", "-") or level.tuning or level.cpu
@@ -64,7 +67,7 @@ class X86Backend(ElfBackend):
             features=",".join((*level.extra, *(f"+{name}" for name in add_ons))),
             pointer_bits=64,
             vector_bytes=level.float_bytes,
-            function_attributes=attributes,
+            function_attributes=f"{system_attributes(target)} {attributes}",
             masked_access=frozenset(maskable),
             # On AMD processors, and on Intel's up to Tiger Lake since their microcode fixes, gathers are slow.
             gathers=frozenset((4, 8) if has_avx2 and tuning in ("sapphirerapids", "alderlake") else ()),
@@ -85,7 +88,7 @@ class X86Backend(ElfBackend):
 
 
 def _triple(target: TargetSpec) -> str:
-    return f"x86_64-unknown-linux-{c_library(target)}"
+    return foreign_triple("x86_64", target) or f"x86_64-unknown-linux-{c_library(target)}"
 
 
 backend = X86Backend()

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -48,6 +49,8 @@ class Workspace:
     def start(self, *arguments, **environment):
         command = [sys.executable, "-P", "-m", "farm", "build", "--json", *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        # A test run in a shell's background would pass on its deafness to Ctrl-C.
+        pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         return subprocess.Popen(command, cwd=self.folder, env={**self.environment, **environment}, text=True, **pipes)
 
     def build(self, *arguments, status=0, **environment):

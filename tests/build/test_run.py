@@ -34,7 +34,7 @@ def test_the_root_manifest_builds_and_checks_everywhere(workspace, qemu):
     assert dates == {path: path.stat().st_mtime_ns for path in output.glob("*/*")}
     imported = {line.rpartition("|")[2].strip() for line in workspace.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"numpy", "llvmlite", "ray", "pydantic", "yaml", "farm.hl"}
+    assert not imported & {"numpy", "llvmlite", "ray", "farm.manifest", "yaml", "farm.hl"}
 
 
 def test_each_kind_of_failure_fails_alone_and_leaves_earlier_output(workspace):

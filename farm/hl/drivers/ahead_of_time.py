@@ -112,12 +112,14 @@ class AheadOfTime(ABC):
     def compile_to_file(
         self, filename_prefix: FileName, arguments: Arguments, fn_name: str = "", target: Target | None = None
     ) -> None:
-        self.compile_to(named_after(filename_prefix, (_Kind.c_header, _Kind.object)), arguments, fn_name, target)
+        outputs = named_after(filename_prefix, (_Kind.c_header, _Kind.object), chosen_target(target, jit=False).spec)
+        self.compile_to(outputs, arguments, fn_name, target)
 
     def compile_to_static_library(
         self, filename_prefix: FileName, arguments: Arguments, fn_name: str = "", target: Target | None = None
     ) -> None:
-        outputs = named_after(filename_prefix, (_Kind.c_header, _Kind.static_library))
+        spec = chosen_target(target, jit=False).spec
+        outputs = named_after(filename_prefix, (_Kind.c_header, _Kind.static_library), spec)
         self.compile_to(outputs, arguments, fn_name, target)
 
     def compile_to_multitarget_static_library(
@@ -142,7 +144,7 @@ class AheadOfTime(ABC):
 
         compile_multitarget(
             self._default_name(),
-            named_after(prefix, (_Kind.c_header, kind)),
+            named_after(prefix, (_Kind.c_header, kind), targets[-1].spec) if targets else {},
             [target.spec for target in targets],
             suffixes,
             lambda spec: self._freeze(arguments, Target.from_spec(spec), embed=True),

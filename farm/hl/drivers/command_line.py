@@ -121,7 +121,7 @@ def _generate(flags: argparse.Namespace) -> None:
 
     written: list[FileName] = []
     if flags.r:
-        files = named_after(Path(flags.o, flags.r), kinds)
+        files = named_after(Path(flags.o, flags.r), kinds, specs[-1])
         written += (compile_standalone_runtime(files, Target.from_spec(specs[-1])) or {}).values()
     if generator_class:
 
@@ -131,7 +131,7 @@ def _generate(flags: argparse.Namespace) -> None:
                 return instance._scheduled_pipeline()._freeze(instance._inputs(), context.target(), embed=True)
 
         name = flags.f or flags.g
-        files = named_after(Path(flags.o, flags.n or name), kinds)
+        files = named_after(Path(flags.o, flags.n or name), kinds, specs[-1])
         compile_multitarget(name, files, specs, spellings, freeze_for)
         written += files.values()
     if flags.v == "1":

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from farm.compiler.errors import HalideError
 from farm.hl.drivers.compiled_files import CompiledFiles, LoweredPipeline, lower
-from farm.hl.drivers.output_files import FileName, require_writable_kinds, write_files
-from farm.hl.drivers.output_kinds import SUFFIXES, LinkageType, OutputFileType
+from farm.hl.drivers.output_files import FileName, require_writable_kinds, suffix_of, write_files
+from farm.hl.drivers.output_kinds import LinkageType, OutputFileType
 from farm.hl.freeze import Frozen
 from farm.hl.location import mistake
 from farm.plugins import toolchain
@@ -35,9 +35,9 @@ def _check(outputs: Mapping[OutputFileType, FileName], specs: Sequence[TargetSpe
         raise mistake(error.message) from None
 
 
-def _with_suffix(name: FileName, kind: OutputFileType, suffix: str) -> str:
+def _with_suffix(name: FileName, ending: str, suffix: str) -> str:
     path = os.fspath(name)
-    return path.removesuffix(SUFFIXES[kind]) + suffix + (SUFFIXES[kind] if path.endswith(SUFFIXES[kind]) else "")
+    return path.removesuffix(ending) + suffix + (ending if path.endswith(ending) else "")
 
 
 def compile_multitarget(
@@ -78,9 +78,11 @@ def compile_multitarget(
         if kind is OutputFileType.static_library:
             files[path] = toolchain.archive({f"{name[:100]}{n}.o": code for n, code in enumerate(objects.values())})
         elif kind is OutputFileType.object:
-            files |= {_with_suffix(path, kind, suffix): code for suffix, code in objects.items()}
+            files |= {_with_suffix(path, suffix_of(kind, last), suffix): code for suffix, code in objects.items()}
         elif kind in _ONE_FOR_ALL:
             files[path] = wrapper.contents(kind)
         else:
-            files |= {_with_suffix(path, kind, suffix): part.contents(kind) for suffix, part in parts.items()}
+            files |= {
+                _with_suffix(path, suffix_of(kind, last), suffix): part.contents(kind) for suffix, part in parts.items()
+            }
     return write_files(files)

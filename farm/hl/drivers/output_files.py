@@ -8,8 +8,10 @@ from pathlib import Path
 
 from farm.hl.drivers.output_kinds import SUFFIXES, OutputFileType
 from farm.hl.location import mistake
+from farm.plugins.target_spec import TargetSpec
 
 FileName = str | os.PathLike[str]
+_ON_WINDOWS = {OutputFileType.object: ".obj", OutputFileType.static_library: ".lib"}
 
 
 def require_writable_kinds(kinds: Iterable[OutputFileType]) -> None:
@@ -21,8 +23,12 @@ def require_writable_kinds(kinds: Iterable[OutputFileType]) -> None:
             raise mistake(f"The output {kind.name} is not supported. These are: {known}.")
 
 
-def named_after(prefix: FileName, kinds: Iterable[OutputFileType]) -> dict[OutputFileType, FileName]:
-    return {kind: os.fspath(prefix) + SUFFIXES[kind] for kind in kinds}
+def suffix_of(kind: OutputFileType, spec: TargetSpec) -> str:
+    return _ON_WINDOWS.get(kind, SUFFIXES[kind]) if spec.os == "windows" else SUFFIXES[kind]
+
+
+def named_after(prefix: FileName, kinds: Iterable[OutputFileType], spec: TargetSpec) -> dict[OutputFileType, FileName]:
+    return {kind: os.fspath(prefix) + suffix_of(kind, spec) for kind in kinds}
 
 
 def write_files(files: Mapping[FileName, bytes]) -> None:

@@ -20,6 +20,7 @@ from farm.plugins.contracts import BufferArgument, Library, RunError
 Region = tuple[tuple[int, int], ...]
 
 FILLER = 0xA5  # of bytes that belong to no element
+MARGIN = bytes([FILLER]) * 4096  # beside a buffer, where there are no guard pages
 TIMEOUT_S = 120.0
 _CODES = {"i": TypeCode.INT, "u": TypeCode.UINT, "f": TypeCode.FLOAT}
 _MOST_BYTES = 2**31 - 1
@@ -66,6 +67,13 @@ class Packed:
         if memory != self.contents:
             raise RunError(f"The pipeline wrote between the elements of {self.name}.")
         return values
+
+    def within_margins(self, after: bytes, following: bytes) -> NDArray[Any] | None:
+        """The output, if it is one, from memory that began as a margin, the contents and `following`."""
+        inside = after[len(MARGIN) : len(MARGIN) + len(self.contents)]
+        if after != MARGIN + (inside if self.kind is Kind.OUTPUT else self.contents) + following:
+            raise RunError(f"The pipeline touched memory outside its buffers, in or near {self.name}.")
+        return self.result(inside) if self.kind is Kind.OUTPUT else None
 
 
 def artifact(library: Library, kind: str) -> bytes:

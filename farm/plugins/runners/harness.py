@@ -13,9 +13,10 @@ from collections.abc import Sequence
 from enum import IntEnum
 from pathlib import Path
 
-from farm.plugins.contracts import BufferArgument, Library, RunError, RunResult
+from farm.plugins.contracts import BufferArgument, Count, Library, RunError, RunResult
 from farm.plugins.discovery import backend_for
 from farm.plugins.elf import ElfBackend
+from farm.plugins.host import absent_features
 from farm.plugins.runners.arguments import TIMEOUT_S, Kind, Packed, Region, artifact, pack, region_from
 from farm.plugins.target_spec import TargetSpec
 from farm.plugins.toolchain import ToolError
@@ -27,6 +28,7 @@ class _Mode(IntEnum):
     QUERY = 0
     RUN = 1
     RUN_AND_TIME = 2
+    COUNT = 3
 
 
 class _Record(IntEnum):
@@ -36,6 +38,7 @@ class _Record(IntEnum):
     MESSAGE = 3
     PRINTED = 4
     NANOSECONDS = 5
+    EXECUTED = 6
 
 
 _Records = dict[_Record, list[bytes]]
@@ -46,18 +49,22 @@ class HarnessRunner(ABC):
 
     emulated: bool
     timeout_s = TIMEOUT_S
+    program_name = "harness"
 
     @abstractmethod
     def missing(self, target: TargetSpec) -> str | None:
         """As for any Runner."""
 
     @abstractmethod
-    def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], flags: Sequence[str]) -> bytes:
-        """The harness, joined with `inputs`."""
+    def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], entry: str) -> bytes:
+        """The harness, joined with `inputs`, in which it calls the function `entry`."""
 
     @abstractmethod
     def command(self, target: TargetSpec, program: Path) -> Sequence[str]:
         """What runs the linked harness."""
+
+    def environment(self) -> dict[str, str]:
+        return {}
 
     def query(self, library: Library, arguments: Sequence[BufferArgument | float]) -> list[Region]:
         records = self._execute(library, _Mode.QUERY, pack(library, arguments, with_contents=False))
@@ -74,6 +81,21 @@ class HarnessRunner(ABC):
         message, printed = _text(records[_Record.MESSAGE][:1]), _text(records[_Record.PRINTED])
         return RunResult(_code(records), message, printed, tuple(results[: len(outputs)]), min(times, default=None))
 
+    def count_with(
+        self, options: Sequence[str], library: Library, arguments: Sequence[BufferArgument | float], unit: str
+    ) -> Count:
+        """For an emulator whose command, given `options`, answers the harness's requests for a total."""
+        packed = pack(library, arguments, with_contents=True)
+        records = self._execute(library, _Mode.COUNT, packed, options)
+        if code := _code(records):
+            raise RunError(f"The pipeline returned error {code}: {_text(records[_Record.MESSAGE][:1]).strip()}", code)
+        if len(records[_Record.EXECUTED]) < 3:
+            raise RunError("The emulator gave no count.")
+        asked, began, ended = (int.from_bytes(total, "little") for total in records[_Record.EXECUTED][-3:])
+        outputs = [argument for argument in packed if argument.kind is Kind.OUTPUT]
+        results = tuple(output.result(after) for output, after in zip(outputs, records[_Record.BUFFER], strict=False))
+        return Count((ended - began) - (began - asked), unit, results)
+
     def _program(self, library: Library) -> bytes:
         target = library.target
         backend = backend_for(target)
@@ -82,40 +104,60 @@ class HarnessRunner(ABC):
         inputs = {"pipeline.a": artifact(library, "static")}
         if "no_runtime" in target.features:
             inputs["runtime.o"] = backend.runtime(target)
-        flags = ("--gc-sections", f'--defsym=farm_harness_entry="{library.options.name}_argv"')
         try:
-            return self.link(backend, target, inputs, flags)
+            return self.link(backend, target, inputs, f"{library.options.name}_argv")
         except ToolError as error:
             if absent := re.findall(r"undefined symbol: (\S+)", error.message):
                 raise RunError(f"The pipeline calls {', '.join(absent)}, which only your program defines.") from error
             raise
 
-    def _execute(self, library: Library, mode: _Mode, packed: Sequence[Packed]) -> _Records:
+    def _execute(
+        self, library: Library, mode: _Mode, packed: Sequence[Packed], options: Sequence[str] = ()
+    ) -> _Records:
         if reason := self.missing(library.target):
             raise RunError(reason)
         # Even one core runs two threads, so that a check always goes through the pool.
         threads = os.environ.get("HL_NUM_THREADS") or str(2 if self.emulated else max(2, len(os.sched_getaffinity(0))))
         environment = {key: os.environ[key] for key in ("PATH", "LD_LIBRARY_PATH") if key in os.environ}
         with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
-            program = Path(scratch, "harness")
+            program = Path(scratch, self.program_name)
             program.write_bytes(self._program(library))
             program.chmod(0o700)
+            launcher, *rest = self.command(library.target, program)
+            errors = Path(scratch, "errors")  # not a pipe, which a server that the runner starts would hold open
             try:
-                done = subprocess.run(
-                    self.command(library.target, program),
-                    input=_request(mode, packed),
-                    capture_output=True,
-                    cwd=scratch,  # where a core dump would go
-                    env=environment | {"HL_NUM_THREADS": threads},
-                    timeout=self.timeout_s,
-                    check=False,
-                )
+                with errors.open("wb") as stderr:
+                    done = subprocess.run(
+                        (launcher, *options, *rest),
+                        input=_request(mode, packed),
+                        stdout=subprocess.PIPE,
+                        stderr=stderr,
+                        cwd=scratch,  # where a core dump would go
+                        env=environment
+                        | self.environment()
+                        | {"HL_NUM_THREADS": "1" if mode is _Mode.COUNT else threads},
+                        timeout=self.timeout_s,
+                        check=False,
+                    )
             except subprocess.TimeoutExpired:
                 raise RunError(f"The pipeline was stopped after running for {self.timeout_s:g} s.") from None
+            said = errors.read_bytes()
         records = _records(done.stdout)
         if done.returncode:
-            raise RunError(_describe_crash(done.returncode, done.stderr, len(records[_Record.STARTED])))
+            raise RunError(_describe_crash(done.returncode, said, len(records[_Record.STARTED])))
         return records
+
+
+def elf_entry(entry: str) -> tuple[str, ...]:
+    """The ELF linker's flags that make the harness call a function."""
+    return ("--gc-sections", f'--defsym=farm_harness_entry="{entry}"')
+
+
+def lacking_features(target: TargetSpec) -> str | None:
+    """For runners that use this machine's processor."""
+    if absent := absent_features(target):
+        return f"This processor lacks {', '.join(absent)}, and no emulator has it: run on a machine that does."
+    return None
 
 
 def _request(mode: _Mode, packed: Sequence[Packed]) -> bytes:
@@ -147,6 +189,7 @@ def _text(records: Sequence[bytes]) -> str:
 
 
 def _describe_crash(status: int, errors: bytes, calls_started: int) -> str:
+    status = 128 - status if 128 < status < 160 else status  # as a shell reports a signal
     ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
     if not calls_started:
         return f"The harness did not start ({ending}): {errors.decode(errors='replace').strip()[-500:]}"

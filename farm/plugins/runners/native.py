@@ -8,8 +8,8 @@ from pathlib import Path
 
 from farm.plugins import routines, toolchain
 from farm.plugins.elf import ElfBackend
-from farm.plugins.host import absent_features, host_target
-from farm.plugins.runners.harness import SOURCES, HarnessRunner
+from farm.plugins.host import host_target
+from farm.plugins.runners.harness import SOURCES, HarnessRunner, elf_entry, lacking_features
 from farm.plugins.target_spec import TargetSpec
 
 # Python is the one program known to be here that has the C and maths libraries loaded.
@@ -35,14 +35,12 @@ class NativeRunner(HarnessRunner):
         return host.os == "linux" and (target.arch, target.bits) == (host.arch, host.bits) and same_calls
 
     def missing(self, target: TargetSpec) -> str | None:
-        if absent := absent_features(target):
-            return f"This processor lacks {', '.join(absent)}, and no emulator has it: run on a machine that does."
-        return None
+        return lacking_features(target)
 
-    def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], flags: Sequence[str]) -> bytes:
+    def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], entry: str) -> bytes:
         harness = {"harness.o": toolchain.compile_source(SOURCES / "harness.c", backend.c_flags(target))}
         helpers = routines.helpers(backend.platform(target))
-        return toolchain.link_elf(harness | inputs | helpers, ("-shared", "-Bsymbolic", "-z", "now", *flags))
+        return toolchain.link_elf(harness | inputs | helpers, ("-shared", "-Bsymbolic", "-z", "now", *elf_entry(entry)))
 
     def command(self, target: TargetSpec, program: Path) -> Sequence[str]:
         return (sys.executable, "-I", "-S", "-c", _LOADER, str(program))

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from farm.plugins import toolchain
+from farm.plugins.contracts import BufferArgument, Count, Library
 from farm.plugins.elf import ElfBackend
 from farm.plugins.host import host_target
 from farm.plugins.routines import link_with_routines
-from farm.plugins.runners.harness import SOURCES, HarnessRunner
+from farm.plugins.runners.counter import counter_options
+from farm.plugins.runners.harness import SOURCES, HarnessRunner, elf_entry
 from farm.plugins.target_spec import TargetSpec
 
 # The program, and its processor model. ARMv7 gets the oldest that we build for, so that a newer instruction traps.
@@ -43,15 +45,23 @@ class QemuRunner(HarnessRunner):
         program, _ = _EMULATORS[target.arch, target.bits]
         return None if _find(program) else f"{program} is not installed: sudo apt-get install qemu-user"
 
-    def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], flags: Sequence[str]) -> bytes:
+    def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], entry: str) -> bytes:
+        flags = ("-static", *elf_entry(entry))
         harness = {"harness.o": toolchain.compile_source(SOURCES / "bare_linux.c", backend.c_flags(target))}
         return link_with_routines(
-            backend.platform(target), harness | inputs, lambda files, _: toolchain.link_elf(files, ("-static", *flags))
+            backend.platform(target), harness | inputs, lambda files, _: toolchain.link_elf(files, flags)
         )
 
     def command(self, target: TargetSpec, program: Path) -> Sequence[str]:
         emulator, model = _EMULATORS[target.arch, target.bits]
         return (_find(emulator) or emulator, "-cpu", model, str(program))
+
+    def count(self, library: Library, arguments: Sequence[BufferArgument | float]) -> Count:
+        target = library.target
+        with counter_options(_EMULATORS[target.arch, target.bits][0]) as options:
+            return self.count_with(
+                options, library, arguments, "packets" if target.arch == "hexagon" else "instructions"
+            )
 
 
 runner = QemuRunner()

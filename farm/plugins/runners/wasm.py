@@ -13,11 +13,10 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from farm.plugins.contracts import BufferArgument, Count, Library, RunError, RunResult
-from farm.plugins.runners.arguments import FILLER, TIMEOUT_S, Kind, Packed, Region, artifact, pack, region_from
+from farm.plugins.runners.arguments import FILLER, MARGIN, TIMEOUT_S, Kind, Packed, Region, artifact, pack, region_from
 from farm.plugins.target_spec import TargetSpec
 
 _PAGE = 65536
-_MARGIN = bytes([FILLER]) * 4096
 _BUFFER = struct.Struct("<QIIQ4siII")  # halide_buffer_t
 _FUEL = 2**62
 # What the engine adds to each loop: a look at the deadline, that and a count of operations, or nothing.
@@ -80,13 +79,13 @@ class _Instance:
     def place_at_end(self, i: int) -> tuple[int, bytes]:
         """Put a buffer flush with the end of memory. Returns its address and bytes, margins included."""
         argument = self.packed[i]
-        size = len(_MARGIN) + len(argument.contents) + argument.alignment
+        size = len(MARGIN) + len(argument.contents) + argument.alignment
         self.memory.grow(self.store, -(-size // _PAGE))
         end = self.memory.data_len(self.store)
         spare = (end - len(argument.contents) + argument.host_offset) % argument.alignment
-        image = _MARGIN + argument.contents + bytes([FILLER]) * spare
+        image = MARGIN + argument.contents + bytes([FILLER]) * spare
         self.write(end - len(image), image)
-        self.set_host(i, end - len(image) + len(_MARGIN) + argument.host_offset)
+        self.set_host(i, end - len(image) + len(MARGIN) + argument.host_offset)
         return end - len(image), image
 
     def place_aligned(self) -> dict[int, int]:
@@ -117,7 +116,7 @@ class WasmRunner:
     timeout_s = TIMEOUT_S
 
     def handles(self, target: TargetSpec) -> bool:
-        return target.arch == "wasm"
+        return target.arch == "wasm" and "wasm_threads" not in target.features
 
     def missing(self, target: TargetSpec) -> str | None:
         return None if importlib.util.find_spec("wasmtime") else "wasmtime is not installed: pip install wasmtime"
@@ -137,13 +136,9 @@ class WasmRunner:
             message, printed = instance.text("farm_take_error"), instance.text("farm_take_printed")
             outputs = []
             for i, (address, before) in placed.items():
-                after = instance.read(address, len(before))
-                inside = slice(len(_MARGIN), len(_MARGIN) + len(packed[i].contents))
-                if packed[i].kind is Kind.OUTPUT:
-                    outputs.append(packed[i].result(after[inside]))
-                    after = after[: inside.start] + packed[i].contents + after[inside.stop :]
-                if after != before:
-                    raise RunError(f"The pipeline touched memory outside its buffers, in or near {packed[i].name}.")
+                following = before[len(MARGIN) + len(packed[i].contents) :]
+                if (output := packed[i].within_margins(instance.read(address, len(before)), following)) is not None:
+                    outputs.append(output)
             # The first call has grown the heap, so the buffer placed last now stays last.
             times = []
             for i in () if code else instance.buffers:

@@ -31,15 +31,26 @@ def runtime(runtime_object):
     return library
 
 
-@pytest.fixture(scope="module")
-def scenario(runtime_object):
+def apples_runtime(folder):
+    """What Apple's systems get, made for this one: their threads are the same, and a wrapper gives the rest."""
+    flags = (
+        *backend_for(host_target()).c_flags(host_target()),
+        "-D__APPLE__",
+        "-Dmmap=apple_mmap",
+        "-Dsysconf=apple_sysconf",
+    )
+    (folder / "apple.o").write_bytes(toolchain.compile_source(toolchain.RUNTIME_SOURCES / "runtime.c", flags))
+    return [folder / "apple.o", Path(__file__).with_name("as_apple.c")]
+
+
+@pytest.fixture(scope="module", params=["linux", "apple"])
+def scenario(runtime_object, request):
     """Runs one function of scenarios.c in a process of its own."""
-    program = runtime_object.with_name("scenarios")
+    program = runtime_object.with_name(f"scenarios-{request.param}")
+    runtime = [runtime_object] if request.param == "linux" else apples_runtime(program.parent)
     source = Path(__file__).with_name("scenarios.c")
     include = f"-I{toolchain.RUNTIME_SOURCES}"
-    subprocess.run(
-        ["cc", "-O1", "-Wall", "-Werror", include, source, runtime_object, "-pthread", "-o", program], check=True
-    )
+    subprocess.run(["cc", "-O1", "-Wall", "-Werror", include, source, *runtime, "-pthread", "-o", program], check=True)
 
     def run(name, **environment):
         return subprocess.run(

@@ -1,0 +1,79 @@
+"""The JavaScript wrapper in Node, and the demo page in Chromium."""
+
+import json
+import os
+import queue
+import runpy
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+WEB, EXAMPLES = Path(__file__).with_name("web"), Path(__file__).parents[2] / "examples"
+DEMO = runpy.run_path(str(EXAMPLES / "web" / "serve.py"))
+# With these it looks up no name, and talks only to the test's server.
+CHROMIUM_FLAGS = (
+    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync", "--no-proxy-server", "--enable-logging=stderr"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    *(("--no-sandbox",) if os.geteuid() == 0 else ()),
+)
+
+
+@pytest.mark.parametrize(("features", "mode"), [("user_context", "alone"), ("wasm_threads", "threads")])
+def test_the_wrapper_in_node(need, tmp_path, features, mode):
+    need(shutil.which("node"), "nodejs")
+    target = f"wasm-32-wasmrt-wasm_simd128-{features}"
+    entries = [{"source": str(EXAMPLES / f"{name}.py")} for name in ("luma", "vignette")]
+    entries += [{"source": str(WEB / "generators.py"), "generator": name} for name in ("mixed", "packed", "tiled")]
+    (tmp_path / "pipeline.yaml").write_text(json.dumps({"targets": [target], "generators": entries}))
+    report = json.loads(subprocess.check_output([sys.executable, "-P", "-m", "farm", "build", "--json"], cwd=tmp_path))
+    assert [job["check"]["status"] for job in report["jobs"]] == ["passed"] * 5
+    built = tmp_path / "farm-out" / target
+    shutil.copy(WEB / "calls.mjs", built)
+    assert subprocess.check_output(["node", "calls.mjs", mode], cwd=built, text=True, timeout=120) == "all well\n"
+    types = (built / "mixed.d.mts").read_text()
+    assert "src_: Tensor<Int16Array, [number]> | Int16Array," in types and "base_: bigint | number," in types
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    DEMO["build_site"](folder)
+    shutil.copy(WEB / "probe.html", folder)
+    return folder
+
+
+@pytest.mark.parametrize("is_isolated", [True, False])
+def test_the_demo_page_in_chromium(need, site, tmp_path, is_isolated):
+    need(shutil.which("chromium"), "chromium")
+    posts = queue.Queue()
+
+    class Handler(DEMO["IsolatingHandler"] if is_isolated else SimpleHTTPRequestHandler):
+        def do_POST(self):
+            posts.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), lambda *request: Handler(*request, directory=site)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        page = f"http://127.0.0.1:{server.server_port}/probe.html"
+        command = ["chromium", *CHROMIUM_FLAGS, f"--user-data-dir={tmp_path}", page]
+        with subprocess.Popen(command, start_new_session=True) as browser:
+            try:
+                seen = posts.get(timeout=90)
+            finally:
+                os.killpg(browser.pid, signal.SIGKILL)
+                server.shutdown()
+
+    assert seen["said"].endswith(f"Threads: {seen['cores'] if is_isolated else 1}")
+    red, green, blue, alpha = seen["plain"]
+    assert alpha == 255 and len({red, green, blue}) == 3
+    assert seen["grey"] == [(77 * red + 150 * green + 29 * blue + 128) >> 8] * 3 + [255]
+    gain = (1 + (220.5**2 + 230.5**2) / (480**2 + 270**2)) ** -2
+    assert seen["dark"] == pytest.approx([red * gain, green * gain, blue * gain, 255], abs=0.51)
