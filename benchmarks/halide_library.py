@@ -75,5 +75,6 @@ def _compile(name: str, target: str) -> tuple[bytes, bytes] | str:
         arguments = ["-g", name, "-o", folder, "-e", "object,assembly", f"target={target}-no_runtime"]
         done = subprocess.run([sys.executable, PIPELINES / f"{name}.py", *arguments], capture_output=True, text=True)
         if done.returncode:
-            return f"it does not compile (status {done.returncode}): {' '.join(done.stderr.split())[-300:]}"
+            said = " ".join(done.stderr.partition("Traceback")[0].split())
+            return f"it does not compile (status {done.returncode}): {said[:120]}"
         return Path(folder, f"{name}.o").read_bytes(), Path(folder, f"{name}.s").read_bytes()

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from farm.build.compare import EXACT, allowance_for, compare
 from farm.build.job import Check
-from farm.build.layout import Layout, Region, Shape, allocate, region_of
+from farm.build.layout import Shape, allocate, region_of
+from farm.build.queries import DECLINED, Queries
 from farm.build.samples import Samples
 from farm.build.sizes import Refused, Sizer, definition_roots
 from farm.compiler.errors import HalideError
@@ -19,14 +19,10 @@ from farm.compiler.ir.algorithm import BufferParam
 from farm.compiler.ir.expr import Op
 from farm.compiler.ir.schedule import Schedule
 from farm.compiler.ir.walk import nodes
-from farm.compiler.reference import NotEvaluable, evaluate, storage_dtype
+from farm.compiler.reference import NotEvaluable, evaluate
 from farm.plugins.contracts import BufferArgument, Counter, Library, RunError, Runner
-from farm.plugins.library import build_library
 from farm.project import Tolerance
 
-# Error codes by which a pipeline declines its arguments: explicit bounds, constraints, specialize_fail.
-_CONSTRAINTS_SHRINK = -7
-_DECLINED = (-2, _CONSTRAINTS_SHRINK, -8, -31)
 # A fast path's size is the user's choice, so it gets more room than the sizes that we choose.
 _FAST_PATH_WORK = {False: 4_000_000_000, True: 200_000_000}  # by whether the runner is emulated
 _UNWRITTEN = 0x5B
@@ -82,30 +78,17 @@ class _Trial:
         self, library: Library, schedule: Schedule, runner: Runner, samples: Samples, tolerance: Tolerance
     ) -> None:
         self.library = library
-        self.schedule = schedule
         self.algorithm = library.algorithm
         self.runner = runner
         self.samples = samples
         self.tolerance = tolerance
-        self.queried = library if library.options.bounds_query else self.for_queries()
-        self.layout = Layout(self.algorithm, samples.scalars)
+        self.queries = Queries(library, schedule, samples.scalars, runner.query)
         extents = {name: array.shape[::-1] for name, array in samples.arrays.items()}
-        self.sizer = Sizer(self.algorithm, schedule, self.layout, self.query, extents)
+        self.sizer = Sizer(self.algorithm, schedule, self.queries.layout, self.queries.query, extents)
         self.sizes: list[dict[str, list[int]]] = []
         self.errors: list[float] = []
         self.passed: list[list[BufferArgument | float]] = []
         self.inexact: dict[str, dict[str, Any]] = {}
-
-    def for_queries(self) -> Library:
-        """A copy with no constraints on its inputs' bounds, which make a query decline sizes that a call accepts."""
-        inputs = tuple(
-            replace(param, dims=tuple(replace(dim, min=None, extent=None) for dim in param.dims))
-            if isinstance(param, BufferParam)
-            else param
-            for param in self.algorithm.inputs
-        )
-        options = replace(self.library.options, bounds_query=True, shapes=())
-        return build_library(replace(self.algorithm, inputs=inputs), self.schedule, self.library.target, options)
 
     def record(self, check: Check) -> Check:
         return replace(check, sizes=self.sizes, max_error=max(self.errors, default=None), outputs=self.inexact or None)
@@ -142,34 +125,6 @@ class _Trial:
             return f"the fast path for `shapes` was not run: {refusal}"
         return None
 
-    def arguments(
-        self, shapes: Mapping[str, Shape], arrays: Mapping[str, NDArray[Any]]
-    ) -> list[BufferArgument | float]:
-        return [
-            BufferArgument(arrays[param.name], tuple(axis.min for axis in shapes[param.name]))
-            if isinstance(param, BufferParam)
-            else self.samples.scalars[param.name]
-            for param in self.algorithm.arguments
-        ]
-
-    def query(self, shapes: Mapping[str, Shape]) -> dict[str, Region]:
-        """A query reads no element, so its arrays need no memory."""
-        arrays = {}
-        for buffer in self.layout.buffers:
-            axes, one = shapes[buffer.name][::-1], np.zeros(1, storage_dtype(buffer.type))
-            extents, strides = [max(axis.extent, 0) for axis in axes], [axis.stride * one.itemsize for axis in axes]
-            arrays[buffer.name] = np.lib.stride_tricks.as_strided(one, extents, strides, writeable=False)
-        try:
-            regions = self.runner.query(self.queried, self.arguments(shapes, arrays))
-        except RunError as error:
-            if error.code == _CONSTRAINTS_SHRINK and self.queried is self.library:
-                self.queried = self.for_queries()
-                return self.query(shapes)
-            if error.code in _DECLINED:
-                raise Refused(str(error)) from None
-            raise
-        return {buffer.name: region for buffer, region in zip(self.layout.buffers, regions, strict=True)}
-
     def run(self, shapes: Mapping[str, Shape]) -> None:
         algorithm = self.algorithm
         arrays = {b.name: self.samples.fill(b, shapes[b.name]) for b in algorithm.inputs if isinstance(b, BufferParam)}
@@ -177,7 +132,7 @@ class _Trial:
             # A point that is never written must not pass for a right zero.
             arrays[buffer.name] = allocate(buffer, shapes[buffer.name])
             arrays[buffer.name][...] = _UNWRITTEN
-        arguments = self.arguments(shapes, arrays)
+        arguments = self.queries.arguments(shapes, arrays)
         inputs = {
             param.name: (argument.array, argument.mins) if isinstance(argument, BufferArgument) else argument
             for param, argument in zip(algorithm.inputs, arguments, strict=False)
@@ -192,7 +147,7 @@ class _Trial:
 
         self.sizes.append({name: [axis.extent for axis in shape] for name, shape in shapes.items()})
         result = self.runner.run(self.library, arguments)
-        if result.code in _DECLINED:
+        if result.code in DECLINED:
             self.sizes.pop()
             raise Refused(result.message.strip())
         if result.code:

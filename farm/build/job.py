@@ -6,12 +6,23 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from farm.project import Entry, Target
 
+if TYPE_CHECKING:
+    from farm.build.subject import Subject
+
+
+class Study(Protocol):
+    """Plain data that says what to find out about a job's pipeline, in the job's own process."""
+
+    def perform(self, subject: Subject) -> dict[str, Any]:
+        """Fields to add to the job's report."""
+
+
 # survey: list a file's generators. trace: run one and note what it reads. build: compile, link and check it too.
-Task = Literal["survey", "trace", "build"]
+Task = Literal["survey", "trace", "build"] | Study
 
 
 def digest(data: bytes) -> str:
@@ -99,3 +110,4 @@ class Outcome:
     remarks: tuple[str, ...] = ()
     printed: str = ""
     node: str = ""
+    findings: Mapping[str, Any] = field(default_factory=dict)  # of a Study

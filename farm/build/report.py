@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from farm.build.atomic import write_files
 from farm.build.job import Check, Job, Outcome, digest
@@ -38,6 +38,7 @@ class JobReport:
     timings: dict[str, float]
     remarks: tuple[str, ...]
     printed: str
+    findings: dict[str, Any] = field(default_factory=dict)  # in JSON, fields of the job itself
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,14 @@ class Report:
 
     def to_json(self) -> str:
         jobs = [{**asdict(job), "check": job.check.stated()} for job in self.jobs]
+        for job in jobs:
+            job.update(job.pop("findings"))
         document = {"version": 1, "ok": self.ok, "seconds": self.seconds, "warnings": self.warnings, "jobs": jobs}
         return json.dumps(document, indent=1)
+
+
+def write_report(folder: Path, report: Report) -> None:
+    write_files({folder / REPORT_NAME: f"{report.to_json()}\n".encode()})
 
 
 def folder_name(target: str) -> str:

@@ -10,13 +10,12 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from farm.build.atomic import write_files
 from farm.build.cache import Cache
 from farm.build.executor import Executor, LocalExecutor
 from farm.build.job import Job, Outcome, Task
 from farm.build.plan import Planned, load_project, plan
 from farm.build.reads import World
-from farm.build.report import REPORT_NAME, JobReport, Report, deliver
+from farm.build.report import JobReport, Report, deliver, write_report
 from farm.plugins.cache_root import cache_root
 from farm.project import UsageError
 
@@ -57,7 +56,7 @@ def build(request: Request, progress: Progress | None = None) -> Report:
         to_run: dict[int, Job] = {}
         for index, each in enumerate(planned):
             if known := each.failure or cache.find("build", each.job, is_local):
-                reports[index] = deliver(request.output, each.job, _shortened(known), was_cached=True)
+                reports[index] = deliver(request.output, each.job, shortened(known), was_cached=True)
             else:
                 to_run[index] = each.job
 
@@ -71,12 +70,12 @@ def build(request: Request, progress: Progress | None = None) -> Report:
             outcomes = _run_all(executor, "build", to_run, progress.started)
             for index, outcome in cleanup.enter_context(contextlib.closing(outcomes)):
                 cache.keep("build", to_run[index], outcome, is_local)
-                reports[index] = deliver(request.output, to_run[index], _shortened(outcome), was_cached=False)
+                reports[index] = deliver(request.output, to_run[index], shortened(outcome), was_cached=False)
                 progress.finished(reports[index])
 
     seconds = round(time.perf_counter() - started, 3)
     report = Report(seconds, tuple(reports[i] for i in sorted(reports)), (cache.trouble,) if cache.trouble else ())
-    write_files({request.output / REPORT_NAME: f"{report.to_json()}\n".encode()})
+    write_report(request.output, report)
     return report
 
 
@@ -114,7 +113,7 @@ def _make_folder(folder: Path) -> None:
         raise UsageError(f"cannot make the folder {folder}: {error.strerror}. Choose another with -o.") from None
 
 
-def _shortened(outcome: Outcome) -> Outcome:
+def shortened(outcome: Outcome) -> Outcome:
     """With paths as the user would type them here."""
     here = os.getcwd() + os.sep
     return replace(outcome, error=outcome.error.replace(here, "")) if outcome.error and here != "//" else outcome

@@ -29,6 +29,17 @@ class Samples:
     scalars: dict[str, float]  # every scalar input
     arrays: dict[str, NDArray[Any]]  # the buffers that the manifest gives, in NumPy's axis order
 
+    def add(self, param: BufferParam | ScalarParam, given: str | NDArray[Any], locate: Callable[[str], str]) -> None:
+        """`given` is a number's text, a file's name or an array. Raises ValueError if it does not suit the input."""
+        if isinstance(param, ScalarParam):
+            self.scalars[param.name] = _scalar(param, given if isinstance(given, str) else "")
+        elif not isinstance(given, str):
+            self.arrays[param.name] = _fitted(param, given)
+        elif scalar_sample(given) is not None:
+            raise ValueError("this input is a buffer. Give it a .png, .jpg or .npy file.")
+        else:
+            self.arrays[param.name] = (_array if given.lower().endswith(".npy") else _image)(param, locate(given))
+
     def fill(self, buffer: BufferParam, shape: Shape) -> NDArray[Any]:
         """A sample is cropped or repeated to fit."""
         array = allocate(buffer, shape)
@@ -48,14 +59,13 @@ def load_samples(algorithm: Algorithm, job: Job, locate: Callable[[str], str]) -
         try:
             if (param := params.get(name)) is None:
                 raise ValueError(f"{job.generator} has no such input. {suggest(name, params, 'inputs')}")
-            if isinstance(param, ScalarParam):
-                samples.scalars[name] = _scalar(param, text)
-            elif scalar_sample(text) is not None:
-                raise ValueError("this input is a buffer. Give it a .png, .jpg or .npy file.")
-            else:
-                samples.arrays[name] = (_array if text.lower().endswith(".npy") else _image)(param, locate(text))
+            samples.add(param, text, locate)
         except (ValueError, OSError, EOFError) as error:
             raise HalideError(f"{job.place(f'inputs.{name}')}: cannot use `{name}: {text}`: {error}") from None
+    return with_usual_scalars(algorithm, samples)
+
+
+def with_usual_scalars(algorithm: Algorithm, samples: Samples) -> Samples:
     unset = [p for p in algorithm.inputs if isinstance(p, ScalarParam) and p.name not in samples.scalars]
     samples.scalars.update({param.name: _usual_scalar(param) for param in unset})
     for param in unset:
@@ -103,7 +113,10 @@ def _random(buffer: BufferParam, shape: tuple[int, ...]) -> NDArray[Any]:
 
 def _array(buffer: BufferParam, path: str) -> NDArray[Any]:
     with open(path, "rb") as file:
-        array = np.lib.format.read_array(file, allow_pickle=False)
+        return _fitted(buffer, np.lib.format.read_array(file, allow_pickle=False))
+
+
+def _fitted(buffer: BufferParam, array: NDArray[Any]) -> NDArray[Any]:
     if array.ndim != len(buffer.dims) or not array.size:
         raise ValueError(f"its shape is {array.shape}, but the input needs data in {len(buffer.dims)} dimensions.")
     if array.dtype.kind not in "biuf":
@@ -120,6 +133,24 @@ def _fixed_extent(buffer: BufferParam, index: int) -> int | None:
     return dim.extent.value if dim.extent is not None and dim.extent.op is Op.CONST else dim.extent_estimate
 
 
+def _deep_colour(path: str) -> NDArray[Any]:
+    """Pillow keeps only the high byte of 16-bit colour. Told the wrong byte order, it gives the low one."""
+    from PIL import Image
+
+    with Image.open(path) as high, Image.open(path) as low:
+        low.tile = [tile._replace(args=f"{low.mode};16L") for tile in low.tile]
+        return np.asarray(np.asarray(high).astype(np.uint16) << 8 | np.asarray(low))
+
+
+def _in_mode(pixels: NDArray[Any], mode: str) -> NDArray[Any]:
+    """Pillow's `convert`, for 16 bits."""
+    colour = np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3))
+    alpha = pixels[..., 3:] if pixels.shape[2] == 4 else np.full_like(pixels[..., :1], 65535)
+    if mode.startswith("L"):
+        colour = np.rint(colour @ np.array([[0.299], [0.587], [0.114]])).astype(np.uint16)
+    return np.concatenate([colour, alpha], axis=2) if mode.endswith("A") else colour
+
+
 def _image(buffer: BufferParam, path: str) -> NDArray[Any]:
     """Indexed (x, y) in grey or (x, y, c), unless dimension 0 is stated to be that small. Floats get 0 to 1."""
     from PIL import Image, UnidentifiedImageError
@@ -131,10 +162,12 @@ def _image(buffer: BufferParam, path: str) -> NDArray[Any]:
     channels = 1 if rank == 2 else _fixed_extent(buffer, 0 if is_interleaved else 2)
     try:
         with Image.open(path, formats=("PNG", "JPEG")) as image:
+            mode = _MODES.get(channels or 0, "RGBA" if image.has_transparency_data else "RGB")
             if image.mode == "I;16":
-                pixels, white = np.asarray(image)[..., None], 65535
+                pixels, white = _in_mode(np.asarray(image)[..., None], mode), 65535
+            elif image.format == "PNG" and image.tile[0][3] in ("RGB;16B", "RGBA;16B"):
+                pixels, white = _in_mode(_deep_colour(path), mode), 65535
             else:
-                mode = _MODES.get(channels or 0, "RGBA" if image.has_transparency_data else "RGB")
                 pixels, white = np.atleast_3d(np.asarray(image.convert(mode))), 255
     except UnidentifiedImageError:
         raise ValueError("it is not a PNG or a JPEG. Save it again as one.") from None

@@ -19,6 +19,7 @@ from farm.build.check import check_library, combined
 from farm.build.job import Bundle, Check, File, Job, Listed, Outcome, Task, digest
 from farm.build.recorder import Recorder, is_users
 from farm.build.samples import Samples, load_samples
+from farm.build.subject import Subject
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm, BufferParam
 from farm.compiler.ir.schedule import Schedule
@@ -26,6 +27,7 @@ from farm.hl import GeneratorParam
 from farm.hl.drivers.loading import bind_halide, instantiate, load_generators
 from farm.plugins.contracts import Library
 from farm.plugins.discovery import backend_for, backends, runner_for
+from farm.plugins.host import absent_features
 from farm.plugins.library import build_library, options_for
 from farm.plugins.multitarget import build_multitarget
 from farm.project import suggest
@@ -99,6 +101,12 @@ def _perform(task: Task, job: Job, recorder: Recorder) -> Outcome:
     options = replace(options_for(job.target.spec, job.name), shapes=_shapes(frozen.algorithm, job))
     if task == "trace":
         return Outcome()
+    if not isinstance(task, str):
+        # Of several versions, the one that the library would choose here.
+        pairs = list(zip(versions, job.target.specs, strict=True))
+        chosen, spec = next((pair for pair in pairs if not absent_features(pair[1])), pairs[-1])
+        options = replace(options_for(spec, job.name), shapes=options.shapes)
+        return Outcome(findings=task.perform(Subject(chosen.algorithm, chosen.schedule, spec, options, samples)))
 
     if job.target.preferred:
         pipelines = [(version.algorithm, version.schedule) for version in versions]

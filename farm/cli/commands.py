@@ -37,6 +37,12 @@ Targets = Annotated[
     typer.Option("-t", "--target", metavar="TARGET", help="Only this target. Repeatable; takes * and ?."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout, and all else on stderr.")]
+Manifest = Annotated[Path, typer.Argument(help="The manifest, or its folder.")]
+Output = Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")]
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option("--size", metavar="[NAME=]WxH", help="The outputs' extents, or one buffer's. Repeatable."),
+]
 
 
 def _show_version(asked: bool) -> None:
@@ -87,10 +93,10 @@ def _manifest_in(path: Path) -> Path:
 
 @app.command()
 def build(
-    manifest: Annotated[Path, typer.Argument(help="The manifest, or its folder.")] = Path("pipeline.yaml"),
+    manifest: Manifest = Path("pipeline.yaml"),
     generators: Generators = None,
     targets: Targets = None,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")] = Path("farm-out"),
+    output: Output = Path("farm-out"),
     cluster: Annotated[
         str | None,
         typer.Option(metavar="ADDRESS", envvar="RAY_ADDRESS", help="A Ray cluster, or `local` for a private one."),
@@ -109,6 +115,33 @@ def build(
         with contextlib.closing(BuildDisplay()) as display:
             report = run.build(request, display)
         display.summarise(report, output)
+    if as_json:
+        print(report.to_json())
+    raise typer.Exit(0 if report.ok else JOB_FAILED)
+
+
+@app.command()
+def bench(
+    manifest: Manifest = Path("pipeline.yaml"),
+    generators: Generators = None,
+    targets: Targets = None,
+    output: Output = Path("farm-out"),
+    sizes: Sizes = None,
+    func: Annotated[str | None, typer.Option(metavar="NAME", help="Time this inner Func alone.")] = None,
+    seconds: Annotated[float, typer.Option(help="The longest to wait for a job's time to settle.")] = 3.0,
+    compare: Annotated[Path | None, typer.Option(metavar="REPORT", help="Flag changes since this report.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Build, and then time each pipeline. Sizes come from --size, the samples or the estimates."""
+    with _plain_errors(as_json):
+        from farm.build.run import Request
+        from farm.cli.measuring import MeasurementDisplay, check_seconds, parse_sizes
+        from farm.measure.run import bench_jobs
+
+        request = Request(_manifest_in(manifest), output, generators or (), targets or ())
+        with contextlib.closing(MeasurementDisplay()) as display:
+            report = bench_jobs(request, display, parse_sizes(sizes or ()), func, check_seconds(seconds), compare)
+        display.show_benchmarks(report, output)
     if as_json:
         print(report.to_json())
     raise typer.Exit(0 if report.ok else JOB_FAILED)

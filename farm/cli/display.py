@@ -33,12 +33,12 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def _console(stderr: bool = False) -> Console:
+def new_console(stderr: bool = False) -> Console:
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 200)
 
 
-def _table(*headings: str) -> Table:
+def new_table(*headings: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
         table.add_column(heading, overflow="fold")
@@ -62,14 +62,15 @@ class BuildDisplay(Progress):
     """A live bar on a terminal, and otherwise a line for each job as it ends."""
 
     def __init__(self) -> None:
-        self._errors = _console(stderr=True)
+        self._errors = new_console(stderr=True)
         self._bar: rich.progress.Progress | None = None
         self._lock = threading.Lock()
         self._running: list[str] = []
         self._done = self._total = 0
 
     def running(self, count: int) -> None:
-        self._total = count
+        self.close()
+        self._done, self._total = 0, count
         if self._errors.is_interactive:
             from rich import progress
 
@@ -92,7 +93,7 @@ class BuildDisplay(Progress):
             self._running.remove(label := f"{report.name} for {report.target}")
             self._refresh()
         if self._bar is None:
-            self._say(f"[{self._done}/{self._total}] {label}: {report.status}")
+            self._say(f"[{self._done}/{self._total}] {label}: {'measured' if report.findings else report.status}")
 
     def _refresh(self) -> None:
         if self._bar is not None:
@@ -111,29 +112,33 @@ class BuildDisplay(Progress):
     def summarise(self, report: Report, output: Path) -> None:
         rows = [job for job in report.jobs if len(report.jobs) <= MAX_ROWS or job.check.status != "passed"]
         counted = any(job.check.count for job in rows)
-        table = _table("name", "target", "status", "check", "max error", "time", *["count in the check"] * counted)
+        table = new_table("name", "target", "status", "check", "max error", "time", *["count in the check"] * counted)
         for job in rows[:MAX_ROWS]:
             error = "" if job.check.max_error is None else f"{job.check.max_error:.2g}"
             seconds = f"{sum(job.timings.values()):.1f} s" if job.status == "built" else ""
             count = [_count(job.check)] * counted
             status = Text(job.status, _STYLES[job.status])
             table.add_row(printable(job.name), job.target, status, _verdict(job.check), error, seconds, *count)
-        console = _console()
         if rows:
-            console.print(table)
+            new_console().print(table)
 
-        self._tell(report, "printed", [job.printed for job in report.jobs], "dim")
+        self.tell(report, "printed", [job.printed for job in report.jobs], "dim")
         skips = [job.check.reason if job.check.status == "skipped" else job.check.note for job in report.jobs]
-        self._tell(report, "not checked", [None if j.error else s for j, s in zip(report.jobs, skips, strict=True)])
-        self._tell(report, "not counted", [(job.check.count or {}).get("reason") for job in report.jobs], "dim")
-        self._tell(report, "failed", [job.error for job in report.jobs], "bold red")
+        self.tell(report, "not checked", [None if j.error else s for j, s in zip(report.jobs, skips, strict=True)])
+        self.tell(report, "not counted", [(job.check.count or {}).get("reason") for job in report.jobs], "dim")
+        self.conclude(report, output)
+
+    def conclude(self, report: Report, output: Path) -> None:
+        self.tell(report, "failed", [job.error for job in report.jobs], "bold red")
         for warning in report.warnings:
             self._say(warning, "yellow")
         counts = Counter(job.status for job in report.jobs)
         totals = ", ".join(f"{counts[status]} {status}" for status in ("built", "cached", "failed") if counts[status])
-        console.print(printable(f"{totals} in {report.seconds:.1f} s. Report: {output / REPORT_NAME}"), soft_wrap=True)
+        new_console().print(
+            printable(f"{totals} in {report.seconds:.1f} s. Report: {output / REPORT_NAME}"), soft_wrap=True
+        )
 
-    def _tell(self, report: Report, what: str, messages: Sequence[str | None], style: str = "yellow") -> None:
+    def tell(self, report: Report, what: str, messages: Sequence[str | None], style: str = "yellow") -> None:
         """Each message once, however many jobs gave it."""
         givers: dict[str, list[JobReport]] = {}
         for job, message in zip(report.jobs, messages, strict=True):
@@ -146,12 +151,12 @@ class BuildDisplay(Progress):
 
 
 def show_targets(found: Sequence[Support]) -> None:
-    table = _table("target", "triple", "vectors", "build", "run")
+    table = new_table("target", "triple", "vectors", "build", "run")
     for support in found:
         runs = Text(_how(support.runner, support.emulated), "green") if support.can_run else Text("no", "yellow")
         vectors = f"{support.vector_bytes * 8} bits" if support.vector_bytes else ""
         table.add_row(support.target, support.triple, vectors, "yes" if support.can_build else "no", runs)
-    console = _console()
+    console = new_console()
     console.print(table)
     for missing in dict.fromkeys(support.missing for support in found if support.missing):
         names = ", ".join(support.target for support in found if support.missing == missing)

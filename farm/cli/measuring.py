@@ -1,0 +1,81 @@
+"""What a person types for measurements, and sees of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.text import Text
+
+from farm.build.report import Report
+from farm.build.units import duration, scaled
+from farm.cli.display import BuildDisplay, new_console, new_table, printable
+from farm.project import UsageError
+
+_HEADINGS = {
+    "timed": ("best", "median", "spread", "output", "traffic", "over a copy"),
+    "counted": ("count (emulated, so not timed)",),
+}
+_CHANGE_STYLES = {"faster": "green", "slower": "bold red", "same": "dim"}
+
+
+def parse_sizes(texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    """By buffer name, and the outputs' under the empty name."""
+    sizes = {}
+    for text in texts:
+        name, _, extents = text.rpartition("=")
+        words = re.split(r"\s*[xX*,\N{MULTIPLICATION SIGN}]\s*", extents.strip())
+        if not all(re.fullmatch(r"[0-9]{1,10}", word) and 0 < int(word) < 2**31 for word in words):
+            raise UsageError(f"--size {text} is not a size. Give extents from 1 up, as in 1920x1080 or src=640x480x3.")
+        sizes[name.strip()] = tuple(map(int, words))
+    return sizes
+
+
+def check_seconds(seconds: float) -> float:
+    if not 0 < seconds <= 3600:
+        raise UsageError(f"--seconds must be above 0 and at most 3600, not {seconds:g}.")
+    return seconds
+
+
+def _size(record: Mapping[str, Any]) -> str:
+    return f"{'x'.join(map(str, record['sizes'][record['output']])) or 'scalar'} ({record['sizes_from']})"
+
+
+def _figures(record: Mapping[str, Any]) -> list[str]:
+    if record["status"] == "counted":
+        return [_size(record), "{executed:,} {unit}".format(**record["count"])]
+    return [
+        *(_size(record), duration(record["min_s"]), duration(record["median_s"])),
+        f"{record['spread']:.1%}{'' if record['stable'] else ', unsteady'}",
+        *(f"{scaled(record['points_per_s'])}pt/s", f"{scaled(record['bytes_per_s'])}B/s"),
+        "" if record["over_copy"] is None else f"{record['over_copy']:.1f}x",
+    ]
+
+
+def _change(change: Mapping[str, Any]) -> Text:
+    if "ratio" not in change:
+        return Text()
+    return Text(f"{change['verdict']} ({change['ratio'] - 1:+.1%})", _CHANGE_STYLES[change["verdict"]])
+
+
+class MeasurementDisplay(BuildDisplay):
+    def show_benchmarks(self, report: Report, output: Path) -> None:
+        records = [job.findings.get("bench", {}) for job in report.jobs]
+        compares = any("change" in record for record in records)
+        for status, headings in _HEADINGS.items():
+            table = new_table("name", "target", "size", *headings, *["change"] * compares)
+            for job, record in zip(report.jobs, records, strict=True):
+                if record.get("status") == status:
+                    change = [_change(record["change"])] if compares else []
+                    table.add_row(printable(job.name), job.target, *_figures(record), *change)
+            if table.row_count:
+                new_console().print(table, "")
+        self.tell(report, "not compared", [record.get("change", {}).get("reason") for record in records])
+        self._conclude_with(report, output, records, "not timed")
+
+    def _conclude_with(self, report: Report, output: Path, records: Sequence[Mapping[str, Any]], lack: str) -> None:
+        self.tell(report, "sizes", ["\n".join(record.get("notes", ())) for record in records])
+        self.tell(report, lack, [record.get("reason") for record in records])
+        self.conclude(report, output)

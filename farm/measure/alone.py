@@ -1,0 +1,124 @@
+"""Cuts one Func out of its pipeline. What it reads from Funcs that are computed outside it becomes input buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import is_dataclass, replace
+from typing import Any, TypeVar, cast
+
+from farm.build.layout import Shape
+from farm.build.subject import Subject
+from farm.compiler.errors import HalideError
+from farm.compiler.ir.algorithm import Algorithm, BufferParam, Dimension, Function, Output
+from farm.compiler.ir.expr import ONE, Expr, Op, i32, make, with_args
+from farm.compiler.ir.schedule import INLINE, ROOT, FuncSchedule, Schedule
+from farm.compiler.ir.walk import fold
+from farm.compiler.lower.derive import apply_derived
+from farm.project import suggest
+
+Record = TypeVar("Record")
+_FIELDS = (Op.BUFFER_MIN, Op.BUFFER_EXTENT, Op.BUFFER_STRIDE)
+
+
+def buffer_names(function: Function) -> list[str]:
+    count = len(function.types)
+    return [function.name] if count == 1 else [f"{function.name}.{at}" for at in range(count)]
+
+
+class Cutter:
+    """`shapes` are those of the whole pipeline's buffers."""
+
+    def __init__(self, subject: Subject, func: str, shapes: Mapping[str, Shape]) -> None:
+        self.algorithm, self.schedule = apply_derived(subject.algorithm, subject.schedule)
+        if func not in self.algorithm.by_name:
+            raise HalideError(f"there is no Func `{func}`. {suggest(func, self.algorithm.by_name, 'Funcs')}")
+        self.subject, self.func, self.shapes = subject, func, shapes
+        self.function = self.algorithm.by_name[func]
+        self.outputs = {output.func: output for output in self.algorithm.outputs}
+        self.is_inlined = self._is_inlined(func)
+
+    def consumers(self) -> Subject:
+        """The pipeline with the Func as an input, so that a bounds query tells how much of it is needed."""
+        funcs = {name: FuncSchedule(ROOT, bounds=self.schedule.of(name).bounds) for name in self.algorithm.by_name}
+        return self._cut(self.algorithm.outputs, {self.func}, Schedule(funcs))
+
+    def alone(self) -> Subject:
+        inside = {name for name in self.algorithm.by_name if self._is_inside(name)}
+        funcs = {name: self._placed(name, inside) for name in inside}
+        output = self.outputs.get(self.func) or Output(self.func, self._buffers(self.function))
+        return self._cut((output,), self.algorithm.by_name.keys() - inside, Schedule(funcs))
+
+    def _is_inlined(self, name: str) -> bool:
+        is_apart = name in self.outputs or self.algorithm.by_name[name].extern
+        return self.schedule.of(name).compute == INLINE and not is_apart
+
+    def _is_inside(self, name: str) -> bool:
+        for _ in self.algorithm.functions:
+            if name == self.func or self._is_inlined(name):
+                return True
+            if (name := self.schedule.of(name).compute.func) not in self.algorithm.by_name:
+                break
+        return False
+
+    def _placed(self, name: str, inside: Collection[str]) -> FuncSchedule:
+        own = self.schedule.of(name)
+        stages = tuple(
+            replace(stage, compute_with=None) if stage.compute_with and stage.compute_with.func not in inside else stage
+            for stage in own.stages
+        )
+        if name == self.func:
+            return FuncSchedule(ROOT, stages=stages, bounds=own.bounds)
+        store, hoist = (level and (level if level.func in inside else ROOT) for level in (own.store, own.hoist))
+        return replace(own, stages=stages, store=store, hoist=hoist)
+
+    def _buffers(self, function: Function) -> tuple[BufferParam, ...]:
+        storage = self.schedule.of(function.name).storage
+        innermost = function.args.index(storage[0].var) if storage else 0
+        dims = tuple(Dimension(stride=ONE if index == innermost else None) for index in range(len(function.args)))
+        return tuple(BufferParam(*each, dims) for each in zip(buffer_names(function), function.types, strict=True))
+
+    def _cut(self, outputs: tuple[Output, ...], outside: Collection[str], schedule: Schedule) -> Subject:
+        needed = {output.func for output in outputs}
+        functions: list[Function] = []
+        fed: list[BufferParam] = []
+        for function in reversed(self.algorithm.functions):
+            if function.name in needed and function.name in outside:
+                fed += self._buffers(function)
+            elif function.name in needed:
+                functions.insert(0, function)
+                needed |= callees(function)
+        gone = {b.name for b in self.algorithm.output_buffers} - {b.name for each in outputs for b in each.buffers}
+
+        def redirected(e: Expr, args: list[Expr]) -> Expr:
+            if e.op is Op.CALL and e.name in outside:
+                return make(Op.CALL, e.type, tuple(args), buffer_names(self.algorithm.by_name[e.name])[e.value])
+            if e.op in _FIELDS and e.name in gone:
+                return i32(self.shapes[e.name][e.value][_FIELDS.index(e.op)])
+            return with_args(e, tuple(args))
+
+        memo: dict[Expr, Expr] = {}
+
+        def rewritten(record: Record) -> Record:
+            result: Any = record
+            if isinstance(record, Expr):
+                result = fold(record, redirected, memo)
+            elif isinstance(record, tuple):
+                result = tuple(map(rewritten, record))
+            elif is_dataclass(record) and type(record).__module__.endswith(("algorithm", "schedule")):
+                result = replace(cast(Any, record), **{name: rewritten(value) for name, value in vars(record).items()})
+            return cast(Record, result)
+
+        whole = self.algorithm
+        algorithm = rewritten(Algorithm(tuple(functions), (*whole.inputs, *fed), outputs, whole.embedded))
+        funcs = {function.name: rewritten(schedule.of(function.name)) for function in functions}
+        options = replace(self.subject.options, shapes=())
+        return replace(self.subject, algorithm=algorithm, schedule=Schedule(funcs), options=options)
+
+
+def callees(function: Function) -> set[str]:
+    names = {
+        name for stage in function.stages for e in (*stage.args, *stage.values, stage.predicate) for name in e.reads
+    }
+    for arg in function.extern.args if function.extern else ():
+        names |= {arg} if isinstance(arg, str) else arg.reads
+    return names - {function.name}

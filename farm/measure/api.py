@@ -1,0 +1,94 @@
+"""Measuring any Func or Pipeline from Python, in this process."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from farm.build.samples import Samples, with_usual_scalars
+from farm.build.subject import Subject
+from farm.compiler.errors import HalideError
+from farm.compiler.ir.algorithm import ScalarParam
+from farm.hl.drivers.buffer import Buffer
+from farm.hl.drivers.pipeline import Pipeline
+from farm.hl.drivers.target import Target, chosen_target
+from farm.hl.freeze import freeze
+from farm.hl.func import Func
+from farm.hl.params import ImageParam, Param
+from farm.measure.benchmark import SECONDS, Benchmark, Executed, run_benchmark
+from farm.measure.sizes import OUTPUTS, Extents
+from farm.plugins.library import options_for
+from farm.project import suggest
+
+Size = Sequence[int] | Mapping[str, Sequence[int]]
+
+
+def bench(
+    pipeline: Func | Pipeline,
+    size: Size = (),
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    func: Func | str | None = None,
+    target: Target | str | None = None,
+    seconds: float = SECONDS,
+) -> Benchmark | Executed:
+    """Time one call, or count what it executes if `target` is emulated. With `func`, of that Func alone.
+
+    `size` is the outputs' extents, width first, or extents by buffer name. `inputs` holds numbers, arrays and paths
+    by name; an input that is not there takes the value that it is set to, or else seeded data.
+    """
+    name = func.name() if isinstance(func, Func) else func
+    return run_benchmark(_subject(pipeline, inputs, target), _asked(size), name, _checked(seconds))
+
+
+def _checked(seconds: float) -> float:
+    if not 0 < seconds < float("inf"):
+        raise HalideError(f"seconds must be above 0, not {seconds}.")
+    return seconds
+
+
+def _asked(size: Size) -> dict[str, Extents]:
+    try:
+        sizes = size if isinstance(size, Mapping) else {OUTPUTS: size} if len(size) else {}
+        asked = {name: tuple(map(operator.index, extents)) for name, extents in sizes.items()}
+    except TypeError:
+        raise HalideError(f"{size!r} is not a size. Give whole numbers, width first, as in [1920, 1080].") from None
+    if not all(0 < extent < 2**31 for extents in asked.values() for extent in extents):
+        raise HalideError(f"Each extent must be from 1 to 2^31 - 1, but the size is {size}.")
+    return asked
+
+
+def _subject(pipeline: Func | Pipeline, inputs: Mapping[str, Any] | None, target: Target | str | None) -> Subject:
+    whole = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline)
+    chosen = chosen_target(Target(target) if isinstance(target, str) else target, jit=True)
+    spec = replace(chosen.spec, features=chosen.spec.features - {"jit"})
+    frozen = freeze(whole.outputs(), None, chosen, whole._requirements, visible_names=True)
+    params = {param.name: param for param in frozen.algorithm.inputs}
+    present = {name: _present(source) for name, source in zip(params, frozen.sources, strict=True)}
+    samples = Samples({}, {})
+    for name, value in {**present, **(inputs or {})}.items():
+        if name not in params:
+            raise HalideError(f"The pipeline has no input `{name}`. {suggest(name, params, 'inputs')}")
+        if isinstance(value, Buffer):  # a sample's first element is the one at coordinate 0
+            mins = [axis.min for axis in reversed(value.layout.axes)]
+            value = np.roll(value.layout.array, mins, range(len(mins))) if any(mins) else value.layout.array
+        try:
+            if value is not None:
+                is_text = isinstance(params[name], ScalarParam) or not isinstance(value, np.ndarray)
+                samples.add(params[name], str(value) if is_text else value, os.fspath)
+        except (ValueError, OSError, EOFError) as error:
+            raise HalideError(f"Cannot use what was given for `{name}`: {error}") from None
+    samples = with_usual_scalars(frozen.algorithm, samples)
+    return Subject(frozen.algorithm, frozen.schedule, spec, options_for(spec, "measured"), samples)
+
+
+def _present(source: Param | ImageParam | Buffer) -> Any:
+    if isinstance(source, Param):
+        return source.state.value
+    buffer = source.get() if isinstance(source, ImageParam) else source
+    return buffer if buffer.defined() and buffer.layout.host else None

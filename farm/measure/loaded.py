@@ -1,0 +1,114 @@
+"""A static library, loaded into this process beside a timing loop in C."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from farm.build.layout import Region
+from farm.hl.drivers.layout import ALIGNMENT, Axis, Layout, RawBuffer
+from farm.plugins import routines, toolchain
+from farm.plugins.contracts import BufferArgument, Library, RunError
+from farm.plugins.discovery import backend_for
+from farm.plugins.elf import ElfBackend
+from farm.plugins.runners import native
+from farm.plugins.runners.arguments import Kind, artifact, pack
+from farm.plugins.runners.harness import elf_entry
+from farm.plugins.target_spec import TargetSpec
+
+Arguments = Sequence[BufferArgument | float]
+Stopwatch = Callable[[int], float]  # the seconds that so many calls take
+
+
+def runs_here(target: TargetSpec) -> bool:
+    return native.runner.handles(target) and native.runner.missing(target) is None
+
+
+def _linked(library: Library) -> bytes:
+    target, backend = library.target, backend_for(library.target)
+    if not isinstance(backend, ElfBackend):
+        raise RunError(f"The {target.arch} back end does not make Linux libraries, so they cannot be timed.")
+    timer = toolchain.compile_source(Path(__file__).with_name("timer.c"), backend.c_flags(target))
+    inputs = {"timer.o": timer, "pipeline.a": artifact(library, "static")} | routines.helpers(backend.platform(target))
+    if "no_runtime" in target.features:
+        inputs["runtime.o"] = backend.runtime(target)
+    return toolchain.link_elf(
+        inputs, ("-shared", "-Bsymbolic", "-z", "now", *elf_entry(f"{library.options.name}_argv"))
+    )
+
+
+class Loaded:
+    """It has a runtime of its own, and prints nothing. A crash ends the process, as under the JIT."""
+
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self._other: Loaded | None = None  # a copy that is built only to answer queries
+        with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
+            path = Path(scratch, "timed.so")
+            path.write_bytes(_linked(library))
+            try:
+                self.symbols = ctypes.CDLL(str(path))
+            except OSError as error:
+                absent = re.search(r"undefined symbol: (\S+)", str(error))
+                text = f"The pipeline calls {absent[1]}, which only your program defines." if absent else str(error)
+                raise RunError(text) from None
+        self.symbols.farm_time_calls.restype = self.symbols.farm_time_copies.restype = ctypes.c_int64
+        self.symbols.farm_timer_start()
+        self.threads: int = self.symbols.halide_get_num_threads()
+
+    def close(self) -> None:
+        self.symbols.halide_shutdown_thread_pool()
+        self.symbols.farm_set_kept_memory_limit(ctypes.c_size_t(0))
+
+    def query(self, library: Library, arguments: Arguments) -> list[Region]:
+        """As a Runner's."""
+        if library is not self.library:
+            self._other = self._other or Loaded(library)
+            return self._other.query(library, arguments)
+        held = self._structures(arguments, with_contents=False)
+        self._stopwatch(held)(1)
+        return [tuple(Layout.of_answer(each).region) for each in held if isinstance(each, RawBuffer)]
+
+    def stopwatch(self, arguments: Arguments) -> Stopwatch:
+        """On aligned copies of the buffers. It raises RunError if the pipeline fails."""
+        return self._stopwatch(self._structures(arguments, with_contents=True))
+
+    def copy_stopwatch(self, size: int) -> Stopwatch:
+        to, source = np.ones(size, np.uint8), np.ones(size, np.uint8)
+        copies = self.symbols.farm_time_copies
+        return lambda calls: copies(to.ctypes, source.ctypes, ctypes.c_size_t(size), ctypes.c_int64(calls)) / 1e9
+
+    def _structures(self, arguments: Arguments, with_contents: bool) -> list[Any]:
+        arrays = (each.array for each in arguments if isinstance(each, BufferArgument))
+        held: list[Any] = []
+        for packed in pack(self.library, arguments, with_contents=False):
+            if packed.kind is Kind.SCALAR:
+                held.append(ctypes.create_string_buffer(packed.contents, 8))
+                continue
+            layout = Layout(packed.type, tuple(Axis(*dim) for dim in packed.dims))
+            if with_contents:
+                alignment = max(packed.alignment, ALIGNMENT)
+                below = sum(-axis.stride * (axis.extent - 1) for axis in layout.axes if axis.stride < 0)
+                memory = np.zeros(layout.span_bytes + alignment, np.uint8)
+                host = -(-(memory.ctypes.data + below * packed.type.bytes) // alignment) * alignment
+                layout = Layout(layout.type, layout.axes, host, memory)
+                layout.array[...] = next(arrays)
+            held.append(layout.raw())
+        return held
+
+    def _stopwatch(self, held: Sequence[Any]) -> Stopwatch:
+        def time(calls: int) -> float:
+            slots, code = (ctypes.c_void_p * len(held))(*map(ctypes.addressof, held)), ctypes.c_int()
+            nanoseconds: int = self.symbols.farm_time_calls(slots, ctypes.c_int64(calls), ctypes.byref(code))
+            if code.value:
+                message = ctypes.string_at(ctypes.addressof(ctypes.c_char.in_dll(self.symbols, "farm_timer_message")))
+                raise RunError(message.decode(errors="replace").strip(), code.value)
+            return nanoseconds / 1e9
+
+        return time

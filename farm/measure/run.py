@@ -1,0 +1,69 @@
+"""Measures a manifest's jobs: builds them all, and then takes one at a time, so that none disturbs another."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from farm.build import run
+from farm.build.executor import LocalExecutor
+from farm.build.job import Study
+from farm.build.report import JobReport, Report, write_report
+from farm.measure.changes import change, read_benchmarks
+from farm.measure.sizes import Extents
+from farm.measure.studies import BenchStudy
+from farm.plugins.contracts import Artifact
+
+
+def bench_jobs(
+    request: run.Request,
+    progress: run.Progress,
+    sizes: Mapping[str, Extents],
+    func: str | None,
+    seconds: float,
+    compare: Path | None,
+) -> Report:
+    earlier = compare and read_benchmarks(compare)  # first, since the build may write over it
+
+    def study(job: JobReport) -> Study:
+        files = [(each.kind, request.output / each.path) for each in job.artifacts if each.kind in ("static", "wasm")]
+        return BenchStudy(tuple(Artifact(kind, f.suffix, f.read_bytes()) for kind, f in files), sizes, func, seconds)
+
+    def completed(job: JobReport) -> JobReport:
+        record = job.findings["bench"]
+        if earlier and record["status"] != "skipped":
+            record = record | {"change": change(earlier.get((job.name, job.target)), record)}
+        timings = job.timings | ({"run_s": record["min_s"]} if record["status"] == "timed" else {})
+        return replace(job, timings=timings, findings={"bench": record})
+
+    return _measure(request, progress, study, completed)
+
+
+def _measure(
+    request: run.Request,
+    progress: run.Progress,
+    study: Callable[[JobReport], Study],
+    completed: Callable[[JobReport], JobReport] = lambda job: job,
+) -> Report:
+    started = time.perf_counter()
+    built = run.build(request, progress)
+    jobs = {(job.name, job.target.text): job for job in run.list_jobs(request)}
+    reports = list(built.jobs)
+    pending = [index for index, report in enumerate(reports) if report.status != "failed"]
+    progress.running(len(pending))
+    with contextlib.closing(LocalExecutor()) as executor:
+        for index in pending:
+            report = reports[index]
+            progress.started(job := jobs[report.name, report.target])
+            outcome = run.shortened(executor.run(study(report), job))
+            if outcome.error is None:
+                reports[index] = completed(replace(report, findings=dict(outcome.findings)))
+            else:
+                reports[index] = replace(report, status="failed", error=outcome.error)
+            progress.finished(reports[index])
+    result = replace(built, seconds=round(time.perf_counter() - started, 3), jobs=tuple(reports))
+    write_report(request.output, result)
+    return result

@@ -1,0 +1,1 @@
+from tests.build.conftest import new_workspace, qemu, workspace  # noqa: F401
