@@ -11,7 +11,7 @@ from farm.compiler.codegen.instructions import Evaluate, by_instruction
 from farm.compiler.codegen.operations import Operations
 from farm.compiler.codegen.spelling import element, literal
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import EFFECTS, LIKELY_TRUE, Expr, Op, i32
+from farm.compiler.ir.expr import EFFECTS, LIKELY_FALSE, RARELY_FALSE, Expr, Op, i32
 from farm.compiler.ir.linear import split
 from farm.compiler.ir.types import I32
 from farm.compiler.ir.walk import nodes
@@ -78,24 +78,26 @@ class Expressions:
             return selected
         if (expanded := expand(e, code.machine, lanes > 0)) is not None:
             return self.value(expanded)
-        if op is Op.SELECT and e.value and e.args[0].free and (lazy := self._lazily(e, lanes)):
+        if op is Op.SELECT and e.value and (lazy := self._lazily(e, lanes)):
             return lazy
         args = [self.spread(arg, 0 if op is Op.SELECT and at == 0 else lanes) for at, arg in enumerate(e.args)]
         return vectors.pointwise(code, args, lambda *ordered: self.operations.apply(e, ordered))
 
     def _lazily(self, e: Expr, lanes: int) -> Value | None:
-        """For an unlikely arm that divides, as a wrapped boundary does: skip it unless some lane takes it."""
-        code, is_true = self.code, e.value == LIKELY_TRUE
+        """Skip a rare arm, or an unlikely one that divides as a wrapped boundary does, unless some lane takes it."""
+        code, is_true = self.code, e.value != LIKELY_FALSE
         likely, unlikely = e.args[1:] if is_true else e.args[:0:-1]
         divisions = (each for each in nodes((unlikely,), lambda each: each.free) if each.op in (Op.DIV, Op.MOD))
-        if unlikely.reads or all(each.args[1].op is Op.CONST for each in divisions):
+        if e.value != RARELY_FALSE and (unlikely.reads or all(each.args[1].op is Op.CONST for each in divisions)):
             return None
         is_taken, usual = self.value(arith.invert(e.args[0]) if is_true else e.args[0]), self.spread(likely, lanes)
         if is_taken.scope is not code.scope and not is_taken.lanes:
             return None  # it is better hoisted whole
         with code.nested() as rarely:
             mixed = code.select(is_taken, self.spread(unlikely, lanes), usual)
-        stem = code.branch(vectors.any_lane(code, is_taken) if is_taken.lanes else is_taken, rarely.lines, [])
+        stem = code.branch(
+            vectors.any_lane(code, is_taken) if is_taken.lanes else is_taken, rarely.lines, [], rarely=True
+        )
         choices = f"[{mixed.name}, %{stem}.then.end], [{usual.name}, %{stem}.else.end]"
         return code.here(usual.element, lanes, f"phi {usual.type} {choices}")
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from farm.compiler.analysis.lanes import at_lane
-from farm.compiler.codegen import vectors
+from farm.compiler.codegen import strides, vectors
 from farm.compiler.codegen.buffers import Buffers, Place, index_terms
 from farm.compiler.codegen.builder import Value
 from farm.compiler.codegen.instructions import look_up, lookup_for
@@ -36,7 +36,7 @@ class Gathers:
         if count > 1:
             # Each lane loads its run of neighbours at once, and the runs are transposed.
             rows = [buffers.read(place, count) for place in self.lane_places(name, arith.add(index, first))]
-            return vectors.transposed(code, rows)[-first]
+            return strides.transposed(code, rows)[-first]
         if size in code.machine.gathers and lanes >= 8 and not self._is_direct(index):
             return self._by_instruction(name, index, lanes)
         return vectors.assemble(code, [buffers.read(place) for place in self.lane_places(name, index)])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from itertools import product
 
-from farm.compiler.codegen import vectors
+from farm.compiler.codegen import strides, vectors
 from farm.compiler.codegen.builder import Builder, Value
 from farm.compiler.codegen.spelling import element
 from farm.compiler.ir import arith
@@ -101,7 +101,7 @@ def _grouped(code: Builder, factors: Sequence[Expr], lanes: int, evaluate: Evalu
         return vectors.bitcast(code, vectors.broadcast(code, word, lanes), element(type_), total)
     if all(each.type is narrow[0].type for each in narrow):
         values = [evaluate(each) for each in narrow]
-    mixed = vectors.interleave(code, [vectors.broadcast(code, value, lanes) for value in values], total)
+    mixed = strides.interleave(code, [vectors.broadcast(code, value, lanes) for value in values], total)
     return code.resize(mixed, element(type_), narrow[0].type.is_signed)
 
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from farm.compiler.analysis.lanes import at_lane, clamped_ramp, lane_stride, periodic_ramps
-from farm.compiler.codegen import vectors
+from farm.compiler.codegen import strides, vectors
 from farm.compiler.codegen.buffers import PADDING_BYTES, Buffers, Place, index_terms
 from farm.compiler.codegen.builder import Value, int32
 from farm.compiler.codegen.edges import load_clamped
@@ -97,7 +97,7 @@ class Loads:
             starts, step = periodic
             counts = [len(range(turn, lanes, len(starts))) for turn in range(len(starts))]
             places = [buffers.place(name, start) for start in starts]
-            return vectors.interleave(code, list(map(self._strided, places, [step] * len(places), counts)), lanes)
+            return strides.interleave(code, list(map(self._strided, places, [step] * len(places), counts)), lanes)
         family, own = _family(name, index)
         return self.gathers.load(name, index, {offset - own for offset in self._neighbours.get(family, (own,))})
 
@@ -118,15 +118,14 @@ class Loads:
         start = min(place.offset - (place.offset - low) % step, high + 1 - span)
         if start >= low:
             skipped = place.offset - start
-            if step > 2 and vectors.permuted_lanes(code, place.buffer.element):
-                parts = [buffers.read(place.plus(at - skipped), lanes) for at in range(0, span, lanes)]
-                if step & (step - 1) == 0:
-                    return vectors.unzipped(code, parts)[skipped]
-                return vectors.pick(code, parts, range(skipped, span, step))
-            return vectors.shuffle(code, buffers.read(place.plus(-skipped), span), None, range(skipped, span, step))
+
+            def read(offset: int, count: int) -> Value:
+                return buffers.read(place.plus(offset - skipped), count)
+
+            return strides.channel(code, read, place.buffer.element, lanes, step, skipped)
         if lanes < step:
             return vectors.assemble(code, [buffers.read(place.plus(at)) for at in range(0, span, step)])
         # The last piece is moved back, to end at the last element.
         last = span - lanes
         parts = [buffers.read(place.plus(min(at, last - step + 1)), lanes) for at in range(0, span, lanes)]
-        return vectors.pick(code, parts, [at if at < last else at + step - 1 for at in range(0, span, step)])
+        return strides.pick(code, parts, [at if at < last else at + step - 1 for at in range(0, span, step)])

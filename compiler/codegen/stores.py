@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from farm.compiler.analysis.lanes import at_lane, lane_count, lane_stride
-from farm.compiler.codegen import vectors
+from farm.compiler.codegen import strides, vectors
 from farm.compiler.codegen.buffers import Buffers, Place
 from farm.compiler.codegen.builder import Value
 from farm.compiler.codegen.gathers import Gathers
@@ -46,7 +46,9 @@ class Stores:
         if lane is not None and len(writes) > 1 and (ordered := interleaving(writes, lane)):
             parts = [self._stored(write.value, lane_count(lane)) for write in ordered]
             place = self.buffers.place(ordered[0].buffer, at_lane(ordered[0].index, lane, 0))
-            pending.append((place, vectors.interleave(self.code, parts, len(parts) * lane_count(lane))))
+            for piece in strides.interleaved_pieces(self.code, parts, len(parts) * lane_count(lane)):
+                pending.append((place, piece))
+                place = place.plus(piece.lanes)
         else:
             for write in writes:
                 pending += self._pieces(write)

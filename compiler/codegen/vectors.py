@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from farm.compiler.codegen.builder import Builder, Value
-from farm.compiler.codegen.spelling import element_bytes, shaped
+from farm.compiler.codegen.spelling import shaped
 
 UNUSED = -1
 
@@ -21,14 +21,15 @@ def shuffle(code: Builder, a: Value, b: Value | None, picks: Sequence[int]) -> V
         return broadcast(code, a.splat_of, len(picks))
     if _keeps_order(a, picks):
         return a
-    return _as_asked(code, *_composed((a, b) if b else (a,), picks))
+    return as_asked(code, *_composed((a, b) if b else (a,), picks))
 
 
 def _keeps_order(a: Value, picks: Sequence[int]) -> bool:
     return len(picks) == a.lanes and all(pick in (lane, UNUSED) for lane, pick in enumerate(picks))
 
 
-def _as_asked(code: Builder, sources: tuple[Value, ...], picks: Sequence[int]) -> Value:
+def as_asked(code: Builder, sources: tuple[Value, ...], picks: Sequence[int]) -> Value:
+    """A shuffle that is not merged with those that made its sources."""
     a = sources[0]
     if _keeps_order(a, picks):
         return a
@@ -79,7 +80,7 @@ def dealt(code: Builder, value: Value, block: int) -> Value:
 
 def undealt(code: Builder, value: Value, block: int) -> Value:
     order = _deal_order(value.lanes, block)
-    return _as_asked(code, (value,), sorted(range(value.lanes), key=order.__getitem__))
+    return as_asked(code, (value,), sorted(range(value.lanes), key=order.__getitem__))
 
 
 def is_undealt(value: Value) -> bool:
@@ -98,7 +99,7 @@ def pointwise(code: Builder, operands: Sequence[Value], operate: Callable[..., V
     ):
         return operate(*operands)
     result = operate(*[each.sources[0] if each in moving else each for each in operands])
-    return _as_asked(code, (result,), moving[0].picks)
+    return as_asked(code, (result,), moving[0].picks)
 
 
 def extract(code: Builder, value: Value, lane: int) -> Value:
@@ -133,96 +134,9 @@ def concatenate(code: Builder, parts: Sequence[Value]) -> Value:
     return shuffle(code, part(code, a, 0, width), part(code, b, 0, width), picks)
 
 
-def pick(code: Builder, parts: Sequence[Value], picks: Sequence[int]) -> Value:
-    """Lanes of the concatenation, in the one shuffle that back ends recognise as a structured access."""
-    if len(parts) == 1:
-        return shuffle(code, parts[0], None, picks)
-    if len(parts) > 2 and (width := permuted_lanes(code, parts[0].element)) and parts[0].lanes % width == 0:
-        registers = [part(code, each, start, width) for each in parts for start in range(0, each.lanes, width)]
-        pieces = [_permuted(code, registers, picks[start : start + width]) for start in range(0, len(picks), width)]
-        return concatenate(code, pieces)
-    middle = 1 << (len(parts) - 1).bit_length() - 1
-    a, b = concatenate(code, parts[:middle]), concatenate(code, parts[middle:])
-    return shuffle(code, a, part(code, b, 0, a.lanes), picks)
-
-
-def permuted_lanes(code: Builder, element: str) -> int:
-    """Of a register, if the machine can shuffle such registers at will, and otherwise 0."""
-    size = element_bytes(element)
-    return code.machine.vector_bytes // size if size in code.machine.permutes else 0
-
-
-def _permuted(code: Builder, registers: Sequence[Value], picks: Sequence[int]) -> Value:
-    """One register of lanes from any of the others.
-
-    With an odd stride no two lanes come from the same place in their registers, so they are merged there first.
-    """
-    width = registers[0].lanes
-    if len({pick % width for pick in picks}) == len(picks):
-        owners = {pick % width: pick // width for pick in picks}
-        merged = _blended(code, registers, [owners.get(lane, picks[0] // width) for lane in range(width)])
-        return _as_asked(code, (merged,), [pick % width for pick in picks])
-    moved = [
-        shuffle(code, each, None, [pick % width if pick // width == number else UNUSED for pick in picks])
-        for number, each in enumerate(registers)
-    ]
-    return _blended(code, moved, [pick // width for pick in picks])
-
-
-def _blended(code: Builder, registers: Sequence[Value], owners: Sequence[int]) -> Value:
-    """Each lane from the same lane of the register that owns it."""
-    first, *others = sorted(set(owners))
-    result = registers[first]
-    for number in others:
-        picks = [lane + len(owners) * (owner == number) for lane, owner in enumerate(owners)]
-        result = _as_asked(code, (result, registers[number]), picks)
-    return result
-
-
-def _interleaved_registers(code: Builder, parts: Sequence[Value]) -> list[Value]:
-    """Of an odd number: each part is permuted once, to where its lanes go in their registers, and then they merge."""
-    width, count = parts[0].lanes, len(parts)
-    inverse = pow(count, -1, width)
-    moved = [
-        _as_asked(code, (each,), [(lane - at) * inverse % width for lane in range(width)])
-        for at, each in enumerate(parts)
-    ]
-    return [
-        _blended(code, moved, [(start + lane) % count for lane in range(width)])
-        for start in range(0, count * width, width)
-    ]
-
-
 def bitcast(code: Builder, value: Value, element: str, lanes: int) -> Value:
     type_ = shaped(element, lanes)
     return value if type_ == value.type else code.pure(element, lanes, f"bitcast {value} to {type_}", value)
-
-
-def interleave(code: Builder, parts: Sequence[Value], lanes: int) -> Value:
-    """The parts take turns. The first is the longest."""
-    width, count = parts[0].lanes, len(parts)
-    even = [part(code, each, 0, width) for each in parts]
-    register = permuted_lanes(code, parts[0].element)
-    if count % 2 and register and width % register == 0 and lanes == count * width:
-        groups = [[part(code, each, start, register) for each in even] for start in range(0, width, register)]
-        return concatenate(code, [piece for group in groups for piece in _interleaved_registers(code, group)])
-    if count == 4 and lanes == 4 * width and register:
-        return interleave(code, [interleave(code, even[first::2], 2 * width) for first in (0, 1)], lanes)
-    return pick(code, even, [lane % count * width + lane // count for lane in range(lanes)])
-
-
-def transposed(code: Builder, rows: Sequence[Value]) -> list[Value]:
-    """The columns. Both sides are powers of two, and the rows are no longer than the columns."""
-    lanes, count = len(rows), rows[0].lanes
-    return unzipped(code, [concatenate(code, rows[at : at + lanes // count]) for at in range(0, lanes, lanes // count)])
-
-
-def unzipped(code: Builder, parts: Sequence[Value]) -> list[Value]:
-    """The lanes of the concatenation, dealt out in turn to as many vectors. Their number is a power of two."""
-    for _ in range(len(parts).bit_length() - 1):
-        pairs = list(zip(parts[::2], parts[1::2], strict=True))
-        parts = [shuffle(code, a, b, range(odd, 2 * a.lanes, 2)) for odd in (0, 1) for a, b in pairs]
-    return list(parts)
 
 
 def in_pieces(code: Builder, operands: Sequence[Value], width: int, operate: Callable[..., Value]) -> Value:

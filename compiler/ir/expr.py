@@ -119,6 +119,8 @@ IN_ORDER = 2
 UNCHECKED = 1
 # In `value` of a lowered SELECT: the arm that the interior of a loop takes.
 LIKELY_TRUE, LIKELY_FALSE = 1, 2
+# Likewise, in an expansion: the second arm is computed only where the condition fails.
+RARELY_FALSE = 3
 # In `reads` of an expression that prints, fails or calls out, so that it is never moved or dropped.
 EFFECTS = "<effects>"
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from farm.compiler.ir.expr import STRICT, Expr, Op
+from farm.compiler.ir.expr import RARELY_FALSE, STRICT, Expr, Op
 from farm.compiler.ir.types import F32, F64, I32, U32
 from farm.compiler.lower.terms import Term, select
 
@@ -53,6 +53,7 @@ _MANTISSA_BITS = 23
 _SIGN_BIT = 1 << 31
 _SQRT_HALF_BITS = 0x3F3504F3
 _SMALLEST_NORMAL = 2.0**-126
+_SMALLEST_NORMAL_BITS, _INFINITY_BITS = 1 << _MANTISSA_BITS, 0xFF << _MANTISSA_BITS
 _LARGEST = (2 - 2.0**-23) * 2.0**127
 
 
@@ -157,14 +158,18 @@ def _fast_log(x: Term) -> Term:
 def _pow(x: Term, y: Term) -> Term:
     """The error grows with |y log x|, by about an ulp for each unit."""
     size = abs(x)
+    is_usual = (x.bits_as(U32) - _SMALLEST_NORMAL_BITS < _INFINITY_BITS - _SMALLEST_NORMAL_BITS) & (abs(y) < math.inf)
     log2 = _with_log_limits(size, _log2_of_bits(_normalised_bits(size), _LOG2))
     # 1^y and x^0 are 1 even where the product is NaN.
-    power = _exp2(select(y.equals(0.0) | size.equals(1.0), 0.0, y.apply(Op.MUL, log2, STRICT)))
+    unusual = select(y.equals(0.0) | size.equals(1.0), 0.0, y.apply(Op.MUL, log2, STRICT))
+    power = _exp2(
+        select(is_usual, y.apply(Op.MUL, _log2_of_bits(x.bits_as(U32), _LOG2), STRICT), unusual, RARELY_FALSE)
+    )
     half = y.apply(Op.MUL, 0.5, STRICT)
     fractional = y.call("floor").compare(Op.NE, y)
     odd = y.call("floor").equals(y) & half.call("floor").compare(Op.NE, half)
     signed = select(odd, _flip_sign(power, _sign_bit(x)), power)
-    return select(fractional & (x < 0.0) & (x > -math.inf), math.nan, signed)
+    return select(is_usual, power, select(fractional & (x < 0.0) & (x > -math.inf), math.nan, signed), RARELY_FALSE)
 
 
 def _fast_pow(x: Term, y: Term) -> Term:

@@ -16,6 +16,7 @@ from farm.compiler.lower.merge_updates import merge_updates
 from farm.compiler.lower.narrow import narrow_vectors
 from farm.compiler.lower.nest import build_nest
 from farm.compiler.lower.outline import outline_stages
+from farm.compiler.lower.parity import split_by_parity
 from farm.compiler.lower.partition import partition_loops
 from farm.compiler.lower.prepare import prepare
 from farm.compiler.lower.program import Program
@@ -37,6 +38,7 @@ PASSES: tuple[Callable[[Stmt, Program], Stmt], ...] = (
     drop_needless_atomics,
     keep_partial_results,
     partition_loops,
+    split_by_parity,
     widen_vectors,
     unroll_loops,
     legalise_vectors,

@@ -118,7 +118,8 @@ class Regions:
         if bound.modulus is not None:
             modulus = normalise(bound.modulus)
             if bound.remainder is not None:
-                low = arith.sub(low, arith.mod(arith.sub(low, normalise(bound.remainder)), modulus))
+                remainder = normalise(bound.remainder)
+                low = arith.add(arith.mul(arith.div(arith.sub(low, remainder), modulus), modulus), remainder)
             if is_computed_here or bound.remainder is not None:
                 low, high = span_of(low, arith.mul(arith.ceil_div(Span(low, high).extent, modulus), modulus))
         return Span(low, high)

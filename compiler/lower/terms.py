@@ -96,6 +96,6 @@ class Term:
         return Term(make(Op.REINTERPRET, type_, (self.node,)))
 
 
-def select(condition: Term, chosen: Term | float, otherwise: Term) -> Term:
+def select(condition: Term, chosen: Term | float, otherwise: Term, flag: int = 0) -> Term:
     operands = (condition.node, otherwise.like(chosen).node, otherwise.node)
-    return Term(make(Op.SELECT, otherwise.node.type, operands))
+    return Term(make(Op.SELECT, otherwise.node.type, operands, value=flag))

@@ -1,0 +1,122 @@
+"""Interleaving and its inverse, in the shuffles that each kind of machine does well.
+
+With an odd stride no two lanes of one channel lie at the same place in their blocks. So a channel is gathered by
+blending the blocks where they lie and permuting once, and is spread the other way round.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from farm.compiler.codegen.builder import Builder, Value
+from farm.compiler.codegen.spelling import element_bytes
+from farm.compiler.codegen.vectors import UNUSED, as_asked, concatenate, part, shuffle
+
+Read = Callable[[int, int], Value]  # from this offset, this many lanes
+
+
+def _geometry(code: Builder, element: str, lanes: int) -> tuple[int, int]:
+    """The lanes in a block that the machine permutes at will (0 if there is none), and in a register of such blocks."""
+    machine, size = code.machine, element_bytes(element)
+    register = min(machine.vector_bytes // size, lanes)
+    block = register if size in machine.permutes else machine.block_bytes // size
+    is_whole = block * size >= 16 and block & (block - 1) == 0 and register % block == 0 and lanes % register == 0
+    return (block, register) if is_whole else (0, 0)
+
+
+def _blended(code: Builder, registers: Sequence[Value], owners: Sequence[int]) -> Value:
+    """Each lane from the same lane of the register that owns it."""
+    first, *others = sorted(set(owners))
+    result = registers[first]
+    for number in others:
+        picks = [lane + len(owners) * (owner == number) for lane, owner in enumerate(owners)]
+        result = as_asked(code, (result, registers[number]), picks)
+    return result
+
+
+def _permuted_blocks(code: Builder, value: Value, order: Sequence[int]) -> Value:
+    return as_asked(code, (value,), [start + at for start in range(0, value.lanes, len(order)) for at in order])
+
+
+def channel(code: Builder, read: Read, element: str, lanes: int, step: int, first: int) -> Value:
+    """Elements `first`, `first + step` and so on, of the `step * lanes` that may be read."""
+    block, register = _geometry(code, element, lanes)
+    if block and step % 2:
+        owners = {(first + lane * step) % block: (first + lane * step) // block for lane in range(block)}
+        pieces = []
+        for start in range(0, lanes, register):
+            starts = range(start * step, (start + register) * step, block * step)
+            sources = [concatenate(code, [read(at + turn * block, block) for at in starts]) for turn in range(step)]
+            merged = _blended(code, sources, [owners[lane % block] for lane in range(register)])
+            pieces.append(_permuted_blocks(code, merged, list(owners)))
+        return concatenate(code, pieces)
+    if block and block == register and step > 2 and step & (step - 1) == 0:
+        return _unzipped(code, [read(at * lanes, lanes) for at in range(step)])[first]
+    return shuffle(code, read(0, step * lanes), None, range(first, step * lanes, step))
+
+
+def interleave(code: Builder, parts: Sequence[Value], lanes: int) -> Value:
+    """The parts take turns. The first is the longest."""
+    return concatenate(code, interleaved_pieces(code, parts, lanes))
+
+
+def interleaved_pieces(code: Builder, parts: Sequence[Value], lanes: int) -> list[Value]:
+    """As `interleave`, before the pieces that it comes in are joined."""
+    width, count = parts[0].lanes, len(parts)
+    even = [part(code, each, 0, width) for each in parts]
+    block, register = _geometry(code, parts[0].element, width) if lanes == count * width else (0, 0)
+    if block and count % 2:
+        inverse, pieces = pow(count, -1, block), []
+        orders = [[(lane - at) * inverse % block for lane in range(block)] for at in range(count)]
+        owners = [[(turn * block + lane % block) % count for lane in range(register)] for turn in range(count)]
+        for start in range(0, width, register):
+            moved = [
+                _permuted_blocks(code, part(code, each, start, register), orders[at]) for at, each in enumerate(even)
+            ]
+            mixed = [_blended(code, moved, each) for each in owners]
+            pieces += [
+                as_asked(code, (each,), range(at, at + block)) for at in range(0, register, block) for each in mixed
+            ]
+        return pieces
+    if block and block == register and count == 4:
+        return [interleave(code, [interleave(code, even[first::2], 2 * width) for first in (0, 1)], lanes)]
+    return [pick(code, even, [lane % count * width + lane // count for lane in range(lanes)])]
+
+
+def pick(code: Builder, parts: Sequence[Value], picks: Sequence[int]) -> Value:
+    """Lanes of the concatenation. As one shuffle, back ends recognise it as a structured access."""
+    if len(parts) == 1:
+        return shuffle(code, parts[0], None, picks)
+    block, width = _geometry(code, parts[0].element, parts[0].lanes)
+    if len(parts) > 2 and block and block == width and len(picks) % width == 0:
+        registers = [part(code, each, start, width) for each in parts for start in range(0, each.lanes, width)]
+        return concatenate(
+            code, [_picked(code, registers, picks[at : at + width]) for at in range(0, len(picks), width)]
+        )
+    middle = 1 << (len(parts) - 1).bit_length() - 1
+    a, b = concatenate(code, parts[:middle]), concatenate(code, parts[middle:])
+    return shuffle(code, a, part(code, b, 0, a.lanes), picks)
+
+
+def _picked(code: Builder, registers: Sequence[Value], picks: Sequence[int]) -> Value:
+    width = len(picks)
+    owners = [each // width for each in picks]
+    moved = list(registers)
+    for number in sorted(set(owners)):
+        own = [each % width if each // width == number else UNUSED for each in picks]
+        moved[number] = shuffle(code, registers[number], None, own)
+    return _blended(code, moved, owners)
+
+
+def transposed(code: Builder, rows: Sequence[Value]) -> list[Value]:
+    """The columns. Both sides are powers of two, and the rows are no longer than the columns."""
+    group = len(rows) // rows[0].lanes
+    return _unzipped(code, [concatenate(code, rows[at : at + group]) for at in range(0, len(rows), group)])
+
+
+def _unzipped(code: Builder, parts: Sequence[Value]) -> list[Value]:
+    """The lanes of the concatenation, dealt out in turn to as many vectors. Their number is a power of two."""
+    for _ in range(len(parts).bit_length() - 1):
+        pairs = list(zip(parts[::2], parts[1::2], strict=True))
+        parts = [shuffle(code, a, b, range(odd, 2 * a.lanes, 2)) for odd in (0, 1) for a, b in pairs]
+    return list(parts)
