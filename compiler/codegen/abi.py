@@ -1,4 +1,4 @@
-"""`NAME_argv` and `NAME_metadata`, as LLVM text to append to the module that defines `NAME`."""
+"""`NAME_argv`, `NAME_metadata` and any wrapper, as LLVM text around the module that defines `NAME`."""
 
 from __future__ import annotations
 
@@ -46,6 +46,34 @@ def passed_as(type_: Type) -> tuple[str, str]:
     if type_ is F32 or type_ is F64:
         return "float" if type_ is F32 else "double", ""
     return f"i{type_.bits}", "" if type_.bits >= 32 else " signext" if type_.is_signed else " zeroext"
+
+
+def parameter_types(algorithm: Algorithm, options: Options) -> list[str]:
+    arguments = c_arguments(algorithm, options)
+    return ["ptr" if isinstance(each, BufferParam) else passed_as(each.type)[0] for each in arguments]
+
+
+def with_vector_unit(module: str, algorithm: Algorithm, options: Options, machine: Machine) -> str:
+    """Where the system lends the unit, `NAME` takes it first, in a function that has no vector code of its own."""
+    if not machine.lends_vector_unit:
+        return module
+    outer, inner = symbol(options.name), symbol(f"{options.name}.with_unit")
+    arguments = ", ".join(f"{type_} %a{index}" for index, type_ in enumerate(parameter_types(algorithm, options)))
+    wrapper = f"""declare i32 @farm_take_vector_unit(ptr)
+declare void @farm_give_back_vector_unit()
+define i32 {outer}({arguments}) nounwind {machine.function_attributes} {{
+  %refusal = call i32 @farm_take_vector_unit(ptr {"%a0" if options.user_context else "null"})
+  %is_refused = icmp ne i32 %refusal, 0
+  br i1 %is_refused, label %refused, label %run
+refused:
+  ret i32 %refusal
+run:
+  %result = call i32 {inner}({arguments}) noinline
+  call void @farm_give_back_vector_unit()
+  ret i32 %result
+}}
+"""
+    return module.replace(f"define i32 {outer}(", f"define internal i32 {inner}(", 1) + wrapper
 
 
 def _argv(algorithm: Algorithm, options: Options, attributes: str) -> list[str]:

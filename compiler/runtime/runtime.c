@@ -11,3 +11,7 @@
 #include "memoize.c"
 #include "device.c"
 #include "features.c"
+#ifdef FARM_PROFILER
+#include "profiler.c"
+#endif
+#include "vector_unit.c"

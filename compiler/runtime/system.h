@@ -46,6 +46,8 @@ static inline void unlock(Lock *unused) { (void)unused; }
 #include "on_windows.h"
 #elif defined(__APPLE__)
 #include "on_apple.h"
+#elif defined(FARM_QURT)
+#include "on_qurt.h"
 #elif defined(__wasm__)
 #include "on_wasm.h"
 #else

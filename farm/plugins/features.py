@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from farm.compiler.errors import HalideError
 from farm.plugins.target_names import format_target
@@ -13,6 +14,7 @@ PORTABLE_FEATURES = frozenset(
     {"jit", "no_asserts", "no_bounds_query", "no_runtime", "user_context", "strict_float", "large_buffers"}
     | {"trace_loads", "trace_stores", "trace_realizations", "trace_pipeline"}
 )
+PROFILER_FEATURES = frozenset({"profile", "profile_by_timer"})
 # Halide's numbers for the features that the runtime can ask a processor about.
 FEATURE_BITS = {
     name: bit
@@ -24,7 +26,7 @@ FEATURE_BITS = {
     )
     for bit, name in enumerate(names.split(), first)
 }
-_MUST_AGREE = frozenset({"user_context", "no_runtime", "jit"})
+_MUST_AGREE = frozenset({"user_context", "no_runtime", "jit"}) | PROFILER_FEATURES
 
 
 def check_versions(specs: Sequence[TargetSpec]) -> None:
@@ -44,6 +46,11 @@ def refusal(target: TargetSpec, reason: str) -> HalideError:
     return HalideError(f"Cannot build for {target.triple or format_target(target)}: {reason}")
 
 
+def instead_of_offloading(target: TargetSpec) -> str:
+    own = replace(target, features=frozenset(name for name in target.features if not name.startswith("hvx")))
+    return f"Build the DSP's part for hexagon-32-qurt-hvx and the rest for {format_target(own)}."
+
+
 def require_supported(
     target: TargetSpec, bits: Collection[int], systems: Collection[str], features: Collection[str], tunes: bool = False
 ) -> None:
@@ -55,8 +62,15 @@ def require_supported(
         raise refusal(
             target, f"the system {target.os} is not supported on {target.arch}-{target.bits}. Those that are: {known}."
         )
+    if target.arch != "hexagon" and any(name.startswith("hvx") for name in target.features):
+        raise refusal(target, f"offloading to hvx is not supported. {instead_of_offloading(target)}")
     of_system = ("simulator",) if (target.os, target.bits) == ("ios", 64) else ()
-    unsupported = sorted(target.features.difference(PORTABLE_FEATURES, features, of_system))
+    if profilers := PROFILER_FEATURES & target.features:
+        if target.os not in ("linux", "android"):
+            raise refusal(target, f"{min(profilers)} needs Linux or Android. Remove it from the target.")
+        if len(profilers) > 1:
+            raise refusal(target, "profile and profile_by_timer are two samplers. Choose one.")
+    unsupported = sorted(target.features.difference(PORTABLE_FEATURES, PROFILER_FEATURES, features, of_system))
     if target.processor and not tunes:
         unsupported.append(target.processor)
     if target.vector_bits:

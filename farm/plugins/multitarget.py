@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from farm.compiler.codegen import llvm
-from farm.compiler.codegen.abi import c_arguments, entry_points, passed_as
+from farm.compiler.codegen.abi import entry_points, parameter_types
 from farm.compiler.compile import compile_to_llvm
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm, BufferParam
@@ -36,9 +36,7 @@ def dispatcher(algorithms: Sequence[Algorithm], specs: Sequence[TargetSpec], opt
     algorithm, machine = algorithms[-1], backend_for(specs[-1]).machine(specs[-1])
     if any(_signature(other) != _signature(algorithm) for other in algorithms):
         raise HalideError(f"{options.name} must take the same arguments on every target.")
-    types = [
-        "ptr" if isinstance(each, BufferParam) else passed_as(each.type)[0] for each in c_arguments(algorithm, options)
-    ]
+    types = parameter_types(algorithm, options)
     arguments = ", ".join(f"{type_} %a{index}" for index, type_ in enumerate(types))
     top = ["declare i32 @halide_can_use_target_features(i32, ptr)"]
     body = [f'define i32 @"{options.name}"({arguments}) nounwind {machine.function_attributes} {{']
@@ -71,7 +69,8 @@ def build_multitarget(
     algorithms, machines = [each for each, _ in pipelines], [backend_for(spec).machine(spec) for spec in specs]
     modules = [llvm.optimise(dispatcher(algorithms, specs, options), machines[-1])]
     each_options = [
-        replace(options_for(spec, version_name(options.name, n)), shapes=options.shapes) for n, spec in enumerate(specs)
+        replace(options_for(spec, version_name(options.name, n)), shapes=options.shapes, title=options.name)
+        for n, spec in enumerate(specs)
     ]
     remarks: dict[str, None] = {}
     for (algorithm, schedule), machine, own in zip(pipelines, machines, each_options, strict=True):

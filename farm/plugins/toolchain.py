@@ -126,7 +126,7 @@ def build_routines(target: str, cpu: str, names: tuple[str, ...], more: str = ""
     command = (
         *("build-obj", "compiler_rt.zig", "-target", target, "-mcpu", cpu, "-OReleaseFast", "-fstrip", "-fno-builtin"),
         *("-ffunction-sections", "-fdata-sections", "-fno-unwind-tables", f"-femit-bin={_OUTPUT}"),
-        *(("-fPIC",) if "arm" in target else ()),
+        *(() if "wasm" in target else ("-fPIC",)),
     )
     sources: dict[str, bytes | Path] = {"compiler_rt.zig": root.encode(), "compiler_rt": library / "compiler_rt"}
     return _cached("routines", (*command, root), lambda: _zig(command, sources))

@@ -1,19 +1,25 @@
-"""Hexagon with 128-byte HVX vectors, against musl's C interface."""
+"""Hexagon with 128-byte HVX vectors, for QuRT or against musl's C interface."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from farm.compiler.machine import Machine
+from farm.plugins import routines, toolchain
 from farm.plugins.elf import ElfBackend
 from farm.plugins.features import refusal, require_supported
 from farm.plugins.routines import Platform
 from farm.plugins.target_spec import TargetSpec
 from farm.targets.hexagon.instructions import instructions, lookups
 
-_TRIPLE = "hexagon-unknown-linux-musl"
 _VERSIONS = {f"hvx_v{number}": number for number in (62, 65, 66, 68)}
 _OLDEST = min(_VERSIONS.values())
+# Bound within itself, because every library on a DSP shares one process, and another may hold Halide's runtime.
+_SHARED_FLAGS = ("-shared", "--gc-sections", "-Bsymbolic", "--hash-style=sysv", "-z", "max-page-size=4096")
+
+
+def _triple(target: TargetSpec) -> str:
+    return "hexagon-unknown-elf" if target.os == "qurt" else "hexagon-unknown-linux-musl"
 
 
 class HexagonBackend(ElfBackend):
@@ -25,14 +31,16 @@ class HexagonBackend(ElfBackend):
         if "hvx" not in target.features:
             raise refusal(target, "Hexagon needs the feature hvx. Add -hvx to the target.")
         version = max(_VERSIONS.get(name, _OLDEST) for name in target.features)
+        on_qurt = target.os == "qurt"
         return Machine(
-            triple=_TRIPLE,
+            triple=_triple(target),
             cpu=f"hexagonv{version}",
             # Small data needs a relocation that LLD lacks.
             features=f"+hvxv{version},+hvx-length128b,-small-data",
             pointer_bits=32,
             vector_bytes=128,
-            relocation="static",
+            relocation="pic" if on_qurt else "static",
+            stack_bytes=4096 if on_qurt else Machine.stack_bytes,  # a FastRPC thread has 16 KB
             # This pass shifts the full product where the wrapped one is meant, and aligns loads past their buffer.
             llvm_options=("-hexagon-vector-combine=false",),
             # HVX floats came with v68, and no emulator can check them.
@@ -49,13 +57,19 @@ class HexagonBackend(ElfBackend):
         )
 
     def c_flags(self, target: TargetSpec) -> tuple[str, ...]:
-        return (f"--target={_TRIPLE}", f"-mv{_OLDEST}", "-G0", "-fno-pic")
+        system = ("-fPIC", "-DFARM_QURT", "-fno-short-enums") if target.os == "qurt" else ("-fno-pic",)
+        return (f"--target={_triple(target)}", f"-mv{_OLDEST}", "-G0", *system)
 
     def platform(self, target: TargetSpec) -> Platform:
         return Platform("hexagon-linux-none", f"hexagonv{_OLDEST}-small_data", needs_helpers=True)
 
     def has_loader(self, target: TargetSpec) -> bool:
-        return False
+        return target.os == "qurt"
+
+    def shared(self, target: TargetSpec, name: str, objects: dict[str, bytes]) -> bytes:
+        """The DSP's own image supplies QuRT and the C library, so it names no other library."""
+        inputs = objects | routines.helpers(self.platform(target))
+        return toolchain.link_elf(inputs, (*_SHARED_FLAGS, "-soname", f"lib{name}.so"))
 
 
 backend = HexagonBackend()

@@ -60,7 +60,14 @@ int sched_yield(void) { return call(YIELD, 0, 0, 0); }
 int sched_getaffinity(int thread, size_t bytes, void *cores) { return call(AFFINITY, thread, bytes, (long)cores); }
 int clock_gettime(int clock, long time[2]) { return call(CLOCK, clock, (long)time, 0); }
 
-/* It never forks, and opens no files. */
+int usleep(unsigned microseconds) {
+    int never_changed = 0;
+    return syscall(SYS_futex, &never_changed, 128L, 0L, (long[]){0, microseconds * 1000L}), 0;
+}
+
+/* It never forks, opens no files and takes no signals. */
+void (*signal(int number, void (*handler)(int)))(int) { return (void)number, (void)handler, (void (*)(int))-1; }
+int setitimer(int timer, const long times[4], long before[4]) { return (void)timer, (void)times, (void)before, -1; }
 int getpid(void) { return 1; }
 void *fopen(const char *path, const char *mode) { return (void)path, (void)mode, NULL; }
 int fileno(void *file) { return (void)file, -1; }
@@ -97,16 +104,18 @@ int pthread_attr_init(void *attributes) { return pthread_attr_setstacksize(attri
 int pthread_attr_setstacksize(void *attributes, size_t bytes) { return *(size_t *)attributes = bytes, 0; }
 int pthread_attr_destroy(void *attributes) { return (void)attributes, 0; }
 
-int pthread_create(uintptr_t *handle, const void *attributes, void *(*function)(void *), void *argument) {
+static long spawn_on(char *stack_end, void *function, void *argument) {
     const long share_everything = 0x50f00;
+    void **top = (void **)(stack_end - 16);
+    top[0] = function, top[1] = argument;
+    return spawn(share_everything, top);
+}
+
+int pthread_create(uintptr_t *handle, const void *attributes, void *(*function)(void *), void *argument) {
     const size_t bytes = *(const size_t *)attributes;
     char *stack = checked(map_pages(GUARD + bytes));
     mprotect(stack, GUARD, NO_ACCESS);
-    void **top = (void **)(stack + GUARD + bytes - 16);
-    top[0] = function, top[1] = argument;
-    const long thread = spawn(share_everything, top);
-    *handle = thread;
-    return thread < 0;
+    return (long)(*handle = spawn_on(stack + GUARD + bytes, function, argument)) < 0;
 }
 
 __attribute__((used)) static void begin(char **stack) {

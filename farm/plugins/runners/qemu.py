@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from farm.plugins import toolchain
@@ -37,7 +38,7 @@ class QemuRunner(HarnessRunner):
         return (
             host_target().os == "linux"
             and (target.arch, target.bits) in _EMULATORS
-            and target.os in ("linux", "android", "noos")
+            and target.os in ("linux", "android", "noos", "qurt")
             and not any(feature.startswith(_NOT_EMULATED) for feature in target.features)
         )
 
@@ -47,7 +48,8 @@ class QemuRunner(HarnessRunner):
 
     def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], entry: str) -> bytes:
         flags = ("-static", *elf_entry(entry))
-        harness = {"harness.o": toolchain.compile_source(SOURCES / "bare_linux.c", backend.c_flags(target))}
+        source, home = ("as_qurt.c", replace(target, os="linux")) if target.os == "qurt" else ("bare_linux.c", target)
+        harness = {"harness.o": toolchain.compile_source(SOURCES / source, backend.c_flags(home))}
         return link_with_routines(
             backend.platform(target), harness | inputs, lambda files, _: toolchain.link_elf(files, flags)
         )
