@@ -43,24 +43,26 @@ def long_sum(terms: int) -> tuple[Any, Any]:
 def chain(place: str, stages: int) -> tuple[Any, Any]:
     """Stencils along x and y in turn, leaving out those that would double the work at each stage."""
     source, x, y = _source()
-    funcs: list[Any] = [hl.BoundaryConditions.repeat_edge(source) if place == "clamped" else source]
+    funcs: list[Any] = [source]
     for stage in range(stages):
         last, func = funcs[-1], hl.Func(f"stage{stage}")
+        if place == "clamped":
+            last = hl.BoundaryConditions.repeat_edge(last, [(0, source.width()), (0, source.height())])
         down = 0 if place == "nested" else stage % 2
         other = source[x, y] if place == "inlined" else last[x + 1 - down, y + down]
         func[x, y] = (last[x, y] * 3 + other) ^ stage
         funcs.append(func)
     output, inner_x, inner_y = funcs[-1], hl.Var("inner_x"), hl.Var("inner_y")
-    if place == "tiled":
+    if place in ("tiled", "clamped"):
         output.tile(x, y, inner_x, inner_y, 256, 64).vectorize(inner_x, 8)
     else:
         output.vectorize(x, 8)
     for func, consumer in pairwise(funcs[1:]):
-        if place in ("root", "clamped"):
+        if place == "root":
             func.compute_root().vectorize(x, 8)
         elif place == "parallel":
             func.compute_root().vectorize(x, 8).parallel(y)
-        elif place == "tiled":
+        elif place in ("tiled", "clamped"):
             func.compute_at(output, x).vectorize(x, 8)
         elif place == "sliding":
             func.store_root().compute_at(output, y).vectorize(x, 8)

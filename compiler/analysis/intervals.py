@@ -41,6 +41,8 @@ _LEFT_SHIFTS = frozenset((Op.SHL, Op.ROUNDING_SHIFT_LEFT))
 _MAY_LOSE_BITS = _LEFT_SHIFTS | {Op.CAST, Op.SHR, Op.ROUNDING_SHIFT_RIGHT}
 # An index shifted left by no more than this is a product, which may not overflow.
 _SHORT_SHIFT = 16
+# The height of a condition that is worth bounding. Selects within conditions would multiply the work.
+_PLAIN_CONDITION = 4
 
 
 def span_of(low: Expr, extent: Expr) -> Span:
@@ -168,6 +170,8 @@ class Bounder:
         for part in arith.conjuncts(condition):
             if self._is_point(part):
                 parts.append(part)
+            elif part.height > _PLAIN_CONDITION:
+                return FALSE
             elif (room := slack(part)) is not None and (least := Bounder(self._scope)(room).low) is not None:
                 parts.append(arith.ge(least, 0))
             else:

@@ -39,7 +39,9 @@ def _times(way: Trend, factor: Expr) -> Trend:
     return way if low >= 0 else _reverse(way) if high <= 0 else Trend.UNKNOWN
 
 
-def trend(root: Expr, name: str) -> Trend:
+def trend(root: Expr, name: str, memo: dict[Expr, Trend] | None = None) -> Trend:
+    """`memo` may serve several calls with the same variable."""
+
     def combine(e: Expr, args: list[Trend]) -> Trend:
         if e.reads:
             return Trend.UNKNOWN
@@ -68,4 +70,4 @@ def trend(root: Expr, name: str) -> Trend:
                 return _times(args[1], e.args[0])
         return args[0] if e.op in TRANSPARENT else Trend.UNKNOWN
 
-    return fold(root, combine, {}, lambda e: e.args if name in e.free and not e.reads else ())
+    return fold(root, combine, {} if memo is None else memo, lambda e: e.args if name in e.free and not e.reads else ())

@@ -11,7 +11,7 @@ from farm.compiler.codegen.instructions import Evaluate, by_instruction
 from farm.compiler.codegen.operations import Operations
 from farm.compiler.codegen.spelling import element, literal
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import EFFECTS, LIKELY_FALSE, RARELY_FALSE, Expr, Op, i32
+from farm.compiler.ir.expr import EFFECTS, LIKELY_FALSE, RARELY_FALSE, TALL, Expr, Op, i32
 from farm.compiler.ir.linear import split
 from farm.compiler.ir.types import I32
 from farm.compiler.ir.walk import nodes
@@ -116,6 +116,8 @@ class Expressions:
             return code.size(e.value)
         if op is Op.VAR:
             return self.counters[e.name]
+        if e.height > TALL and not e.reads and (known := self._known.get(e)) and known[0].scope.is_open:
+            return code.resize(self.value(e), code.size_type, True)
         if op is Op.SUM:
             return self._sum(e, self.wide, code.size_type)
         if op in (Op.ADD, Op.SUB, Op.MUL) or (op in (Op.MIN, Op.MAX) and e.free and not e.reads):

@@ -123,6 +123,8 @@ LIKELY_TRUE, LIKELY_FALSE = 1, 2
 RARELY_FALSE = 3
 # In `reads` of an expression that prints, fails or calls out, so that it is never moved or dropped.
 EFFECTS = "<effects>"
+# An index above this height is a long chain of bounds that many stages share. Each stage takes it whole.
+TALL = 40
 
 _NOTHING: frozenset[str] = frozenset()
 

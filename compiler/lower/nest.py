@@ -56,7 +56,7 @@ from farm.compiler.lower.tracing import end_consumption, trace_production
 class _Context:
     path: tuple[Frame, ...]
     computed: frozenset[str]  # the Funcs that may be read here
-    nesting: int = 0  # how many loops of the path are not outermost ones
+    nesting: int = 0  # how many loops of the path may run more than once
     known: ExprMap = same  # simplifies by the conditions of the specializations around
 
 
@@ -237,7 +237,7 @@ class _Builder:
         levels = tuple(Level(plan.function.name, plan.loops[depth].loop.name, plan.index) for plan in plans)
         seals = is_first and any(self._seals(plan) for plan in plans)
         frame = Frame(levels, planned.counter, planned.extent, planned.loop.kind, before + after, seals)
-        context = replace(context, path=(*context.path, frame), nesting=context.nesting + (depth > 0))
+        context = replace(context, path=(*context.path, frame), nesting=context.nesting + (planned.counter is not ZERO))
 
         def rest(context: _Context) -> Stmt:
             done = (*tested, *before, *after)

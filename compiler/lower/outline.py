@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from farm.compiler.ir.expr import Op
+from farm.compiler.ir.expr import TALL, Expr, Op
 from farm.compiler.ir.schedule import LoopKind
-from farm.compiler.ir.stmt import Allocate, For, Produce, Stmt, same
+from farm.compiler.ir.stmt import Allocate, Evaluate, For, Produce, Stmt, block, each_expr, each_stmt, same
+from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.program import Program
 
 _LONG_PIPELINE = 48  # Funcs that are not inlined
@@ -20,9 +21,22 @@ def outline_stages(nest: Stmt, program: Program) -> Stmt:
             return stmt.map(same, lambda inner: visit(inner, depth))
         # Heap memory is kept from one iteration to the next only within a function.
         is_apart = _iterations(stmt.body) >= _WORTH_A_CALL and (depth % _MOST_NESTED == 0 or not _allocates(stmt.body))
-        return Produce(stmt.func, visit(stmt.body, depth + 1), is_apart)
+        made = Produce(stmt.func, visit(stmt.body, depth + 1), is_apart)
+        return block([*map(Evaluate, _shared_bounds(stmt)), made]) if is_apart else made
 
     return visit(nest, 0) if len(program.functions) > _LONG_PIPELINE else nest
+
+
+def _shared_bounds(stage: Produce) -> list[Expr]:
+    """The long chains that it would otherwise work out afresh, where its caller has most of them already."""
+    own = {stmt.counter.name for stmt in each_stmt(stage) if isinstance(stmt, For)}
+
+    def is_own(e: Expr) -> bool:
+        return bool(e.reads) or not own.isdisjoint(e.free)
+
+    roots = list(each_expr(stage))
+    parts = [*roots, *(arg for e in nodes(roots, is_own) for arg in e.args)]
+    return [e for e in dict.fromkeys(parts) if e.height > TALL and not is_own(e)]
 
 
 def _iterations(stmt: Stmt) -> int:

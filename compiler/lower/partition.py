@@ -16,7 +16,7 @@ from functools import partial, reduce
 from farm.compiler.analysis.intervals import Bounder, Span
 from farm.compiler.analysis.solve import Limits, slack, solve_non_negative
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import FALSE, LIKELY_TRUE, TRUE, Expr, Op
+from farm.compiler.ir.expr import FALSE, LIKELY_TRUE, TALL, TRUE, Expr, Op
 from farm.compiler.ir.linear import is_index
 from farm.compiler.ir.prove import THOROUGH, at_most
 from farm.compiler.ir.ranges import value_range
@@ -117,6 +117,8 @@ class _Search:
         self.pays = False
         inner = [stmt for stmt in each_stmt(loop.body) if isinstance(stmt, For)]
         self.is_innermost = all(stmt.kind in _STRAIGHT for stmt in inner)
+        self.inner_counters = frozenset(stmt.counter.name for stmt in inner)
+        self.bounders: dict[tuple[Expr, ...], Bounder] = {}
 
     def stmt(self, stmt: Stmt, scope: _Scope) -> Stmt:
         match stmt:
@@ -138,6 +140,8 @@ class _Search:
 
     def _operands(self, e: Expr, scope: _Scope) -> Sequence[Expr]:
         if self.name not in e.free and not e.reads:
+            return ()
+        if e.height > TALL and not e.reads and not self.is_innermost and e.free.isdisjoint(self.inner_counters):
             return ()
         if e.op is Op.SELECT and e.value:
             return (e.args[1 if e.value == LIKELY_TRUE else 2],)
@@ -191,7 +195,9 @@ class _Search:
         least: Expr | None = room
         for loop in reversed(scope.loops):
             if least is not None and loop.counter.name in least.free:
-                least = Bounder({loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))})(least).low
+                if (key := (loop.counter, loop.start, loop.stop)) not in self.bounders:
+                    self.bounders[key] = Bounder({loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))})
+                least = self.bounders[key](least).low
         if least is None or (limits := solve_non_negative(least, self.name)) is None:
             return False
         self.limits &= limits

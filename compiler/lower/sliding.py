@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from farm.compiler.analysis.intervals import Box, Span
 from farm.compiler.analysis.loop_order import pure_vars
@@ -34,6 +35,12 @@ class Frame:
     guards: list[Expr]  # that all of its body lies under
     seals: bool  # what is computed within is not known to be valid on the next run of this loop
     stored: list[Storage] = field(default_factory=list)  # the Funcs that slide over it
+    trends: dict[Expr, Trend] = field(default_factory=dict)  # along it, found so far
+
+    @cached_property
+    def earlier(self) -> arith.Substitution:
+        """Gives a value as it was one iteration ago. The Funcs of a chain share most of the work."""
+        return arith.Substitution({self.counter.name: arith.sub(self.counter, 1)})
 
     def matches(self, level: Level) -> bool:
         return any(
@@ -68,10 +75,10 @@ def slide(program: Program, function: Function, box: Box, frames: Sequence[Frame
         moving.update(dims)
         if dims and not reason:
             dim = dims[0]
-            way = trend(box[dim].low, name) | trend(box[dim].high, name)
+            way = trend(box[dim].low, name, frame.trends) | trend(box[dim].high, name, frame.trends)
             if way is Trend.UNKNOWN:
                 reason = "its region does not move steadily one way"
-            elif (fresh := _fresh_part(box[dim], frame.counter, way is Trend.RISES)) is not None:
+            elif (fresh := _fresh_part(box[dim], frame, way is Trend.RISES)) is not None:
                 spans[dim] = fresh
                 storage = Storage(function.name, dim, upper_limit(box[dim].extent))
                 result = Slide(tuple(spans), frozenset(moving), frame, storage)
@@ -97,10 +104,9 @@ def _obstacle(
     return ""
 
 
-def _fresh_part(span: Span, counter: Expr, forwards: bool) -> Span | None:
+def _fresh_part(span: Span, frame: Frame, forwards: bool) -> Span | None:
     """None if successive regions never overlap."""
-    earlier = arith.Substitution({counter.name: arith.sub(counter, 1)})
-    first = arith.lt(counter, 1)
+    earlier, first = frame.earlier, arith.lt(frame.counter, 1)
     if first is TRUE:
         return None
     if forwards:

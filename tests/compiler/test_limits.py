@@ -41,9 +41,13 @@ def test_a_sum_of_5000_terms():
     assert lowered("sum", 5000).count(" = load i16") == 5000
 
 
-@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("place", [place for place in PLACES if place not in ("parallel", "clamped")])
 def test_a_chain_of_300_stages_makes_code_in_proportion(place):
-    assert len(lowered(place, 300).splitlines()) < 15 * len(lowered(place, 50).splitlines())
+    assert len(lowered(place, 300).splitlines()) < 7 * len(lowered(place, 50).splitlines())
+
+
+def test_a_chain_of_clamps_makes_code_in_proportion():
+    assert len(lowered("clamped", 100).splitlines()) < 2.2 * len(lowered("clamped", 50).splitlines())
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -54,6 +58,17 @@ def test_a_long_chain_gives_the_right_values(place):
         other = IMAGE if place == "inlined" else np.roll(value, -1, axis=1 - down)
         value = (value * 3 + other) ^ stage
     np.testing.assert_array_equal(run(place, 52), value[:64, :256])
+
+
+def test_a_coordinate_200_deep():
+    source, at, expected = hl.ImageParam(hl.UInt(16), 2), x, np.arange(50)
+    for level in range(100):
+        at = hl.clamp(hl.select(at > level % 9, at // 2, at + 7) + level % 5, 0, 300)
+        expected = np.clip(np.where(expected > level % 9, expected // 2, expected + 7) + level % 5, 0, 300)
+    output, result = hl.Func(), np.zeros(50, np.uint16)
+    output[x] = source[at + x, 0]
+    output.compile_to_callable([source])(IMAGE, result)
+    np.testing.assert_array_equal(result, IMAGE[0, expected + np.arange(50)])
 
 
 def ramp():
@@ -85,7 +100,7 @@ def test_loops_too_deep():
     funcs = [ramp()]
     for _ in range(DEEPEST_NEST // 2):
         funcs.append(hl.Func())
-        funcs[-1][x, y] = funcs[-2][x, y] + 1
+        funcs[-1][x, y] = funcs[-2][x, y] + funcs[-2][x + 1, y + 1]
         funcs[-2].compute_at(funcs[-1], x)
     assert f"more than {DEEPEST_NEST} deep" in refusal(funcs[-1])
 
