@@ -69,6 +69,7 @@ class Machine:
     gathers: frozenset[int] = frozenset()  # where they beat loading each lane
     permutes: frozenset[int] = frozenset()  # any lanes of two registers, in one instruction
     block_bytes: int = 0  # for other elements: shuffles within each block of this size are one instruction
+    extracts_words: bool = False  # moves out of the vector unit are scarce, so each should take all it can
 
     float_vectors: bool = True  # False: float vectors are computed one lane at a time
     fused_multiply_add: bool = False

@@ -6,6 +6,7 @@ from farm.compiler.analysis.intervals import Span
 from farm.compiler.codegen.buffers import PADDING_BYTES, Buffer
 from farm.compiler.codegen.builder import NULL, Function, Value, int32
 from farm.compiler.codegen.effects import Effects
+from farm.compiler.codegen.profiling import Profiler
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import ZERO, Op, i32
 from farm.compiler.ir.schedule import Memory
@@ -15,7 +16,8 @@ _HEAP_ALIGNMENT = 128
 
 
 class Allocator:
-    def __init__(self, effects: Effects) -> None:
+    def __init__(self, effects: Effects, profiler: Profiler) -> None:
+        self.profiler = profiler
         self.effects, self.code, self.buffers = effects, effects.code, effects.buffers
         self._on_stack: dict[str, int] = {}
         self._slots: dict[str, Value] = {}
@@ -30,6 +32,7 @@ class Allocator:
             start = code.alloca(f"[{size.value + PADDING_BYTES} x i8]", alignment)
             code.perform("llvm.lifetime.start.p0", start)
             self._on_stack[name] = size.value
+            self.profiler.on_stack(name, size.value)
             function.stack_bytes += size.value
         else:
             number = self._slot_numbers.setdefault((function, name), function.heap_slots)
@@ -39,6 +42,7 @@ class Allocator:
             start, alignment = code.call("ptr", "farm_reserve", self.effects.context, slot, wanted), _HEAP_ALIGNMENT
             with code.only_if(code.binary("icmp eq", start, NULL), rarely=True):
                 self.effects.leave(int32(Failure.OUT_OF_MEMORY))
+            self.profiler.heap_changed(name, number)
         readable = Span(ZERO, i32(stmt.size.value - 1)) if stmt.size.op is Op.CONST else None
         self.buffers.named[name] = Buffer(name, stmt.type, start, alignment, True, readable)
         self.effects.values.changed(name)
@@ -50,6 +54,7 @@ class Allocator:
             self.code.scope.function.stack_bytes -= self._on_stack.pop(stmt.buffer)
         else:
             self.code.perform("farm_release", self.effects.context, self._slots.pop(stmt.buffer), int32(in_loop))
+            self.profiler.heap_changed(stmt.buffer, self._slot_numbers[self.code.scope.function, stmt.buffer])
 
     def framed(self, function: Function, body: list[str]) -> list[str]:
         """A whole function's lines. It returns 0 unless it leaves early, and frees its heap slots either way."""
@@ -61,6 +66,8 @@ class Allocator:
             opening += [f"%slots = alloca {slots}", f"store {slots} zeroinitializer, ptr %slots"]
             args = (self.effects.context, Value("%slots", "ptr"), int32(count))
             closing.append(self.code.call_text("void", "@farm_release_all", args))
+        profiled_opening, profiled_closing = self.profiler.around(function, self.effects.context)
+        opening, closing = opening + profiled_opening, closing + profiled_closing
         return [
             *opening,
             *body,

@@ -47,7 +47,7 @@ class Gathers:
         lanes = range(values.lanes_of(index))
         if not self._is_direct(index):
             place, offsets, is_signed = self._offsets(name, index)
-            steps = [code.resize(vectors.extract(code, offsets, at), code.size_type, is_signed) for at in lanes]
+            steps = [code.resize(each, code.size_type, is_signed) for each in self._lanes(offsets)]
             return [replace(place, base=code.offset(place.base, place.buffer.element, step)) for step in steps]
         indices = [at_lane(index, lane, number) for number in lanes]
         if index.reads or arith.sub(indices[-1], indices[0]).op is Op.CONST:
@@ -96,6 +96,21 @@ class Gathers:
         if e.op is Op.MUL:
             return code.binary("mul", *[code.resize(self.values.spread(arg, lanes), "i64", True) for arg in e.args])
         return code.resize(self.values.value(e), "i64", True)
+
+    def _lanes(self, vector: Value) -> list[Value]:
+        code, bits = self.code, int(vector.element[1:])
+        count = code.machine.pointer_bits // bits
+        if not code.machine.extracts_words or count < 2 or vector.lanes % count:
+            return [vectors.extract(code, vector, number) for number in range(vector.lanes)]
+        words, lanes = vectors.bitcast(code, vector, code.size_type, vector.lanes // count), []
+        for number in range(words.lanes):
+            word = vectors.extract(code, words, number)
+            # Empty assembly hides where it came from, or LLVM extracts each lane after all.
+            hidden = f'call {word.type} asm "", "=r,0"({word}) memory(none) nounwind willreturn'
+            word = code.pure(word.element, 0, hidden, word)
+            parts = [code.binary("ashr", word, code.size(bits * at)) for at in range(count)]
+            lanes += [code.convert("trunc", part, vector.element) for part in parts]
+        return lanes
 
     def _by_instruction(self, name: str, index: Expr, lanes: int) -> Value:
         code = self.code

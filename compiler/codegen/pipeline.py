@@ -7,6 +7,7 @@ from farm.compiler.codegen import abi
 from farm.compiler.codegen.buffers import Buffer
 from farm.compiler.codegen.builder import Builder, Function, Value, int32
 from farm.compiler.codegen.effects import BUFFER_STRUCT, DIM_FIELD, HOST_FIELD
+from farm.compiler.codegen.profiling import Profiler
 from farm.compiler.codegen.spelling import element, symbol
 from farm.compiler.codegen.statements import Statements
 from farm.compiler.ir.algorithm import BufferParam
@@ -29,7 +30,7 @@ class _Generator:
     def __init__(self, lowered: Lowered) -> None:
         self.lowered, self.program = lowered, lowered.program
         self.code = Builder(self.program.machine)
-        self.statements = Statements(self.code, self.program.options)
+        self.statements = Statements(self.code, self.program.options, Profiler(self.code, self.program))
         self.statements.effects.context = _CONTEXT
         self.values = self.statements.values
 
@@ -84,6 +85,7 @@ class _Generator:
             is_large = int32(options.large_buffers)
             effects.leave_on_error(code.call("i32", "farm_check_regions", _CONTEXT, *table, count, regions, is_large))
         emit(entry.constraint_checks)
+        self.statements.profiler.begin()
         emit(branch(entry.has_work, self.lowered.body))
 
     def _specs(self, buffers: list[BufferParam]) -> Value:

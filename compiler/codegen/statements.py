@@ -11,6 +11,7 @@ from farm.compiler.codegen.builder import Builder, Function, Value, int32
 from farm.compiler.codegen.effects import Effects
 from farm.compiler.codegen.expressions import Expressions
 from farm.compiler.codegen.loads import Loads
+from farm.compiler.codegen.profiling import Profiler
 from farm.compiler.codegen.stores import Stores
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import ZERO, Expr, Op
@@ -36,13 +37,13 @@ from farm.compiler.options import Options
 
 
 class Statements:
-    def __init__(self, code: Builder, options: Options) -> None:
-        self.code, self.values = code, Expressions(code)
+    def __init__(self, code: Builder, options: Options, profiler: Profiler) -> None:
+        self.code, self.values, self.profiler = code, Expressions(code), profiler
         self.buffers = Buffers(code, self.values, options.large_buffers)
         self.loads = Loads(self.buffers)
         self.stores = Stores(self.buffers, self.loads.gathers)
         self.effects = Effects(self.buffers, options)
-        self.allocator = Allocator(self.effects)
+        self.allocator = Allocator(self.effects, profiler)
         self.values.handlers[Op.LOAD] = self.loads.load
         self._in_loop = False
 
@@ -52,7 +53,8 @@ class Statements:
             if are_stores:
                 self.loads.survey([e for stmt in stmts for e in stmt.exprs()])
             for stmt in stmts:
-                self._emit(stmt)
+                with self.profiler.running(stmt):
+                    self._emit(stmt)
             self.loads.survey(())
 
     def _emit(self, stmt: Stmt) -> None:
@@ -203,6 +205,7 @@ class Statements:
         was_in_loop, self._in_loop = self._in_loop, False
         self.values.all_changed()
         with code.nested(function=function) as scope:
+            self.profiler.enter()
             if counter is not None:
                 at = code.here("i32", 0, "add i32 %at, 0")
                 self.values.counters[counter.name] = code.resize(at, code.size_type, True)

@@ -22,6 +22,8 @@ def merge_updates(nest: Stmt, program: Program) -> Stmt:
         for each in stmt.stmts:
             if result and (merged := _overwriting(result[-1], each)):
                 result[-1] = merged
+            elif isinstance(each, Free) and program.is_profiled(each.buffer):
+                result.append(each)
             elif isinstance(each, Free) and len(result) >= 3 and (user := _without_buffer(each.buffer, *result[-3:])):
                 result[-3:] = [user]
             else:

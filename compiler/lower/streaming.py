@@ -21,7 +21,7 @@ PIECE_BYTES = 16  # the alignment that an allocator can be relied on for
 _LEAST_BYTES = 12 << 20  # of the buffer; at half this, writing through the cache was faster
 _LEAST_RUN_BYTES = 1024  # the lines at the ends of a run are only partly written, which is slow
 _MOST_RUNS = 4  # at once, since each holds one of the processor's few combining buffers
-_MOST_WORK = 80  # operations for each store; a loop with more is not held up by its stores
+_MOST_WORK = 32  # bytes computed for each byte stored; a loop with more is not held up by its stores
 
 
 def stream_outputs(nest: Stmt, program: Program) -> Stmt:
@@ -57,7 +57,7 @@ def _streaming(loop: For, is_large: dict[str, Expr]) -> Streaming | None:
     inner = loop.interior or Interior(loop.start, loop.stop, loop.body)
     written: Counter[object] = Counter()
     advance: Counter[object] = Counter()
-    conditions, starts = [], []
+    conditions, starts, stored_bytes = [], [], 0
     for vector in statements(inner.body):
         if not isinstance(vector, For) or vector.kind is not LoopKind.Vectorized:
             return None
@@ -74,11 +74,13 @@ def _streaming(loop: For, is_large: dict[str, Expr]) -> Streaming | None:
                     return None
                 written[run] += lanes * len(group)
                 advance[run] = step
+                stored_bytes += size * len(group)
                 is_long = arith.ge(arith.sub(inner.stop, inner.start), _LEAST_RUN_BYTES * inner.step // (step * size))
                 conditions += [is_large[write.buffer], is_long]
                 starts.append(make(Op.LOAD, write.value.type, (first(write.index),), write.buffer))
-    work = sum(1 for _ in nodes(each_expr(inner.body), lambda e: e.reads)) if starts else 0
-    if not starts or written != advance or len(written) > _MOST_RUNS or work > _MOST_WORK * len(starts):
+    if not starts or written != advance or len(written) > _MOST_RUNS:
+        return None
+    if sum(e.type.bytes for e in nodes(each_expr(inner.body), lambda e: e.reads)) > _MOST_WORK * stored_bytes:
         return None
     condition = arith.all_of(conditions)
     return None if condition is FALSE else Streaming(condition, tuple(starts))

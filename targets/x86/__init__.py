@@ -72,6 +72,7 @@ class X86Backend(SystemsBackend):
             # On AMD processors, and on Intel's up to Tiger Lake since their microcode fixes, gathers are slow.
             gathers=frozenset((4, 8) if has_avx2 and tuning in ("sapphirerapids", "alderlake") else ()),
             block_bytes=16 * has_sse41,
+            extracts_words=True,
             permutes=frozenset((1, 2, 4, 8)[not has_vbmi :] if level.narrow_bytes == 64 else ()),
             fused_multiply_add=has_avx2 or "fma" in add_ons or "fma4" in add_ons,
             native_float16=has_avx2 or "f16c" in add_ons,

@@ -1,0 +1,102 @@
+"""Tells the runtime's profiler which Func is being computed, and what memory each holds. See runtime/profiler.c."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from farm.compiler.codegen.builder import Builder, Function, Value, int32
+from farm.compiler.ir.schedule import LoopKind
+from farm.compiler.ir.stmt import For, Produce, Stmt, Store, each_stmt
+from farm.compiler.lower.program import Program
+
+_OVERHEAD = 0
+_FRAME = Value("%frame", "ptr")
+
+
+class Profiler:
+    """Without the `profile` option it adds nothing to the code."""
+
+    def __init__(self, code: Builder, program: Program) -> None:
+        self.code, self.options = code, program.options
+        self.is_on = bool(program.options.profile)
+        names = [name for name in program.functions if program.is_profiled(name)]
+        self._title = program.options.title or program.options.name
+        self._numbers = {name: number for number, name in enumerate(names, 1)}
+        self._stack: list[dict[str, int]] = [{} for _ in range(len(names) + 1)]  # the bytes of each Func's buffers
+        self._current = _OVERHEAD
+        self._sharing: frozenset[int] = frozenset()  # the Funcs whose loops are fused here
+        self._markers: dict[Function, Value] = {}
+        self._entry: Function | None = None
+        self._profile = _FRAME
+
+    def begin(self) -> None:
+        """In the pipeline's own function, once the call is known to be a run."""
+        if self.is_on:
+            names = "\0".join([self._title, "overhead", *self._numbers, ""]).encode(errors="replace")
+            counts = int32(len(names)), int32(len(self._stack)), int32(self.options.profile == "timer")
+            self._profile = self.code.call("ptr", "farm_profile_begin", _FRAME, self.code.data(names, 1), *counts)
+            self._entry = self.code.scope.function
+            self.enter()
+
+    def enter(self) -> None:
+        """At the top of a function."""
+        if self.is_on:
+            marker = self.code.call("ptr", "farm_profile_enter", _FRAME, self._profile, int32(self._current))
+            self._markers[self.code.scope.function] = marker
+
+    @contextmanager
+    def running(self, stmt: Stmt) -> Iterator[None]:
+        if self.code.scope.function not in self._markers:
+            yield
+            return
+        before = self._current, self._sharing
+        if isinstance(stmt, Produce) and stmt.func in self._numbers:
+            self._current = self._numbers[stmt.func]
+            # Funcs that are computed with one another are produced one directly inside the other.
+            around = self._sharing if self._sharing and self._written(stmt) & self._sharing else frozenset()
+            self._sharing = around | {self._current} if around or isinstance(stmt.body, Produce) else around
+        elif self._sharing and isinstance(stmt, For | Store):
+            if len(owners := self._written(stmt) & self._sharing) == 1:
+                self._current, self._sharing = min(owners), frozenset()
+        calls_out = stmt.is_apart if isinstance(stmt, Produce) else getattr(stmt, "kind", None) is LoopKind.Parallel
+        marks = calls_out or self._current != before[0]
+        if marks:
+            self._mark(~self._current if calls_out else self._current)
+        yield
+        self._current, self._sharing = before
+        if marks:
+            self._mark(self._current)
+
+    def _written(self, stmt: Stmt) -> set[int]:
+        return {self._number(w.buffer) for each in each_stmt(stmt) if isinstance(each, Store) for w in each.writes}
+
+    def _mark(self, number: int) -> None:
+        marker = self._markers[self.code.scope.function]
+        self.code.line(f"store volatile i32 {number}, {marker}, {self.code.tag('<marker>')}")
+
+    def _number(self, buffer: str) -> int:
+        """The memory of an inlined Func counts as its consumer's."""
+        return self._numbers.get(buffer) or self._numbers.get(buffer.rpartition(".")[0]) or self._current
+
+    def on_stack(self, buffer: str, size: int) -> None:
+        if self.is_on:
+            own = self._stack[self._number(buffer)]
+            own[buffer] = max(own.get(buffer, 0), size)
+
+    def heap_changed(self, buffer: str, slot: int) -> None:
+        if self.is_on:
+            slots = Value("%slots", "ptr")
+            self.code.perform("farm_profile_heap", _FRAME, slots, int32(slot), int32(self._number(buffer)))
+
+    def around(self, function: Function, context: Value) -> tuple[list[str], list[str]]:
+        """The lines that open and close a function."""
+        if not self.is_on:
+            return [], []
+        frame, slots = f"[{2 + 2 * function.heap_slots} x i64]", int32(function.heap_slots)
+        opening = [f"%frame = alloca {frame}, align 8", f"store {frame} zeroinitializer, ptr %frame"]
+        if function is not self._entry:
+            return opening, [self.code.call_text("void", "@farm_profile_leave", (_FRAME, slots))]
+        sizes = [f"i32 {sum(own.values())}" for own in self._stack]
+        stack = self.code.constant(f"[{len(sizes)} x i32] [{', '.join(sizes)}]")
+        return opening, [self.code.call_text("void", "@farm_profile_end", (context, _FRAME, slots, stack))]
