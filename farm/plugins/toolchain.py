@@ -10,8 +10,9 @@ import importlib.util
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from farm.plugins.cache_root import cache_root
 
 RUNTIME_SOURCES = Path(__file__).parent.parent / "compiler" / "runtime"
 _OUTPUT = "output"
+_BUILDING = threading.RLock()
 _C_FLAGS = (
     *("-std=gnu11", "-O2", "-ffreestanding", "-nostdinc", "-fno-stack-protector", "-fno-ident"),
     *("-ffunction-sections", "-fdata-sections", "-fno-addrsig", "-Wall", "-Wextra"),
@@ -56,7 +58,28 @@ def _zig(arguments: Sequence[str], inputs: Mapping[str, bytes | Path], output: s
         return Path(scratch, output).read_bytes()
 
 
+@contextmanager
+def warming(build: Callable[[], object]) -> Iterator[None]:
+    """Runs `build` beside the block, for what it leaves in the cache. Its errors are for whoever needs that."""
+
+    def run() -> None:
+        with suppress(HalideError, OSError):
+            build()
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+
+
 def _cached(label: str, key: Iterable[bytes | str], build: Callable[[], bytes]) -> bytes:
+    with _BUILDING:  # so that a thread waits for what another is already making
+        return _found_or_built(label, key, build)
+
+
+def _found_or_built(label: str, key: Iterable[bytes | str], build: Callable[[], bytes]) -> bytes:
     """What `build` gives, kept on disk behind its digest so that a damaged file is rebuilt."""
     digest = hashlib.sha256(str((_package() / "zig").stat().st_size).encode())
     for part in key:

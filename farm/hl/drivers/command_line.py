@@ -93,7 +93,8 @@ def _time_limit(seconds: float) -> Iterator[None]:
 
 
 def _generate(flags: argparse.Namespace) -> None:
-    from farm.hl.drivers.multitarget import compile_multitarget
+    from farm.plugins import toolchain
+    from farm.plugins.discovery import backend_for
 
     if not flags.g and not flags.r:
         raise HalideError(f"Either -g <name> or -r must be specified; available Generators are: {', '.join(registry)}")
@@ -132,7 +133,12 @@ def _generate(flags: argparse.Namespace) -> None:
 
         name = flags.f or flags.g
         files = named_after(Path(flags.o, flags.n or name), kinds, specs[-1])
-        compile_multitarget(name, files, specs, spellings, freeze_for)
+        backend, links = backend_for(specs[-1]), {OutputFileType.object, OutputFileType.static_library} & set(kinds)
+        # The first build on a machine also compiles the runtime, which takes as long as a small pipeline.
+        with toolchain.warming(lambda: links and backend.runtime(specs[-1])):
+            from farm.hl.drivers.multitarget import compile_multitarget
+
+            compile_multitarget(name, files, specs, spellings, freeze_for)
         written += files.values()
     if flags.v == "1":
         print(*(f"Generated file: {path}" for path in written), sep="\n")
