@@ -1,10 +1,16 @@
 /* Numbers as text, exactly and with integer arithmetic alone, so that every target prints the same. */
 #include "system.h"
 
-/* Text that is too long is cut short. */
+/* Text that is too long is cut short. It lies on the stack, of which a DSP's threads have little. */
+#ifdef FARM_QURT
+enum { TEXT_BYTES = 512 };
+#else
+enum { TEXT_BYTES = 8192 };
+#endif
+
 typedef struct {
     size_t length;
-    char characters[8192];
+    char characters[TEXT_BYTES];
 } Text;
 
 static void add_character(Text *text, char c) {
