@@ -157,3 +157,28 @@ def test_stated_shapes_add_a_guarded_copy_with_constant_loops():
     assert "image.extent.0 == 65" in text
     assert "in range(48)" in text
     assert "in range(f.extent.1)" in text
+
+
+def test_fast_reciprocals_are_close_and_keep_their_limits(target):
+    values = np.exp(rng.uniform(-60, 60, 256)).astype(np.float32)
+    values[:4] = 0, np.inf, 1, 4
+    f = hl.Func()
+    f[x] = hl.fast_inverse(hl.Buffer(values)[x]), hl.fast_inverse_sqrt(hl.Buffer(values)[x])
+    inverse, root = f.vectorize(x, 16).realize([256], target)
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(inverse, 1 / values, rtol=1e-6)
+        np.testing.assert_allclose(root, values**-0.5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("first", [-3, 0, 4])
+def test_upsampling_from_either_parity(target, first):
+    row, f = rng.integers(0, 60, 100, np.uint8), hl.Func()
+    edge = hl.BoundaryConditions.repeat_edge(hl.Buffer(row))
+    f[x] = edge[x // 2] * 3 + edge[x // 2 - 1 + x % 2 * 2]
+    out = hl.Buffer(hl.UInt(8), [211])
+    out.set_min([first])
+    f.vectorize(x, 32).realize(out, target)
+    at = np.arange(first, first + 211)
+    np.testing.assert_array_equal(
+        out, row.take(at // 2, mode="clip") * 3 + row.take(at // 2 - 1 + at % 2 * 2, mode="clip")
+    )
