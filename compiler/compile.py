@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 
-from farm.compiler.codegen.abi import entry_points
+from farm.compiler.codegen.abi import entry_points, with_vector_unit
 from farm.compiler.codegen.pipeline import generate
 from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.ir.schedule import Schedule
@@ -28,7 +28,8 @@ def compile_to_llvm(algorithm: Algorithm, schedule: Schedule, machine: Machine, 
     sys.setrecursionlimit(max(usual_limit, 8 * MOST_NODES))
     try:
         lowered = lower(algorithm, schedule, machine, options)
-        text = generate(lowered) + entry_points(algorithm, options, machine)
+        text = with_vector_unit(generate(lowered), algorithm, options, machine)
+        text += entry_points(algorithm, options, machine)
     finally:
         sys.setrecursionlimit(usual_limit)
     return Compiled(text, tuple(lowered.program.remarks), lowered)

@@ -85,6 +85,7 @@ class Machine:
     late_rewrites: tuple[tuple[str, str], ...] = ()
     # Where LLVM reads a whole register to load part of one: the intrinsic that takes (high line, low line, address).
     realign: str = ""
+    lends_vector_unit: bool = False  # a call must take it from the system, and give it back
     stack_bytes: int = 64 * 1024  # for one function's buffers; the rest go on the heap
     instructions: tuple[Instruction, ...] = ()
     lookups: tuple[Lookup, ...] = ()

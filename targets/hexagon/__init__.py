@@ -24,10 +24,10 @@ def _triple(target: TargetSpec) -> str:
 
 class HexagonBackend(ElfBackend):
     def examples(self) -> Sequence[str]:
-        return ("hexagon-32-noos-hvx", "hexagon-32-noos-hvx-hvx_v66")
+        return ("hexagon-32-noos-hvx", "hexagon-32-noos-hvx-hvx_v66", "hexagon-32-qurt-hvx")
 
     def machine(self, target: TargetSpec) -> Machine:
-        require_supported(target, (32,), ("noos", "linux"), ("hvx", *_VERSIONS))
+        require_supported(target, (32,), ("noos", "linux", "qurt"), ("hvx", *_VERSIONS))
         if "hvx" not in target.features:
             raise refusal(target, "Hexagon needs the feature hvx. Add -hvx to the target.")
         version = max(_VERSIONS.get(name, _OLDEST) for name in target.features)
@@ -40,6 +40,7 @@ class HexagonBackend(ElfBackend):
             pointer_bits=32,
             vector_bytes=128,
             relocation="pic" if on_qurt else "static",
+            lends_vector_unit=on_qurt,
             stack_bytes=4096 if on_qurt else Machine.stack_bytes,  # a FastRPC thread has 16 KB
             # This pass shifts the full product where the wrapped one is meant, and aligns loads past their buffer.
             llvm_options=("-hexagon-vector-combine=false",),
