@@ -40,7 +40,8 @@ def _never_wraps(e: Expr, op: Op) -> bool:
 
 def _summands(e: Expr) -> tuple[list[Expr], int]:
     """Of a short sum that does not wrap: its terms and its constant."""
-    terms, constant, pending = [], 0, [e]
+    terms: list[Expr] = []
+    constant, pending = 0, [e]
     while pending:
         part = core(pending.pop())
         if part.op is Op.CONST:

@@ -68,7 +68,7 @@ def _overwriting(first: Stmt, second: Stmt) -> Store | None:
     if old is None or new is None or (old.buffer, old.index) != (new.buffer, new.index):
         return None
     value = _forwarded(old, new.value)
-    return value and Store((replace(new, value=value),))
+    return None if value is None else Store((replace(new, value=value),))
 
 
 def _without_buffer(buffer: str, opening: Stmt, producer: Stmt, user: Stmt) -> Store | None:

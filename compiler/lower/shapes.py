@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from farm.compiler.ir import arith
-from farm.compiler.ir.algorithm import Algorithm, BufferParam
+from farm.compiler.ir.algorithm import Algorithm, BufferParam, Dimension
 from farm.compiler.ir.expr import ONE, ZERO, Expr, Op, i32
 from farm.compiler.lower.normalise import constraints
 from farm.compiler.lower.program import Program
@@ -22,7 +22,7 @@ def with_shapes(algorithm: Algorithm, shapes: dict[str, tuple[int, ...]]) -> Alg
 
 def _fixed(buffer: BufferParam, extents: tuple[int, ...]) -> BufferParam:
     """Of that size, starting at zero and dense, except where the generator says otherwise."""
-    dims = []
+    dims: list[Dimension] = []
     stride: Expr | None = ONE
     for dim, extent in zip(buffer.dims, extents, strict=True):
         if dim.stride is not None:

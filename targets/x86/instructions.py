@@ -31,6 +31,7 @@ def _of_size(family: str, size: int, has_sse41: bool) -> Iterator[Instruction]:
     def vector(type_: Type) -> str:
         return vector_of(type_, size // type_.bytes)
 
+    body: tuple[str, ...]
     for op, type_, name in (
         (Op.ROUNDING_HALVING_ADD, U8, "pavg.b"),
         (Op.ROUNDING_HALVING_ADD, U16, "pavg.w"),
@@ -67,12 +68,12 @@ def _of_size(family: str, size: int, has_sse41: bool) -> Iterator[Instruction]:
     yield Instruction(Op.DOT, I32, (I32, I16, I16), size // 4, f"pmaddwd.{size}", "pmaddwd|vpdpwssd", body, group=2)
     if not has_sse41:
         return
-    narrow = ".128" if size == 16 else ""
-    name = intrinsic("pmaddubs.w" if size == 64 else "pmadd.ub.sw", "ssse3") + narrow
+    ending = ".128" if size == 16 else ""
+    name = intrinsic("pmaddubs.w" if size == 64 else "pmadd.ub.sw", "ssse3") + ending
     body = (f"%sums = {call(I16, name, f'{vector(U8)} %b', f'{vector(I8)} %c')}", f"%result = add {words} %a, %sums")
     yield Instruction(Op.DOT, I16, (I16, U8, I8), size // 2, f"pmaddubsw.{size}", "pmaddubsw", body, None, 2, True)
     body = (
-        f"%wrapped = {call(I16, intrinsic('pmul.hr.sw', 'ssse3') + narrow, f'{words} %a', f'{words} %b')}",
+        f"%wrapped = {call(I16, intrinsic('pmul.hr.sw', 'ssse3') + ending, f'{words} %a', f'{words} %b')}",
         *_saturating(I16, size // 2),
     )
     operands = (I16, I16, U16)
