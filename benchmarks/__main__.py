@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import boundaries, calls, library, shapes, suite
+from benchmarks import boundaries, calls, library, profiler, shapes, suite
 from benchmarks.compilers import COMPILERS, TARGETS, pipeline_names
 from benchmarks.isolation import MeasurementError
 from benchmarks.report import Report
@@ -21,6 +21,7 @@ python -m benchmarks boundaries          each boundary condition against an inpu
 python -m benchmarks calls               the cost of one call from Python
 python -m benchmarks library [NAME ...]  a static library from the command line (default: blur)
 python -m benchmarks shapes [NAME ...]   the gain from knowing the sizes at build time
+python -m benchmarks profiler [NAME ...] what each of the profiler's samplers costs
 python -m benchmarks emulated [NAME ...] instructions executed on ARM, wasm and Hexagon (has its own --help)
 """
 
@@ -38,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cpu-time", action="store_true", help="steadier on a busy machine; needs --threads 1")
     parser.add_argument("--dump", type=Path, metavar="DIR", help="write each compiler's stmt and assembly there")
     arguments = parser.parse_intermixed_args()
-    has_command = arguments.names[:1] in (["boundaries"], ["calls"], ["library"], ["shapes"])
+    has_command = arguments.names[:1] in (["boundaries"], ["calls"], ["library"], ["shapes"], ["profiler"])
     arguments.command = arguments.names.pop(0) if has_command else "suite"
     if arguments.command in ("boundaries", "calls") and (arguments.names or arguments.dump):
         parser.error(f"{arguments.command} takes no pipeline names and no --dump")
@@ -67,6 +68,8 @@ def measure(arguments: argparse.Namespace, settings: Settings) -> Report:
             return calls.run(settings)
         case "library":
             return library.run(arguments.names, settings)
+        case "profiler":
+            return profiler.run(arguments.names, settings)
         case "shapes":
             return shapes.run(arguments.names, settings)
         case _:

@@ -15,5 +15,7 @@ class Options:
     strict_float: bool = False
     large_buffers: bool = False
     trace_pipeline: bool = False
+    profile: str = ""  # the sampler, if any: thread or timer
+    title: str = ""  # of the profiler's report, if not the name
     # Sizes worth a fast path: (buffer, its extents).
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()

@@ -43,6 +43,8 @@ def c_header(algorithm: Algorithm, options: Options) -> str:
     first_output = len(algorithm.inputs)
     summary = "".join(_summary(a, i >= first_output) for i, a in enumerate(algorithm.arguments))
     runtime = (Path(__file__).parent.parent / "runtime" / "abi.h").read_text(encoding="utf-8")
+    if options.profile:
+        runtime += "\n" + (Path(__file__).parent.parent / "runtime" / "profiler.h").read_text(encoding="utf-8")
     return f"""/* Made by farm for {_plain(options.target_name)}. Edits will be lost. */
 #ifndef FARM_PIPELINE_{name}_H
 #define FARM_PIPELINE_{name}_H

@@ -26,6 +26,7 @@ class Profiler:
         self._stack: list[dict[str, int]] = [{} for _ in range(len(names) + 1)]  # the bytes of each Func's buffers
         self._current = _OVERHEAD
         self._sharing: frozenset[int] = frozenset()  # the Funcs whose loops are fused here
+        self._is_straight = False  # no loop lies between the last change of Func and here
         self._markers: dict[Function, Value] = {}
         self._entry: Function | None = None
         self._profile = _FRAME
@@ -50,23 +51,33 @@ class Profiler:
         if self.code.scope.function not in self._markers:
             yield
             return
-        before = self._current, self._sharing
+        before = self._current, self._sharing, self._is_straight
         if isinstance(stmt, Produce) and stmt.func in self._numbers:
             self._current = self._numbers[stmt.func]
             # Funcs that are computed with one another are produced one directly inside the other.
             around = self._sharing if self._sharing and self._written(stmt) & self._sharing else frozenset()
             self._sharing = around | {self._current} if around or isinstance(stmt.body, Produce) else around
         elif self._sharing and isinstance(stmt, For | Store):
-            if len(owners := self._written(stmt) & self._sharing) == 1:
+            owners = self._written(stmt) & self._sharing
+            if len(owners) == 1:
                 self._current, self._sharing = min(owners), frozenset()
         calls_out = stmt.is_apart if isinstance(stmt, Produce) else getattr(stmt, "kind", None) is LoopKind.Parallel
         marks = calls_out or self._current != before[0]
+        is_loop = isinstance(stmt, For) and stmt.kind is not LoopKind.Vectorized
+        self._is_straight = not is_loop and (marks or self._is_straight)
         if marks:
             self._mark(~self._current if calls_out else self._current)
         yield
-        self._current, self._sharing = before
+        self._current, self._sharing, self._is_straight = before
         if marks:
             self._mark(self._current)
+
+    def pin(self, stored: Value) -> None:
+        """A value that lives in a register would otherwise be computed where it is used, under another Func's name."""
+        if self._is_straight and not stored.is_constant:
+            self.code.line(
+                f"store volatile {stored}, {self.code.alloca(stored.type)}, align 8, {self.code.tag('<pin>')}"
+            )
 
     def _written(self, stmt: Stmt) -> set[int]:
         return {self._number(w.buffer) for each in each_stmt(stmt) if isinstance(each, Store) for w in each.writes}

@@ -41,7 +41,7 @@ class Statements:
         self.code, self.values, self.profiler = code, Expressions(code), profiler
         self.buffers = Buffers(code, self.values, options.large_buffers)
         self.loads = Loads(self.buffers)
-        self.stores = Stores(self.buffers, self.loads.gathers)
+        self.stores = Stores(self.buffers, self.loads.gathers, profiler.pin)
         self.effects = Effects(self.buffers, options)
         self.allocator = Allocator(self.effects, profiler)
         self.values.handlers[Op.LOAD] = self.loads.load
@@ -161,8 +161,8 @@ class Statements:
         if loop.interior.start is loop.start:
             past = wide(loop.interior.stop)
             code.branch(code.binary("icmp slt", start, past), self._steady(loop, loop.interior), [])
-            rest, border = wide(arith.maximum(loop.interior.stop, loop.start)), Interior(ZERO, ZERO, loop.body)
-            code.branch(code.binary("icmp slt", rest, stop), self._counted(loop.counter, rest, stop, border, False), [])
+            rest, tail = wide(arith.maximum(loop.interior.stop, loop.start)), Interior(ZERO, ZERO, loop.body)
+            code.branch(code.binary("icmp slt", rest, stop), self._counted(loop.counter, rest, stop, tail, False), [])
             return
         # One copy of the border serves both ends: the interior runs when the counter reaches it.
         first, past = wide(loop.interior.start), wide(loop.interior.stop)

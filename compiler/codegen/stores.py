@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from farm.compiler.analysis.lanes import at_lane, lane_count, lane_stride
 from farm.compiler.codegen import strides, vectors
 from farm.compiler.codegen.buffers import Buffers, Place
@@ -18,8 +20,8 @@ _READ_MODIFY_WRITE = {Op.ADD: "add", Op.AND: "and", Op.OR: "or", Op.XOR: "xor", 
 
 
 class Stores:
-    def __init__(self, buffers: Buffers, gathers: Gathers) -> None:
-        self.gathers = gathers
+    def __init__(self, buffers: Buffers, gathers: Gathers, on_store: Callable[[Value], None]) -> None:
+        self.gathers, self.on_store = gathers, on_store
         self.buffers, self.code, self.values = buffers, buffers.code, buffers.values
         self.contended: frozenset[str] = frozenset()  # buffers whose elements other threads may update too
         self.streamed: frozenset[str] = frozenset()
@@ -53,6 +55,7 @@ class Stores:
             for write in writes:
                 pending += self._pieces(write)
         for place, value in pending:
+            self.on_store(value)
             if place.buffer.name in self.streamed and value.lanes and not self.buffers.mask:
                 self._stream(place, value)
             else:

@@ -59,6 +59,10 @@ class Program:
         level = self.schedule.of(func).compute
         return ROOT if level == INLINE and self.algorithm.by_name[func].extern else level
 
+    def is_profiled(self, func: str) -> bool:
+        """Whether the profiler tells it apart. An inlined Func counts as part of its consumer."""
+        return bool(self.options.profile) and func in self.functions and self.compute_level(func) != INLINE
+
     def where(self, func: str) -> Location | None:
         return self.functions[func].where if func in self.functions else None
 

@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -142,6 +143,37 @@ def bench(
         with contextlib.closing(MeasurementDisplay()) as display:
             report = bench_jobs(request, display, parse_sizes(sizes or ()), func, check_seconds(seconds), compare)
         display.show_benchmarks(report, output)
+    if as_json:
+        print(report.to_json())
+    raise typer.Exit(0 if report.ok else JOB_FAILED)
+
+
+class Sampler(StrEnum):
+    thread = "thread"
+    timer = "timer"
+
+
+@app.command()
+def profile(
+    manifest: Manifest = Path("pipeline.yaml"),
+    generators: Generators = None,
+    targets: Targets = None,
+    output: Output = Path("farm-out"),
+    sizes: Sizes = None,
+    sampler: Annotated[Sampler, typer.Option(help="What takes the samples: a thread, or a signal.")] = Sampler.thread,
+    seconds: Annotated[float, typer.Option(help="How long to run each job.")] = 2.0,
+    as_json: AsJson = False,
+) -> None:
+    """Build, and then find each Func's share of the time and memory. Sizes are chosen as for bench."""
+    with _plain_errors(as_json):
+        from farm.build.run import Request
+        from farm.cli.measuring import MeasurementDisplay, check_seconds, parse_sizes
+        from farm.measure.run import profile_jobs
+
+        request = Request(_manifest_in(manifest), output, generators or (), targets or ())
+        with contextlib.closing(MeasurementDisplay()) as display:
+            report = profile_jobs(request, display, parse_sizes(sizes or ()), sampler.value, check_seconds(seconds))
+        display.show_profiles(report, output)
     if as_json:
         print(report.to_json())
     raise typer.Exit(0 if report.ok else JOB_FAILED)

@@ -75,6 +75,26 @@ class MeasurementDisplay(BuildDisplay):
         self.tell(report, "not compared", [record.get("change", {}).get("reason") for record in records])
         self._conclude_with(report, output, records, "not timed")
 
+    def show_profiles(self, report: Report, output: Path) -> None:
+        console, records = new_console(), [job.findings.get("profile", {}) for job in report.jobs]
+        for job, record in zip(report.jobs, records, strict=True):
+            if not record.get("funcs"):
+                continue
+            console.print(printable(f"{job.name} for {job.target} at {_size(record)}"), style="bold")
+            console.print(
+                f"{duration(record['run_s'])} a run on {record['threads']:.1f} threads; {record['runs']} runs, "
+                f"{record['samples']} samples; {record['heap_allocations'] / record['runs']:g} heap allocations a run, "
+                f"peak {scaled(record['heap_peak'])}B"
+            )
+            table = new_table("Func", "time", "share", "", "threads", "heap peak", "stack")
+            for func in record["funcs"]:
+                memory = [f"{scaled(func[kind])}B" if func[kind] else "" for kind in ("heap_peak", "stack_peak")]
+                bar = Text("#" * round(20 * func["share"]), "cyan")
+                time, threads = duration(func["seconds"]), f"{func['threads']:.1f}"
+                table.add_row(printable(func["name"]), time, f"{func['share']:.1%}", bar, threads, *memory)
+            console.print(table, "")
+        self._conclude_with(report, output, records, "not profiled")
+
     def _conclude_with(self, report: Report, output: Path, records: Sequence[Mapping[str, Any]], lack: str) -> None:
         self.tell(report, "sizes", ["\n".join(record.get("notes", ())) for record in records])
         self.tell(report, lack, [record.get("reason") for record in records])

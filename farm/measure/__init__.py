@@ -1,6 +1,7 @@
-"""Times a pipeline without being told its sizes."""
+"""Times and profiles a pipeline without being told its sizes."""
 
-from farm.measure.api import bench
+from farm.measure.api import bench, profile
 from farm.measure.benchmark import Benchmark, Executed
+from farm.measure.profiles import FuncProfile, Profile
 
-__all__ = ["Benchmark", "Executed", "bench"]
+__all__ = ["Benchmark", "Executed", "FuncProfile", "Profile", "bench", "profile"]

@@ -20,6 +20,7 @@ from farm.hl.drivers.target import Target, chosen_target
 from farm.hl.freeze import freeze
 from farm.hl.func import Func
 from farm.hl.params import ImageParam, Param
+from farm.measure import profiles
 from farm.measure.benchmark import SECONDS, Benchmark, Executed, run_benchmark
 from farm.measure.sizes import OUTPUTS, Extents
 from farm.plugins.library import options_for
@@ -44,6 +45,19 @@ def bench(
     """
     name = func.name() if isinstance(func, Func) else func
     return run_benchmark(_subject(pipeline, inputs, target), _asked(size), name, _checked(seconds))
+
+
+def profile(
+    pipeline: Func | Pipeline,
+    size: Size = (),
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    sampler: str = "thread",
+    target: Target | str | None = None,
+    seconds: float = profiles.SECONDS,
+) -> profiles.Profile:
+    """Run it for `seconds`, and give the time and memory of each Func. `sampler` is thread or timer."""
+    return profiles.run_profile(_subject(pipeline, inputs, target), _asked(size), sampler, _checked(seconds))
 
 
 def _checked(seconds: float) -> float:

@@ -14,7 +14,7 @@ from farm.build.job import Study
 from farm.build.report import JobReport, Report, write_report
 from farm.measure.changes import change, read_benchmarks
 from farm.measure.sizes import Extents
-from farm.measure.studies import BenchStudy
+from farm.measure.studies import BenchStudy, ProfileStudy
 from farm.plugins.contracts import Artifact
 
 
@@ -40,6 +40,12 @@ def bench_jobs(
         return replace(job, timings=timings, findings={"bench": record})
 
     return _measure(request, progress, study, completed)
+
+
+def profile_jobs(
+    request: run.Request, progress: run.Progress, sizes: Mapping[str, Extents], sampler: str, seconds: float
+) -> Report:
+    return _measure(request, progress, lambda job: ProfileStudy(sizes, sampler, seconds))
 
 
 def _measure(

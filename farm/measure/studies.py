@@ -1,4 +1,4 @@
-"""What a job's own process does for `farm bench`."""
+"""What a job's own process does for `farm bench` and `farm profile`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from farm.build.subject import Subject
 from farm.measure.benchmark import Benchmark, run_benchmark
+from farm.measure.profiles import run_profile
 from farm.measure.rig import Unmeasurable
 from farm.measure.sizes import Extents
 from farm.plugins.contracts import Artifact, Library
@@ -27,3 +28,17 @@ class BenchStudy:
         except Unmeasurable as error:
             return {"bench": {"status": "skipped", "reason": error.message}}
         return {"bench": {"status": "timed" if isinstance(result, Benchmark) else "counted", **asdict(result)}}
+
+
+@dataclass(frozen=True)
+class ProfileStudy:
+    sizes: Mapping[str, Extents]
+    sampler: str
+    seconds: float
+
+    def perform(self, subject: Subject) -> dict[str, Any]:
+        try:
+            result = run_profile(subject, self.sizes, self.sampler, self.seconds)
+        except Unmeasurable as error:
+            return {"profile": {"status": "skipped", "reason": error.message, "funcs": []}}
+        return {"profile": {"status": "profiled", **asdict(result)}}

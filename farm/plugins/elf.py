@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from farm.compiler.machine import Machine
 from farm.plugins import routines, toolchain
 from farm.plugins.contracts import Artifact, Code
+from farm.plugins.features import PROFILER_FEATURES
 from farm.plugins.packing import Makers, made, objects_of
 from farm.plugins.target_spec import TargetSpec
 
@@ -53,7 +54,8 @@ class ElfBackend(ABC):
         return True
 
     def runtime(self, target: TargetSpec) -> bytes:
-        return toolchain.compile_source(toolchain.RUNTIME_SOURCES / "runtime.c", self.c_flags(target))
+        profiler = ("-DFARM_PROFILER",) if PROFILER_FEATURES & target.features else ()
+        return toolchain.compile_source(toolchain.RUNTIME_SOURCES / "runtime.c", self.c_flags(target) + profiler)
 
     def link(
         self, target: TargetSpec, name: str, code: Code, kinds: Collection[str] | None = None

@@ -31,6 +31,7 @@ def options_for(target: TargetSpec, name: str) -> Options:
         strict_float="strict_float" in has,
         large_buffers="large_buffers" in has,
         trace_pipeline="trace_pipeline" in has,
+        profile="timer" if "profile_by_timer" in has else "thread" if "profile" in has else "",
     )
 
 

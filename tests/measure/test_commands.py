@@ -76,3 +76,12 @@ def test_bench_takes_its_size_from_a_sample_or_from_shapes(farm, workspace):
 def test_bench_names_a_mistake(farm, options, status, message):
     farm(*BENCH, *options, status=status)
     assert message in farm.said
+
+
+def test_profile_gives_each_funcs_share(farm, workspace):
+    workspace.manifest("add", targets=["host", "wasm-32-wasmrt"])
+    ours, wasm = (job["profile"] for job in farm("profile", "--seconds", "0.3", "--sampler", "timer"))
+    assert ([func["name"] for func in ours["funcs"]], ours["sampler"]) == (["overhead", "dst"], "timer")
+    assert ours["funcs"][1]["seconds"] == pytest.approx(ours["run_s"] * ours["funcs"][1]["share"])
+    assert "add for host at 1920x1080 (picked)" in farm.said
+    assert (wasm["status"], wasm["funcs"]) == ("skipped", [])

@@ -27,6 +27,7 @@ from farm.hl.drivers.generators import (
 from farm.hl.drivers.module import Module, compile_standalone_runtime, link_modules
 from farm.hl.drivers.output_kinds import LinkageType, OutputFileType, StmtOutputFormat
 from farm.hl.drivers.pipeline import Pipeline
+from farm.hl.drivers.printing import set_print_handler
 from farm.hl.drivers.target import (
     Target,
     get_host_target,
@@ -81,5 +82,6 @@ __all__ = [
     "link_modules",
     "load_plugin",
     "main",
+    "set_print_handler",
     "target_feature_for_device_api",
 ]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import itertools
 import re
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from farm.compiler.codegen import llvm
 from farm.compiler.errors import HalideError
 from farm.compiler.machine import Machine
 from farm.hl.drivers.object_cache import ObjectCache
+from farm.hl.drivers.printing import print_text
 from farm.hl.location import mistake
 from farm.plugins import toolchain
 from farm.plugins.cache_root import cache_root
@@ -26,7 +26,7 @@ from farm.plugins.discovery import backend_for
 from farm.plugins.host import host_target
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
-_RUNTIME = "runtime"
+_RUNTIME, _PROFILER = "runtime", "profiler"
 _ENTRY = "farm_python_entry"
 _DECLARED = re.compile(r'^declare [^@\n]*@"?([^"(]+)', re.MULTILINE)
 
@@ -39,8 +39,7 @@ def _on_error(context: int | None, text: bytes) -> None:
 
 
 def _on_print(context: int | None, text: bytes) -> None:
-    if sys.stdout is not None:
-        sys.stdout.write(text.decode(errors="replace"))
+    print_text(text.decode(errors="replace"))
 
 
 def report_failure(code: int, context: int) -> None:
@@ -59,9 +58,9 @@ class MachineCode:
     library: object
 
 
-def _compile_entry() -> bytes:
+def _compile_for_host(source: Path) -> bytes:
     triple = backend_for(host_target()).machine(host_target()).triple
-    return toolchain.compile_source(Path(__file__).with_name("entry.c"), (f"--target={triple}", "-fPIC"))
+    return toolchain.compile_source(source, (f"--target={triple}", "-fPIC"))
 
 
 class Jit:
@@ -69,15 +68,16 @@ class Jit:
         # On a first run the C compiler takes a while. It works while the first pipeline is being compiled.
         helpers = ThreadPoolExecutor(2)
         self._runtime = helpers.submit(backend_for(host_target()).runtime, host_target())
-        self._entry = helpers.submit(_compile_entry)
+        self._entry = helpers.submit(_compile_for_host, Path(__file__).with_name("entry.c"))
         helpers.shutdown(wait=False)
         self._lock = threading.Lock()
         self._numbers = itertools.count()
         self._engine: Any = None
         self._permanent: list[Any] = []
+        self._has_profiler = False
         self.entry_address = 0
 
-    def compile(self, text: str, machine: Machine, symbol: str) -> MachineCode:
+    def compile(self, text: str, machine: Machine, symbol: str, is_profiled: bool = False) -> MachineCode:
         identity = (text, repr(machine), llvmlite.__version__, _optimiser_source())
         code = ObjectCache(cache_root() / "jit").get(
             identity, lambda: llvm.emit_object(llvm.optimise(text, machine), machine)
@@ -85,8 +85,11 @@ class Jit:
         with self._lock:
             if not self.entry_address:
                 self._start()
+            if is_profiled and not self._has_profiler:
+                self._start_profiler()
             try:
-                library = self._link(f"pipeline{next(self._numbers)}", code, [symbol], _RUNTIME)
+                libraries = (_PROFILER, _RUNTIME) if is_profiled else (_RUNTIME,)
+                library = self._link(f"pipeline{next(self._numbers)}", code, [symbol], *libraries)
             except RuntimeError as error:
                 raise mistake(self._why_unlinked(text, error)) from None
         return MachineCode(library[symbol], library)
@@ -101,6 +104,12 @@ class Jit:
         # Never freed, even at exit, when the pool's threads may still be in the runtime's code.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((self, handlers)))
         self.entry_address = self._permanent[1][_ENTRY]
+
+    def _start_profiler(self) -> None:
+        switch, code = "farm_profiler_report_each_run", _compile_for_host(toolchain.RUNTIME_SOURCES / "profiler.c")
+        self._permanent.append(self._link(_PROFILER, code, [switch], _RUNTIME))
+        ctypes.CFUNCTYPE(None, ctypes.c_int)(self._permanent[-1][switch])(True)
+        self._has_profiler = True
 
     def _link(self, name: str, code: bytes, exports: list[str], *libraries: str) -> Any:
         builder = llvm.binding().JITLibraryBuilder().add_object_img(code)

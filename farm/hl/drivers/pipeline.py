@@ -24,6 +24,7 @@ from farm.hl.intrinsics import message_parts
 from farm.hl.location import mistake
 from farm.hl.reachable import Reachable
 from farm.plugins.discovery import backend_for
+from farm.plugins.features import PROFILER_FEATURES
 from farm.plugins.target_spec import TargetSpec
 
 if TYPE_CHECKING:
@@ -119,7 +120,8 @@ class Pipeline(AheadOfTime):
         if last and last.revision == now and last.shapes == _buffer_shapes(last.frozen):
             return last
         frozen = self._freeze(None, target)
-        if frozen.is_traced:  # the user looks for the names that the Funcs show
+        # The user looks for the names that the Funcs show.
+        if frozen.is_traced or PROFILER_FEATURES & target.spec.features:
             frozen = freeze(self.outputs(), None, target, self._requirements, visible_names=True)
         if last and (last.frozen.algorithm, last.frozen.schedule) == (frozen.algorithm, frozen.schedule):
             program = last.program

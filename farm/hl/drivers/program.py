@@ -36,9 +36,9 @@ class Program:
         _check_runs_here(spec)
         machine, compiler = backend_for(spec).machine(spec), jit.the_jit()
         # The user context tells the error handler which call failed.
-        options = replace(options_for(spec, _SYMBOL), user_context=True)
+        options = replace(options_for(spec, _SYMBOL), user_context=True, title=frozen.algorithm.outputs[0].func)
         text = compile_to_llvm(frozen.algorithm, frozen.schedule, machine, options).llvm
-        self.code = compiler.compile(text, machine, f"{_SYMBOL}_argv")
+        self.code = compiler.compile(text, machine, f"{_SYMBOL}_argv", bool(options.profile))
         self._argv_function = _Argv(self.code.address)
 
     def run(self, arguments: Sequence[RawBuffer | bytes | None]) -> None:
