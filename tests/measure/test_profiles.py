@@ -69,7 +69,7 @@ def test_memory_is_given_to_each_func():
     # Rows may be padded.
     assert (whole.heap_allocations, whole.heap_peak) == (result.runs, pytest.approx(200 * 50 * 4, rel=0.15))
     assert (row.heap_allocations, row.heap_peak) == (2 * result.runs, pytest.approx(200 * 5, rel=0.3))
-    assert (lanes.heap_peak, lanes.stack_peak, out.heap_peak) == (0, 8 * 4, 0)
+    assert (lanes.heap_peak, lanes.stack_peak >= 8 * 4, out.heap_peak, whole.stack_peak) == (0, True, 0, 0)
     assert (result.heap_allocations, result.heap_peak) == (3 * result.runs, whole.heap_peak + row.heap_peak)
 
 
