@@ -43,6 +43,7 @@ from farm.hl.operators import SCATTER, SPELLED, TARGET_QUERY
 from farm.hl.reachable import NAMES_A_SOURCE, Reachable, expressions_in
 from farm.hl.scatter import expand_scatters
 from farm.hl.state import Derivation, FuncState, ParameterState, Placement, StageState, revision
+from farm.plugins.features import instead_of_offloading
 
 if TYPE_CHECKING:
     from farm.hl.drivers.buffer import Buffer
@@ -332,7 +333,7 @@ class _Freezer:
         if stage.on_hexagon and self._target.spec.arch != "hexagon":
             raise HalideError(
                 f"{func.name} is scheduled with hexagon(), but offloading from {self._target.spec.arch} is not "
-                "supported. Build for a Hexagon target, such as hexagon-32-noos-hvx.",
+                f"supported. {instead_of_offloading(self._target.spec)}",
                 stage.on_hexagon,
             )
         directives = self.record(tuple(stage.directives))

@@ -9,10 +9,11 @@ from farm.compiler.errors import HalideError
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
 
-# The language and the compiler act on these, whatever the processor.
+# These are accepted whatever the processor.
 PORTABLE_FEATURES = frozenset(
     {"jit", "no_asserts", "no_bounds_query", "no_runtime", "user_context", "strict_float", "large_buffers"}
     | {"trace_loads", "trace_stores", "trace_realizations", "trace_pipeline"}
+    | {"debug", "enable_backtraces", "enable_llvm_loop_opt"}  # these change no result, and here they change no code
 )
 PROFILER_FEATURES = frozenset({"profile", "profile_by_timer"})
 # Halide's numbers for the features that the runtime can ask a processor about.

@@ -34,3 +34,14 @@ def test_a_condition_fixes_an_extent_or_a_factor(channels):
     out.specialize(factor == 2).vectorize(c, factor)
     xs, cs = np.mgrid[:6, :channels]
     np.testing.assert_array_equal(np.asarray(out.realize([channels, 6])), 20 * cs + 2 * xs + 1)
+
+
+def test_a_producer_within_a_case_that_never_reads_it_does_not_run(capsys):
+    wanted, f, out = hl.Param(hl.Bool(), "wanted", False), hl.Func(), hl.Func()
+    f[x] = hl.print(x)
+    out[x] = hl.select(wanted, f[x], 7)
+    f.compute_at(out, hl.Var.outermost())
+    out.specialize(wanted)
+    assert (np.asarray(out.realize([2])).tolist(), capsys.readouterr().out) == ([7, 7], "")
+    wanted.set(True)
+    assert (np.asarray(out.realize([2])).tolist(), capsys.readouterr().out) == ([0, 1], "0\n1\n")

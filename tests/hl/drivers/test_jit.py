@@ -86,3 +86,10 @@ print(f.parallel(x).realize([3])[2])
 def test_importing_loads_no_llvm_and_leaves_halide_alone(python):
     done = python("-c", "import sys, farm.hl; print({'llvmlite', 'halide', 'imageio'} & set(sys.modules))")
     assert done.stdout == "set()\n"
+
+
+def test_features_for_debugging_change_no_result():
+    f = hl.Func()
+    f[x] = x * 3
+    target = hl.Target("host-debug-enable_backtraces-enable_llvm_loop_opt")
+    assert np.asarray(f.realize([3], target)).tolist() == [0, 3, 6]
