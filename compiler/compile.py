@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from farm.compiler.codegen.abi import entry_points, with_vector_unit
 from farm.compiler.codegen.pipeline import generate
 from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.ir.schedule import Schedule
+from farm.compiler.ir.stmt import Stmt
 from farm.compiler.limits import MOST_NODES
 from farm.compiler.lower.passes import Lowered, lower
 from farm.compiler.machine import Machine
@@ -22,12 +24,18 @@ class Compiled:
     lowered: Lowered
 
 
-def compile_to_llvm(algorithm: Algorithm, schedule: Schedule, machine: Machine, options: Options) -> Compiled:
+def compile_to_llvm(
+    algorithm: Algorithm,
+    schedule: Schedule,
+    machine: Machine,
+    options: Options,
+    after_pass: Callable[[str, Stmt], None] = lambda name, nest: None,
+) -> Compiled:
     # Code generation recurses over expressions, in calls from Python to Python, which take no machine stack.
     usual_limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(usual_limit, 8 * MOST_NODES))
     try:
-        lowered = lower(algorithm, schedule, machine, options)
+        lowered = lower(algorithm, schedule, machine, options, after_pass)
         text = with_vector_unit(generate(lowered), algorithm, options, machine)
         text += entry_points(algorithm, options, machine)
     finally:

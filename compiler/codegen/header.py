@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from farm.compiler.codegen.abi import c_arguments
@@ -36,12 +37,15 @@ def is_reserved(name: str) -> bool:
     return name in _RESERVED
 
 
-def c_header(algorithm: Algorithm, options: Options) -> str:
+def c_header(algorithm: Algorithm, options: Options, smallest: Mapping[str, Sequence[int | None]] | None = None) -> str:
     """Valid C and C++, alone or on either side of Halide's own headers."""
     name = options.name
     parameters = ",\n    ".join(_parameters(c_arguments(algorithm, options)))
     first_output = len(algorithm.inputs)
     summary = "".join(_summary(a, i >= first_output) for i, a in enumerate(algorithm.arguments))
+    for buffer, extents in (smallest or {}).items():
+        sides = " x ".join("?" if extent is None else str(extent) for extent in extents)
+        summary += f" *   the smallest {_plain(buffer)} that the schedule accepts is {sides}\n" * bool(extents)
     runtime = (Path(__file__).parent.parent / "runtime" / "abi.h").read_text(encoding="utf-8")
     if options.profile:
         runtime += "\n" + (Path(__file__).parent.parent / "runtime" / "profiler.h").read_text(encoding="utf-8")

@@ -67,7 +67,7 @@ def build(request: Request, progress: Progress | None = None) -> Report:
                 from farm.build.cluster import RayExecutor
 
                 executor = cleanup.enter_context(contextlib.closing(RayExecutor(request.cluster, local, cache.world)))
-            outcomes = _run_all(executor, "build", to_run, progress.started)
+            outcomes = run_all(executor, "build", to_run, progress.started)
             for index, outcome in cleanup.enter_context(contextlib.closing(outcomes)):
                 cache.keep("build", to_run[index], outcome, is_local)
                 reports[index] = deliver(request.output, to_run[index], shortened(outcome), was_cached=False)
@@ -97,7 +97,7 @@ def _plan(request: Request, cache: Cache, local: LocalExecutor) -> list[Planned]
         found = {index: outcome for index, job in enumerate(jobs) if (outcome := cache.find("survey", job))}
         if unknown := {index: job for index, job in enumerate(jobs) if index not in found}:
             local.warm_up(sum(len(entry.targets) for entry in project.entries))
-            with contextlib.closing(_run_all(local, "survey", unknown, Progress().started)) as outcomes:
+            with contextlib.closing(run_all(local, "survey", unknown, Progress().started)) as outcomes:
                 for index, outcome in outcomes:
                     cache.keep("survey", jobs[index], outcome)
                     found[index] = outcome
@@ -116,10 +116,13 @@ def _make_folder(folder: Path) -> None:
 def shortened(outcome: Outcome) -> Outcome:
     """With paths as the user would type them here."""
     here = os.getcwd() + os.sep
-    return replace(outcome, error=outcome.error.replace(here, "")) if outcome.error and here != "//" else outcome
+    if here == "//":
+        return outcome
+    warnings = tuple(warning.replace(here, "") for warning in outcome.warnings)
+    return replace(outcome, error=outcome.error and outcome.error.replace(here, ""), warnings=warnings)
 
 
-def _run_all(
+def run_all(
     executor: Executor, task: Task, jobs: dict[int, Job], on_start: Callable[[Job], None]
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Each outcome as it arrives. Leaving early, as Ctrl-C does, stops the jobs."""

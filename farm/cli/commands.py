@@ -179,6 +179,36 @@ def profile(
     raise typer.Exit(0 if report.ok else JOB_FAILED)
 
 
+@app.command()
+def explain(
+    manifest: Manifest = Path("pipeline.yaml"),
+    generators: Generators = None,
+    targets: Targets = None,
+    views: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--show", metavar="VIEW", help="nest (the default), schedule, graph, stmt, llvm or asm. Repeatable."
+        ),
+    ] = None,
+    after: Annotated[str | None, typer.Option(metavar="PASS", help="Show the code as it is after this pass.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the loop nest, schedule, lowered code, LLVM IR or assembly, and what costs speed."""
+    with _plain_errors(as_json):
+        from farm.build.run import Request
+        from farm.cli.measuring import show_explanations
+        from farm.measure.run import explain_jobs
+
+        request = Request(_manifest_in(manifest), generators=generators or (), targets=targets or ())
+        jobs = explain_jobs(request, views or (), after)
+        if not as_json:
+            show_explanations(jobs)
+    is_ok = all(job["error"] is None for job in jobs)
+    if as_json:
+        print(json.dumps({"version": 1, "ok": is_ok, "jobs": jobs}, indent=1))
+    raise typer.Exit(0 if is_ok else JOB_FAILED)
+
+
 @app.command("targets")
 def list_targets(
     manifest: Annotated[Path | None, typer.Argument(help="List this manifest's targets, not examples.")] = None,

@@ -129,6 +129,7 @@ class BuildDisplay(Progress):
         self.conclude(report, output)
 
     def conclude(self, report: Report, output: Path) -> None:
+        self.tell(report, "warning", ["\n".join(job.warnings) for job in report.jobs])
         self.tell(report, "failed", [job.error for job in report.jobs], "bold red")
         for warning in report.warnings:
             self._say(warning, "yellow")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -58,6 +59,27 @@ def _change(change: Mapping[str, Any]) -> Text:
     if "ratio" not in change:
         return Text()
     return Text(f"{change['verdict']} ({change['ratio'] - 1:+.1%})", _CHANGE_STYLES[change["verdict"]])
+
+
+def show_explanations(jobs: Sequence[Mapping[str, Any]]) -> None:
+    """The views go to stdout and the rest to stderr, so that one view of one job can be redirected to a file."""
+    out, aside = new_console(), new_console(stderr=True)
+    for job in jobs:
+        title = printable(f"{job['name']} for {job['target']}")
+        if job["error"] is not None:
+            aside.print(f"{title}, failed:", printable(job["error"]), sep="\n", style="bold red", soft_wrap=True)
+            continue
+        explanation = job["explanation"]
+        for view, text in explanation["views"].items():
+            (out if len(jobs) * len(explanation["views"]) > 1 else aside).print(f"== {title}: {view}", style="bold")
+            print(printable(text), flush=True)
+        for name, extents in explanation["smallest"].items():
+            if extents:
+                sides = "x".join("?" if extent is None else str(extent) for extent in extents)
+                aside.print(printable(f"The smallest {name} that the schedule accepts is {sides}."), soft_wrap=True)
+        for warning in explanation["warnings"]:
+            place = f"{warning['where'].removeprefix(os.getcwd() + os.sep)}: " if warning["where"] else ""
+            aside.print(printable(f"{place}{warning['message']}"), style="yellow", soft_wrap=True)
 
 
 class MeasurementDisplay(BuildDisplay):

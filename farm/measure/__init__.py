@@ -1,7 +1,8 @@
-"""Times and profiles a pipeline without being told its sizes."""
+"""Times, profiles and explains a pipeline without being told its sizes."""
 
-from farm.measure.api import bench, profile
+from farm.measure.api import bench, explain, profile
 from farm.measure.benchmark import Benchmark, Executed
+from farm.measure.explanation import Explanation
 from farm.measure.profiles import FuncProfile, Profile
 
-__all__ = ["Benchmark", "Executed", "FuncProfile", "Profile", "bench", "profile"]
+__all__ = ["Benchmark", "Executed", "Explanation", "FuncProfile", "Profile", "bench", "explain", "profile"]

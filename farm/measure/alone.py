@@ -7,6 +7,7 @@ from dataclasses import is_dataclass, replace
 from typing import Any, TypeVar, cast
 
 from farm.build.layout import Shape
+from farm.build.stages import callees
 from farm.build.subject import Subject
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm, BufferParam, Dimension, Function, Output
@@ -113,12 +114,3 @@ class Cutter:
         funcs = {function.name: rewritten(schedule.of(function.name)) for function in functions}
         options = replace(self.subject.options, shapes=())
         return replace(self.subject, algorithm=algorithm, schedule=Schedule(funcs), options=options)
-
-
-def callees(function: Function) -> set[str]:
-    names = {
-        name for stage in function.stages for e in (*stage.args, *stage.values, stage.predicate) for name in e.reads
-    }
-    for arg in function.extern.args if function.extern else ():
-        names |= {arg} if isinstance(arg, str) else arg.reads
-    return names - {function.name}

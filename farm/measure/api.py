@@ -22,6 +22,7 @@ from farm.hl.func import Func
 from farm.hl.params import ImageParam, Param
 from farm.measure import profiles
 from farm.measure.benchmark import SECONDS, Benchmark, Executed, run_benchmark
+from farm.measure.explanation import Explanation, chosen_views, run_explanation
 from farm.measure.sizes import OUTPUTS, Extents
 from farm.plugins.library import options_for
 from farm.project import suggest
@@ -58,6 +59,13 @@ def profile(
 ) -> profiles.Profile:
     """Run it for `seconds`, and give the time and memory of each Func. `sampler` is thread or timer."""
     return profiles.run_profile(_subject(pipeline, inputs, target), _asked(size), sampler, _checked(seconds))
+
+
+def explain(
+    pipeline: Func | Pipeline, *views: str, after: str | None = None, target: Target | str | None = None
+) -> Explanation:
+    """The views are nest (the default), schedule, graph, stmt, llvm and asm. `after` picks a pass for stmt."""
+    return run_explanation(_subject(pipeline, None, target), chosen_views(views, after), after, owner="")
 
 
 def _checked(seconds: float) -> float:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
+from farm.build.stages import callees
 from farm.build.subject import Subject
 from farm.build.units import duration, scaled
-from farm.measure.alone import callees
 from farm.measure.rig import Rig, Unmeasurable, failures_explained
 from farm.measure.sizes import Extents, Sizes, extents_of, spelled
 from farm.measure.timing import Timing, time_until_stable

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from farm.build import run
 from farm.build.executor import LocalExecutor
 from farm.build.job import Study
 from farm.build.report import JobReport, Report, write_report
 from farm.measure.changes import change, read_benchmarks
+from farm.measure.explanation import chosen_views
 from farm.measure.sizes import Extents
-from farm.measure.studies import BenchStudy, ProfileStudy
+from farm.measure.studies import BenchStudy, ExplainStudy, ProfileStudy
 from farm.plugins.contracts import Artifact
 
 
@@ -46,6 +48,17 @@ def profile_jobs(
     request: run.Request, progress: run.Progress, sizes: Mapping[str, Extents], sampler: str, seconds: float
 ) -> Report:
     return _measure(request, progress, lambda job: ProfileStudy(sizes, sampler, seconds))
+
+
+def explain_jobs(request: run.Request, views: Sequence[str], after: str | None) -> list[dict[str, Any]]:
+    """Each job's `name`, `target`, `error` and `explanation`. Nothing is built or written."""
+    study, jobs = ExplainStudy(chosen_views(views, after), after), dict(enumerate(run.list_jobs(request)))
+    with contextlib.closing(LocalExecutor()) as executor:
+        outcomes = {index: run.shortened(found) for index, found in run.run_all(executor, study, jobs, lambda _: None)}
+    return [
+        {"name": job.name, "target": job.target.text, "error": outcomes[index].error, **outcomes[index].findings}
+        for index, job in jobs.items()
+    ]
 
 
 def _measure(

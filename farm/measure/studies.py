@@ -1,4 +1,4 @@
-"""What a job's own process does for `farm bench` and `farm profile`."""
+"""What a job's own process does for `farm bench`, `farm profile` and `farm explain`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from farm.build.subject import Subject
 from farm.measure.benchmark import Benchmark, run_benchmark
+from farm.measure.explanation import run_explanation
 from farm.measure.profiles import run_profile
 from farm.measure.rig import Unmeasurable
 from farm.measure.sizes import Extents
@@ -42,3 +43,12 @@ class ProfileStudy:
         except Unmeasurable as error:
             return {"profile": {"status": "skipped", "reason": error.message, "funcs": []}}
         return {"profile": {"status": "profiled", **asdict(result)}}
+
+
+@dataclass(frozen=True)
+class ExplainStudy:
+    views: tuple[str, ...]
+    after: str | None
+
+    def perform(self, subject: Subject) -> dict[str, Any]:
+        return {"explanation": asdict(run_explanation(subject, self.views, self.after, owner="self."))}

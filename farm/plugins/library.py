@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from farm.compiler.codegen import llvm
 from farm.compiler.codegen.header import c_header, is_reserved
@@ -17,6 +18,9 @@ from farm.plugins.contracts import Artifact, Code, Library
 from farm.plugins.discovery import backend_for
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
+
+if TYPE_CHECKING:
+    from farm.compiler.lower.smallest import Smallest
 
 
 def options_for(target: TargetSpec, name: str) -> Options:
@@ -38,17 +42,25 @@ def options_for(target: TargetSpec, name: str) -> Options:
 def build_library(algorithm: Algorithm, schedule: Schedule, target: TargetSpec, options: Options) -> Library:
     """Compile and link. The bytes depend on the arguments alone, not on the machine or the directory."""
     from farm.compiler.compile import compile_to_llvm
+    from farm.compiler.lower.smallest import smallest_outputs
 
     started = time.perf_counter()
     check_name(options.name)
     machine = backend_for(target).machine(target)
     compiled = compile_to_llvm(algorithm, schedule, machine, options)
-    library = library_from_module(llvm.optimise(compiled.llvm, machine), algorithm, target, options, started)
+    module, smallest = llvm.optimise(compiled.llvm, machine), smallest_outputs(compiled.lowered.program)
+    library = library_from_module(module, algorithm, target, options, started, smallest=smallest)
     return replace(library, remarks=compiled.remarks)
 
 
 def library_from_module(
-    module: llvm.Module, algorithm: Algorithm, target: TargetSpec, options: Options, started: float, features: str = ""
+    module: llvm.Module,
+    algorithm: Algorithm,
+    target: TargetSpec,
+    options: Options,
+    started: float,
+    features: str = "",
+    smallest: Smallest | None = None,
 ) -> Library:
     """The rest of `build_library`, which began at the time `started`. Single functions may use LLVM's `features`."""
     backend = backend_for(target)
@@ -58,7 +70,7 @@ def library_from_module(
     assembled = toolchain.assemble(assembly, replace(machine, features=f"{machine.features},{features}"))
     compiled = time.perf_counter()
     artifacts = (
-        Artifact("header", ".h", c_header(algorithm, options).encode()),
+        Artifact("header", ".h", c_header(algorithm, options, smallest).encode()),
         *backend.link(target, options.name, Code(assembled, bitcode, algorithm)),
         Artifact("assembly", ".s", assembly.encode()),
     )

@@ -12,6 +12,7 @@ from farm.compiler.compile import compile_to_llvm
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm, BufferParam
 from farm.compiler.ir.schedule import Schedule
+from farm.compiler.lower.smallest import for_all, smallest_outputs
 from farm.compiler.options import Options
 from farm.plugins.contracts import Library
 from farm.plugins.discovery import backend_for
@@ -73,12 +74,14 @@ def build_multitarget(
         for n, spec in enumerate(specs)
     ]
     remarks: dict[str, None] = {}
+    smallest = []
     for (algorithm, schedule), machine, own in zip(pipelines, machines, each_options, strict=True):
         # The versions share a module, so each function must say what it is for.
         processor = f'"target-cpu"="{machine.cpu}" "target-features"="{machine.features}"'
         machine = replace(machine, function_attributes=f"{machine.function_attributes} {processor}")
         compiled = compile_to_llvm(algorithm, schedule, machine, own)
         remarks.update(dict.fromkeys(compiled.remarks))
+        smallest.append(smallest_outputs(compiled.lowered.program))
         modules.append(llvm.optimise(compiled.llvm, machine))
         for suffix in ("", "_argv", "_metadata"):
             modules[-1].get_function(own.name + suffix).visibility = "hidden"
@@ -87,7 +90,7 @@ def build_multitarget(
     for part in parts:
         whole.link_in(part)
     every_feature = ",".join(machine.features for machine in machines)
-    library = library_from_module(whole, algorithms[-1], specs[-1], options, started, every_feature)
+    library = library_from_module(whole, algorithms[-1], specs[-1], options, started, every_feature, for_all(smallest))
     library = replace(library, remarks=tuple(remarks))
     return library, [
         replace(library, target=spec, algorithm=algorithm, options=own)

@@ -85,3 +85,33 @@ def test_profile_gives_each_funcs_share(farm, workspace):
     assert ours["funcs"][1]["seconds"] == pytest.approx(ours["run_s"] * ours["funcs"][1]["share"])
     assert "add for host at 1920x1080 (picked)" in farm.said
     assert (wasm["status"], wasm["funcs"]) == ("skipped", [])
+
+
+def test_explain_shows_each_view_for_any_target_and_writes_nothing(farm, workspace):
+    workspace.manifest("add", targets=["arm-64-ios"])
+    views = [word for view in ("nest", "schedule", "graph", "stmt", "llvm", "asm") for word in ("--show", view)]
+    explanation = farm("explain", *views)[0]["explanation"]
+    expected = ["vectorized x.", "self.dst.vectorize(x, 16)", "dst (uint8; output) <- src", "dst[", "<16 x i8>", ".16b"]
+    assert [text in shown for text, shown in zip(expected, explanation["views"].values(), strict=True)] == [True] * 6
+    assert (explanation["smallest"], explanation["warnings"][0]["kind"]) == ({"dst": [16, 1]}, "serial")
+    assert "dst(" in farm("explain", "--after", "build_nest")[0]["explanation"]["views"]["stmt"]
+    assert not (workspace.folder / "farm-out").exists()
+
+
+def test_explain_keeps_warnings_out_of_its_output(farm, workspace):
+    result = CliRunner().invoke(app, ["explain", "--show", "schedule"])
+    assert result.stdout.strip() == 'x = hl.Var("x")\n\nself.dst.vectorize(x, 16)'
+    assert "add.py:12: No loop is parallel" in result.stderr
+    farm("build")
+    assert (
+        "the smallest dst that the schedule accepts is 16 x 1" in (workspace.folder / "farm-out/host/add.h").read_text()
+    )
+
+
+def test_explain_names_a_mistake(farm, workspace):
+    farm("explain", "--show", "shedule", status=2)
+    assert "Did you mean `schedule`?" in farm.said
+    farm("explain", "--after", "nothing", status=2)
+    assert "they are build_nest, flatten_storage" in farm.said
+    workspace.generator("add", then="self.dst.vectorize(x)")
+    assert "add.py:13" in farm("explain", status=1)[0]["error"]

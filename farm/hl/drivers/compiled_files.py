@@ -12,6 +12,7 @@ from farm.compiler.codegen.header import c_header
 from farm.compiler.compile import compile_to_llvm
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.lower.smallest import Smallest, smallest_outputs
 from farm.compiler.options import Options
 from farm.hl.drivers import companions
 from farm.hl.drivers.output_kinds import LinkageType, OutputFileType
@@ -40,6 +41,7 @@ class LoweredPipeline:
     llvm: str
     statement: object  # prints as the lowered code
     linkage: LinkageType = LinkageType.ExternalPlusMetadata
+    smallest: Smallest | None = None
 
 
 def lower(frozen: Frozen, spec: TargetSpec, name: str) -> LoweredPipeline:
@@ -50,7 +52,8 @@ def lower(frozen: Frozen, spec: TargetSpec, name: str) -> LoweredPipeline:
         raise mistake(error.message) from None
     options = options_for(spec, name)
     compiled = compile_to_llvm(frozen.algorithm, frozen.schedule, machine, options)
-    return LoweredPipeline(frozen.algorithm, options, compiled.llvm, compiled.lowered)
+    smallest = smallest_outputs(compiled.lowered.program)
+    return LoweredPipeline(frozen.algorithm, options, compiled.llvm, compiled.lowered, smallest=smallest)
 
 
 def _renamed(algorithm: Algorithm, names: Mapping[str, str]) -> Algorithm:
@@ -97,7 +100,7 @@ class CompiledFiles:
     def _text(self, kind: OutputFileType, pipeline: LoweredPipeline) -> str:
         match kind:
             case OutputFileType.c_header:
-                return c_header(pipeline.algorithm, pipeline.options)
+                return c_header(pipeline.algorithm, pipeline.options, pipeline.smallest)
             case OutputFileType.registration:
                 return companions.registration(pipeline.options.name)
             case OutputFileType.function_info_header:

@@ -1,0 +1,123 @@
+"""What in a schedule costs speed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from farm.compiler.analysis.lanes import clamped_ramp, lane_stride, periodic_ramps
+from farm.compiler.ir.algorithm import Function
+from farm.compiler.ir.expr import Expr, Op
+from farm.compiler.ir.schedule import INLINE, LoopKind
+from farm.compiler.ir.stmt import For, Produce, Stmt, Store
+from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.passes import Lowered
+from farm.compiler.lower.program import Program
+from farm.measure.work import Work
+
+_WORTH_A_WORD = 0.02  # of all the stores
+_WORTH_THREADS, _SERIAL_SHARE = 100_000, 0.2  # stores
+_LEAST_REPETITION, _LEAST_WASTE = 2, 4  # times over, and operations for each point
+_LONGEST_SHUFFLED_STRIDE = 4
+_MATHS_COST = 10
+
+
+@dataclass(frozen=True)
+class Advice:
+    kind: str  # scalar, gather, recomputation, sliding, serial or remark
+    func: str | None
+    where: str | None  # the Func's definition, as file:line
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.message}" if self.where else self.message
+
+
+def advise(lowered: Lowered, nest: Stmt, scalars: Mapping[str, float]) -> list[Advice]:
+    """`nest` is the code before any pass."""
+    program = lowered.program
+    work = Work(program, nest, scalars)
+    found = [*_scalar_loops(work), *_gathers(lowered), *_recomputation(work), *_serial_work(work)]
+    for remark in program.remarks:
+        subject = remark.partition(" ")[0]
+        kind = "sliding" if " does not slide" in remark else "remark"
+        found.append(_advice(program, kind, subject if subject in program.functions else None, remark))
+    return list(dict.fromkeys(found))
+
+
+def _advice(program: Program, kind: str, func: str | None, message: str) -> Advice:
+    where = program.algorithm.by_name[func].where if func else None
+    return Advice(kind, func, str(where) if where else None, message)
+
+
+def _scalar_loops(work: Work) -> Iterator[Advice]:
+    total, scalar = sum(site.runs for site in work.sites), Counter[str]()
+    for site in work.sites:
+        scalar[site.func] += 0 if LoopKind.Vectorized in site.kinds else int(site.runs)
+    for name, runs in scalar.items():
+        if runs > max(1, _WORTH_A_WORD * total) and work.program.machine.vector_bytes:
+            fix = "its consumer" if work.program.compute_level(name) == INLINE else "it"
+            message = f"{name} has a scalar inner loop, with {runs / total:.0%} of the stores. Vectorize {fix}."
+            yield _advice(work.program, "scalar", name, message)
+
+
+def _is_scattered(index: Expr, lane: Expr) -> bool:
+    if (step := lane_stride(index, lane)) is not None:
+        return abs(step) > _LONGEST_SHUFFLED_STRIDE
+    return not clamped_ramp(index, lane) and not periodic_ramps(index, lane)
+
+
+def _gathers(lowered: Lowered) -> Iterator[Advice]:
+    """In loops' interiors, since a border may do anything."""
+    pending: list[tuple[Stmt, str | None, Expr | None]] = [(lowered.body, None, None)]
+    while pending:
+        stmt, func, lane = pending.pop()
+        inner = stmt.children()
+        if isinstance(stmt, Produce):
+            func = stmt.func
+        elif isinstance(stmt, For):
+            lane = stmt.counter if stmt.kind is LoopKind.Vectorized else None if stmt.over_lanes else lane
+            inner = (stmt.interior.body,) if stmt.interior else inner
+        elif isinstance(stmt, Store) and lane is not None:
+            for load in nodes(stmt.exprs(), lambda e: e.reads):
+                if load.op is Op.LOAD and _is_scattered(load.args[0], lane):
+                    is_computed = any(e.reads or e.type.is_float for e in nodes(load.args))
+                    cause = "Their places are computed." if is_computed else "Vectorize along its dense dimension."
+                    message = f"{func} gathers from {load.name}: a vector's lanes are not neighbours there. {cause}"
+                    yield _advice(lowered.program, "gather", func, message)
+        pending += [(each, func, lane) for each in reversed(inner)]
+
+
+def _cost(function: Function) -> int:
+    """Its own operations on data, for one point. Arithmetic on coordinates is nearly free."""
+    values = [value for stage in function.stages for value in stage.values]
+    own = nodes(values, lambda e: e.op is not Op.CALL and e.args and (e.reads or e.type.is_float))
+    return sum(_MATHS_COST if e.op is Op.MATH else 1 for e in own if e.op not in (Op.CAST, Op.LIKELY, Op.SELECT))
+
+
+def _recomputation(work: Work) -> Iterator[Advice]:
+    program = work.program
+    for name, times in reversed(work.repetitions().items()):
+        is_inlined = program.compute_level(name) == INLINE
+        cost = _cost(program.algorithm.by_name[name]) + (0 if is_inlined else 2)  # for a store and a load
+        if times >= _LEAST_REPETITION and (times - 1) * cost >= _LEAST_WASTE:
+            fix = "It is inlined: give it a compute_at." if is_inlined else "Compute or store it further out."
+            message = f"Each point of {name} is computed up to {times:,.0f} times. {fix}"
+            yield _advice(program, "recomputation", name, message)
+
+
+def _serial_work(work: Work) -> Iterator[Advice]:
+    total, serial = sum(site.runs for site in work.sites), Counter[str]()
+    if total < _WORTH_THREADS or not work.program.machine.atomics:
+        return
+    if all(LoopKind.Parallel not in site.kinds for site in work.sites):
+        output = work.program.algorithm.outputs[0].func
+        yield _advice(work.program, "serial", output, "No loop is parallel, so one core does all the work.")
+        return
+    for site in work.sites:
+        serial[site.func] += 0 if LoopKind.Parallel in site.kinds else int(site.runs)
+    for name, runs in serial.items():
+        if runs > _SERIAL_SHARE * total:
+            message = f"{name} is outside every parallel loop, with {runs / total:.0%} of the stores."
+            yield _advice(work.program, "serial", name, message)

@@ -1,0 +1,78 @@
+"""What the compiler makes of a pipeline, at each level."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from farm.build.stages import loop_nest, stage_graph
+from farm.build.subject import Subject
+from farm.compiler.codegen import llvm
+from farm.compiler.compile import compile_to_llvm
+from farm.compiler.errors import HalideError
+from farm.compiler.ir.printer import format_stmt
+from farm.compiler.ir.stmt import Stmt
+from farm.compiler.lower.nest import build_nest
+from farm.compiler.lower.passes import PASSES
+from farm.compiler.lower.smallest import smallest_outputs, spelled
+from farm.compiler.schedule_text import schedule_source
+from farm.measure.advice import Advice, advise
+from farm.plugins.discovery import backend_for
+from farm.project import suggest
+
+VIEWS = ("nest", "schedule", "graph", "stmt", "llvm", "asm")
+PASS_NAMES = tuple(step.__name__ for step in (build_nest, *PASSES))
+
+
+@dataclass(frozen=True)
+class Explanation:
+    views: dict[str, str]
+    smallest: dict[str, list[int | None]]  # each output's extents; None where one depends on another argument
+    warnings: list[Advice]
+
+    def __str__(self) -> str:
+        lines = [f"The smallest {name} is {spelled(extents)}." for name, extents in self.smallest.items() if extents]
+        return "\n".join([*self.views.values(), *lines, *map(str, self.warnings)])
+
+
+def chosen_views(views: Collection[str], after: str | None) -> tuple[str, ...]:
+    """Raises HalideError for a name that is unknown."""
+    for view in views:
+        if view not in VIEWS:
+            raise HalideError(f"There is no view `{view}`. {suggest(view, VIEWS, 'views')}")
+    if after is not None and after not in PASS_NAMES:
+        raise HalideError(f"There is no pass `{after}`. In order, they are {', '.join(PASS_NAMES)}.")
+    return tuple(dict.fromkeys([*views, *(["stmt"] if after else [])])) or ("nest",)
+
+
+def run_explanation(subject: Subject, views: Collection[str], after: str | None, owner: str) -> Explanation:
+    """`owner` goes before the names of inputs and outputs in the schedule."""
+    algorithm, schedule = subject.algorithm, subject.schedule
+    machine = backend_for(subject.target).machine(subject.target)
+    nests: dict[str, Stmt] = {}
+    compiled = compile_to_llvm(algorithm, schedule, machine, subject.options, nests.__setitem__)
+
+    def schedule_text() -> str:
+        try:
+            return schedule_source(algorithm, schedule, owner)
+        except HalideError as error:
+            return f"# {error}\n"
+
+    makers: dict[str, Callable[[], str]] = {
+        "nest": lambda: loop_nest(algorithm, schedule, machine),
+        "schedule": schedule_text,
+        "graph": lambda: _graph_text(stage_graph(algorithm, schedule)),
+        "stmt": lambda: format_stmt(nests[after] if after else compiled.lowered.body),
+        "llvm": lambda: str(llvm.optimise(compiled.llvm, machine)),
+        "asm": lambda: llvm.emit_assembly(llvm.optimise(compiled.llvm, machine), machine),
+    }
+    smallest = {name: list(extents) for name, extents in smallest_outputs(compiled.lowered.program).items()}
+    warnings = advise(compiled.lowered, nests[PASS_NAMES[0]], subject.samples.scalars)
+    return Explanation({view: makers[view]() for view in chosen_views(views, after)}, smallest, warnings)
+
+
+def _graph_text(stages: list[dict[str, Any]]) -> str:
+    heads = [f"{stage['name']} ({stage['type']}; {stage['place']})" for stage in stages]
+    reads = [f" <- {', '.join(stage['reads'])}" if stage["reads"] else "" for stage in stages]
+    return "".join(f"{head}{read}\n" for head, read in zip(heads, reads, strict=True))
