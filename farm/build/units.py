@@ -14,6 +14,10 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e9:.0f} ns"
 
 
+def difference(verdict: str, ratio: float) -> str:
+    return f"{ratio - 1:+.1%}, {'within the noise' if verdict == 'same' else verdict}"
+
+
 def scaled(value: float) -> str:
     """With a metric prefix, for a unit to follow."""
     for prefix, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):

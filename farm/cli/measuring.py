@@ -11,7 +11,7 @@ from typing import Any
 from rich.text import Text
 
 from farm.build.report import Report
-from farm.build.units import duration, scaled
+from farm.build.units import difference, duration, scaled
 from farm.cli.display import BuildDisplay, new_console, new_table, printable
 from farm.project import UsageError
 
@@ -58,7 +58,7 @@ def _figures(record: Mapping[str, Any]) -> list[str]:
 def _change(change: Mapping[str, Any]) -> Text:
     if "ratio" not in change:
         return Text()
-    return Text(f"{change['verdict']} ({change['ratio'] - 1:+.1%})", _CHANGE_STYLES[change["verdict"]])
+    return Text(difference(change["verdict"], change["ratio"]), _CHANGE_STYLES[change["verdict"]])
 
 
 def show_explanations(jobs: Sequence[Mapping[str, Any]]) -> None:

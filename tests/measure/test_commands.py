@@ -46,7 +46,7 @@ def test_bench_compares_with_the_report_that_it_replaces(farm, workspace):
     report["jobs"][0]["bench"].update(min_s=10, median_s=10)
     path.write_text(json.dumps(report))
     assert farm(*BENCH, "--size", "64x64", "--compare", str(path))[0]["bench"]["change"]["verdict"] == "faster"
-    assert "faster (-100.0%)" in farm.said
+    assert "-100.0%, faster" in farm.said
     assert farm(*BENCH, "--size", "7x64", "--compare", str(path))[0]["bench"]["change"]["verdict"] == "none"
     assert "dst cannot be 7x64. The nearest size that it takes is 16x64." in farm.said
 
