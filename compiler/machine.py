@@ -90,6 +90,13 @@ class Machine:
     instructions: tuple[Instruction, ...] = ()
     lookups: tuple[Lookup, ...] = ()
 
+    # A typical processor of the kind, for the autoscheduler. Never this machine's, so that builds repeat anywhere.
+    cores: int = 4
+    registers: int = 16  # for vectors
+    cache_bytes: tuple[int, int, int] = (32 << 10, 256 << 10, 4 << 20)  # the last is shared by the cores
+    memory_cycles: float = 0.25  # for each byte from main memory
+    widest_vectors: int = 2  # the registers that a wide value may span, so that a narrow one fills a register
+
     @cached_property
     def instruction_table(self) -> dict[tuple[object, ...], list[Instruction]]:
         """By operation, result type and operand types; the narrowest first."""

@@ -43,12 +43,6 @@ def _matching(pattern: str, fix: str) -> AfterValidator:
     return AfterValidator(validate)
 
 
-def _available(schedule: str) -> str:
-    if schedule != "manual":
-        raise ValueError(f"`schedule: {schedule}` is not supported yet. Use `manual`, the generator's own schedule.")
-    return schedule
-
-
 def _upload_url(url: str) -> str:
     parts = urlsplit(url if "://" in url else f"//{url}")
     if "@" in parts.netloc:
@@ -100,7 +94,7 @@ class _Generator(_Section):
     params: dict[str, str] = {}
     matrix: dict[str, _Words] = {}
     targets: _Words | None = None
-    schedule: Annotated[str, _one_of("schedules", "manual", "auto", "tuned"), AfterValidator(_available)] = "manual"
+    schedule: Annotated[str, _one_of("schedules", "manual", "auto", "tuned")] | None = None
     inputs: dict[str, str] = {}
     shapes: dict[str, list[Annotated[int, Field(gt=0, lt=2**31)]]] = {}
     depends: Annotated[list[str], BeforeValidator(_listed)] = []
@@ -277,6 +271,7 @@ class _Reader:
             tolerance=Tolerance(**(item.tolerance or manifest.tolerance).model_dump()),
             timeout=item.timeout or manifest.timeout,
             lines=dict(sorted(lines.items())),
+            schedule=item.schedule,
         )
 
     def sample(self, text: str, place: Place) -> None:

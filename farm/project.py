@@ -96,6 +96,7 @@ class Entry:
     tolerance: Tolerance
     timeout: float
     lines: Mapping[str, int]  # of "" (the entry), "name", "params.radius" and so on
+    schedule: str | None = None  # manual, auto or tuned; None takes the best that there is
 
     @property
     def files(self) -> list[str]:

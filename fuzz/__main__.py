@@ -14,7 +14,7 @@ from typing import Any
 
 from farm.compiler.errors import HalideError
 from fuzz.campaign import Campaign, Failure, Tally
-from fuzz.generate import KERNEL_EVERY, generate
+from fuzz.generate import KERNEL_EVERY, autoscheduled, generate
 from fuzz.subjects import HALIDE, HOST, unavailable
 from fuzz.worker import Worker
 
@@ -32,6 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, help="the same seed gives the same cases (default: a fresh one)")
     add("--first", type=int, default=0, help="the number of the first case (default 0)")
     add("--kernels", action="store_true", help="run only the cases that test instruction selection")
+    add("--auto", action="store_true", help="let the autoscheduler write the schedules")
     subject = parser.add_mutually_exclusive_group()
     subject.add_argument("--target", default=HOST, help="build libraries for this target (default: the host's JIT)")
     subject.add_argument("--halide", action="store_true", help="run the cases on the real Halide instead")
@@ -80,8 +81,9 @@ def main() -> int:
     if options.kernels:
         start = options.first + (KERNEL_EVERY - 1 - options.first) % KERNEL_EVERY
         numbers = range(start, start + KERNEL_EVERY * options.cases, KERNEL_EVERY)
+    make_case = autoscheduled if options.auto else generate
     if options.show:
-        print("\n".join(f"# Seed {seed}, case {number}\n{generate(seed, number).script()}" for number in numbers))
+        print("\n".join(f"# Seed {seed}, case {number}\n{make_case(seed, number).script()}" for number in numbers))
         return 0
 
     def report(tally: Tally, failure: Failure | None) -> None:
@@ -94,7 +96,7 @@ def main() -> int:
         if tally.kinds.total() % 1000 == 0:
             print(f"{tally.kinds.total()} cases, {len(tally.failures)} failed", file=sys.stderr)
 
-    campaign = Campaign(seed, subject, options.shrink, options.timeout, report)
+    campaign = Campaign(seed, subject, options.shrink, options.timeout, report, make_case=make_case)
     started, interrupted = time.monotonic(), False
     try:
         if subject not in (HOST, HALIDE) and (problem := unavailable(subject)):

@@ -64,6 +64,7 @@ class Campaign:
     timeout_s: float = 60
     on_case: Callable[[Tally, Failure | None], None] = lambda _tally, _failure: None
     tally: Tally = field(default_factory=Tally)
+    make_case: Callable[[int, int], Case] = generate
 
     def run(self, numbers: Iterable[int], jobs: int = 1) -> Tally:
         pending = iter(numbers)
@@ -87,7 +88,7 @@ class Campaign:
         return self.tally
 
     def _try(self, worker: Worker, lock: threading.Lock, number: int) -> None:
-        case = generate(self.seed, number)
+        case = self.make_case(self.seed, number)
         outcome = worker.check(case.script(), self.subject)
         with lock:
             self.tally.record(case, outcome)

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from fuzz.algorithms import SCALARS, AlgorithmMaker
-from fuzz.case import Case, Region, names_in
+from fuzz.case import Case, Directive, Region, names_in
 from fuzz.kernels import KernelMaker
 from fuzz.risks import risky_directives
 from fuzz.schedules import ScheduleMaker
@@ -32,6 +32,22 @@ def generate(seed: int, number: int) -> Case:
     buffers = [*scheduler.images, *(func.name for func in case.funcs if func.name in case.outputs and func.vars)]
     case = replace(case, any_stride=tuple(name for name in buffers if rng.random() < 0.12))
     return _with_runs(rng, case, algorithm.bounded, scheduler.fixed)
+
+
+def autoscheduled(seed: int, number: int) -> Case:
+    """The same algorithm and runs, scheduled for other sizes. One case in five keeps its directives."""
+    case, rng = generate(seed, number), Random(f"{seed}:{number}:auto")
+    ranks = {func.name: len(func.vars) for func in case.funcs}
+    by_hand = case.schedule if number % 5 == 0 and not case.may_be_refused else ()
+    sides = [rng.choice((3, 40, 700, 3000)), rng.choice((3, 50, 2000)), rng.choice((2, 3, 20))]
+    estimates = [
+        Directive(name, "set_estimates", (str([(0, n) for n in sides[: ranks[name]]]),)) for name in case.outputs
+    ]
+    params = f'hl.AutoschedulerParams("farm", {{"parallelism": {rng.choice((1, 2, 16))}}})'
+    apply = Directive(
+        f"hl.Pipeline([{', '.join(case.outputs)}])", "apply_autoscheduler", ("hl.get_host_target()", params)
+    )
+    return replace(case, schedule=(*by_hand, *estimates, apply), may_be_refused=False)
 
 
 def _with_runs(rng: Random, case: Case, bounded: dict[str, int], fixed: dict[str, dict[int, tuple[int, int]]]) -> Case:

@@ -113,7 +113,7 @@ def test_anchors_and_merge_keys(read):
         ("radius: 010", "radius:2", 9, "blank value"),
         ("[3, 5]", "[]", 10, "empty"),
         ("schedule: manual", "schedule: auto", 12, "`schedule: auto` is not supported"),
-        ("schedule: manual", "schedule: tuned", 12, "`schedule: tuned` is not supported"),
+        ("schedule: manual", "schedule: tunned", 12, "Did you mean `tuned`"),
         ("schedule: manual", "schedule: manaul", 12, "Did you mean `manual`?"),
         ("café photo.png", "cafe photo.png", 14, "Did you mean `café photo.png`?"),
         ("strength: 0.5", "strength: 0,5", 15, "a number such as 0.5"),

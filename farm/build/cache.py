@@ -80,6 +80,7 @@ class Cache:
             [asdict(spec) for spec in job.target.specs],
             entry.shapes,
             entry.depends,
+            [entry.schedule, {target: asdict(locked) for target, locked in job.locked.items()}],
             check,
         ]
 
@@ -104,7 +105,11 @@ class Cache:
                     generators=tuple(Listed(**listed) for listed in record["generators"]),
                     timings=record["timings"],
                     remarks=tuple(record["remarks"]),
+                    schedule=record["schedule"],
+                    warnings=tuple(record["warnings"]),
                     node=record["node"],
+                    stages=record["stages"],
+                    loop_nest=record["loop_nest"],
                 )
         return None
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from farm.build.lock import Locked
 from farm.project import Entry, Target
 
 if TYPE_CHECKING:
@@ -15,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class Study(Protocol):
-    """Plain data that says what to find out about a job's pipeline, in the job's own process."""
+    """Plain data that says what to find out about a job's pipeline, in the job's own process.
+
+    One with a true `schedules_itself` gets what the generator wrote, before the autoscheduler has added to it.
+    """
 
     def perform(self, subject: Subject) -> dict[str, Any]:
         """Fields to add to the job's report."""
@@ -56,6 +60,7 @@ class Job:
     target: Target
     check: bool = True
     bundle: Bundle | None = None
+    locked: Mapping[str, Locked] = field(default_factory=dict)  # its entries in `farm.lock`, by target
 
     def place(self, key: str) -> str:
         """`pipeline.yaml:12`, for a key of the entry such as `inputs.src`."""
@@ -108,6 +113,11 @@ class Outcome:
     awaits_tools: bool = False  # the check was skipped for want of something that can be installed
     timings: Mapping[str, float] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
+    schedule: str = ""  # manual, auto or tuned
+    warnings: tuple[str, ...] = ()
     printed: str = ""
     node: str = ""
+    running: tuple[float, float] = (0, 0)  # from when to when, on the driver's `perf_counter`
+    stages: Sequence[Mapping[str, Any]] = ()  # see `farm.build.stages`
+    loop_nest: str = ""
     findings: Mapping[str, Any] = field(default_factory=dict)  # of a Study

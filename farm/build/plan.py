@@ -12,10 +12,11 @@ from pathlib import Path
 
 from farm.build.cache import Cache
 from farm.build.job import Job, Listed, Outcome
+from farm.build.lock import Lock, Locked, read_lock
 from farm.compiler.codegen.header import is_reserved
 from farm.compiler.errors import HalideError
 from farm.plugins.host import host_target
-from farm.plugins.target_names import parse_target
+from farm.plugins.target_names import format_target, parse_target
 from farm.project import Entry, Project, Target, UsageError, suggest
 
 MAX_NAME = 200
@@ -77,6 +78,7 @@ def plan(
     probes = {e.source: Job(str(manifest), root, e, "", "", {}, e.targets[0]) for e in project.entries}
     surveys = dict(zip(probes, survey(list(probes.values())), strict=True))
 
+    lock = read_lock(manifest)
     planned: list[Planned] = []
     taken: dict[tuple[str, str], Job] = {}
     known: dict[str, None] = {}
@@ -90,7 +92,17 @@ def plan(
             known.update(dict.fromkeys(names))
             is_wanted = not generators or any(fnmatchcase(each, pattern) for each in names for pattern in generators)
             for target in entry.targets:
-                job = Job(str(manifest), root, entry, generator, name, params, target, check)
+                job = Job(
+                    str(manifest),
+                    root,
+                    entry,
+                    generator,
+                    name,
+                    params,
+                    target,
+                    check,
+                    locked=_locked(lock, entry, name, target),
+                )
                 if listed:
                     _claim_name(job, taken)
                 if is_wanted and target.text in wanted_targets:
@@ -102,6 +114,11 @@ def plan(
     if not planned:
         raise UsageError(f"{manifest} builds none of those generators for those targets. Drop -g or -t.")
     return planned
+
+
+def _locked(lock: Lock, entry: Entry, name: str, target: Target) -> dict[str, Locked]:
+    known = lock.get(name, {}) if entry.schedule in (None, "tuned") else {}
+    return {key: known[key] for key in map(format_target, target.specs) if key in known}
 
 
 def _choose(manifest: Path, entry: Entry, found: Sequence[Listed]) -> Listed:

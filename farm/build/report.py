@@ -1,19 +1,21 @@
-"""The output folder: each job's artifacts, and `report.json`."""
+"""The output folder: each job's artifacts, `report.json` and `report.html`."""
 
 from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from farm.build.atomic import write_files
 from farm.build.job import Check, Job, Outcome, digest
+from farm.build.page import page
 from farm.build.reads import file_state
 
 Status = Literal["built", "cached", "failed"]
-REPORT_NAME = "report.json"
+REPORT_NAME, PAGE_NAME = "report.json", "report.html"
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,16 @@ class ArtifactReport:
     kind: str
     path: str
     sha256: str
+
+
+@dataclass(frozen=True)
+class Span:
+    """A time in which a job was running, in seconds from the start of the command."""
+
+    step: str  # build or measure
+    node: str
+    start_s: float
+    end_s: float
 
 
 @dataclass(frozen=True)
@@ -38,7 +50,11 @@ class JobReport:
     timings: dict[str, float]
     remarks: tuple[str, ...]
     printed: str
+    stages: Sequence[Mapping[str, Any]]
+    loop_nest: str
+    spans: tuple[Span, ...] = ()
     findings: dict[str, Any] = field(default_factory=dict)  # in JSON, fields of the job itself
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +76,8 @@ class Report:
 
 
 def write_report(folder: Path, report: Report) -> None:
-    write_files({folder / REPORT_NAME: f"{report.to_json()}\n".encode()})
+    texts = {REPORT_NAME: f"{report.to_json()}\n", PAGE_NAME: page(report)}
+    write_files({folder / name: text.encode(errors="backslashreplace") for name, text in texts.items()})
 
 
 def folder_name(target: str) -> str:
@@ -85,7 +102,7 @@ def deliver(folder: Path, job: Job, outcome: Outcome, was_cached: bool) -> JobRe
         status="failed" if error is not None else "cached" if was_cached else "built",
         error=error,
         node=outcome.node,
-        schedule="manual",
+        schedule=outcome.schedule or job.entry.schedule or "manual",
         source=job.entry.source,
         params=dict(job.params),
         artifacts=tuple(ArtifactReport(file.kind, path, file.sha256) for path, file in paths.items()),
@@ -93,4 +110,7 @@ def deliver(folder: Path, job: Job, outcome: Outcome, was_cached: bool) -> JobRe
         timings={name: round(seconds, 4) for name, seconds in outcome.timings.items()},
         remarks=outcome.remarks,
         printed=outcome.printed,
+        stages=outcome.stages,
+        loop_nest=outcome.loop_nest,
+        warnings=outcome.warnings,
     )

@@ -15,7 +15,7 @@ from farm.build.executor import Executor, LocalExecutor
 from farm.build.job import Job, Outcome, Task
 from farm.build.plan import Planned, load_project, plan
 from farm.build.reads import World
-from farm.build.report import JobReport, Report, deliver, write_report
+from farm.build.report import JobReport, Report, Span, deliver, write_report
 from farm.plugins.cache_root import cache_root
 from farm.project import UsageError
 
@@ -71,6 +71,7 @@ def build(request: Request, progress: Progress | None = None) -> Report:
             for index, outcome in cleanup.enter_context(contextlib.closing(outcomes)):
                 cache.keep("build", to_run[index], outcome, is_local)
                 reports[index] = deliver(request.output, to_run[index], shortened(outcome), was_cached=False)
+                reports[index] = with_span(reports[index], "build", outcome, started)
                 progress.finished(reports[index])
 
     seconds = round(time.perf_counter() - started, 3)
@@ -113,6 +114,11 @@ def _make_folder(folder: Path) -> None:
         raise UsageError(f"cannot make the folder {folder}: {error.strerror}. Choose another with -o.") from None
 
 
+def with_span(report: JobReport, step: str, outcome: Outcome, started: float) -> JobReport:
+    start_s, end_s = (round(moment - started, 4) for moment in outcome.running)
+    return replace(report, spans=(*report.spans, Span(step, outcome.node, start_s, end_s)))
+
+
 def shortened(outcome: Outcome) -> Outcome:
     """With paths as the user would type them here."""
     here = os.getcwd() + os.sep
@@ -129,7 +135,8 @@ def run_all(
 
     def run(job: Job) -> Outcome:
         on_start(job)
-        return executor.run(task, job)
+        began = time.perf_counter()
+        return replace(executor.run(task, job), running=(began, time.perf_counter()))
 
     with ThreadPoolExecutor(executor.slots) as pool:
         try:

@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from farm.build.cache import NOT_CHECKED
@@ -19,6 +20,8 @@ from farm.build.check import check_library, combined
 from farm.build.job import Bundle, Check, File, Job, Listed, Outcome, Task, digest
 from farm.build.recorder import Recorder, is_users
 from farm.build.samples import Samples, load_samples
+from farm.build.scheduling import choose, completed
+from farm.build.stages import loop_nest, stage_graph
 from farm.build.subject import Subject
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm, BufferParam
@@ -31,6 +34,8 @@ from farm.plugins.host import absent_features
 from farm.plugins.library import build_library, options_for
 from farm.plugins.multitarget import build_multitarget
 from farm.project import suggest
+
+_MOST_STAGES_IN_A_SHOWN_NEST = 150  # it is built a second time for the report, and indents for each
 
 
 class _OutOfTime(BaseException):
@@ -95,12 +100,15 @@ def _perform(task: Task, job: Job, recorder: Recorder) -> Outcome:
         if task == "survey":
             return Outcome(generators=tuple(_listed(name, found) for name, found in generators.items()))
         _require_buildable(job)
-        versions = [instantiate(generators[job.generator], spec, job.params) for spec in job.target.specs]
-    frozen = versions[-1]
-    samples = load_samples(frozen.algorithm, job, located)
-    options = replace(options_for(job.target.spec, job.name), shapes=_shapes(frozen.algorithm, job))
+        generator = generators[job.generator]
+        versions = [choose(job, spec, partial(instantiate, generator, spec, job.params)) for spec in job.target.specs]
+    samples = load_samples(versions[-1].algorithm, job, located)
+    options = replace(options_for(job.target.spec, job.name), shapes=_shapes(versions[-1].algorithm, job))
     if task == "trace":
         return Outcome()
+    if not getattr(task, "schedules_itself", False):
+        versions = [completed(*pair, options, samples) for pair in zip(versions, job.target.specs, strict=True)]
+    frozen = versions[-1]
     if not isinstance(task, str):
         # Of several versions, the one that the library would choose here.
         pairs = list(zip(versions, job.target.specs, strict=True))
@@ -119,6 +127,13 @@ def _perform(task: Task, job: Job, recorder: Recorder) -> Outcome:
         check, awaits_tools = _check(library, frozen.schedule, samples, job)
     timings = {"compile_s": library.compile_s, "link_s": library.link_s, "check_s": time.perf_counter() - started}
     outcome = Outcome(check=check, awaits_tools=awaits_tools, timings=timings, remarks=library.remarks)
+    warnings = dict.fromkeys(text.replace(recorder.base, "") for version in versions for text in version.warnings)
+    kinds = [version.kind for version in versions]
+    outcome = replace(outcome, schedule="tuned" if "tuned" in kinds else kinds[0], warnings=tuple(warnings))
+    outcome = replace(outcome, stages=stage_graph(frozen.algorithm, frozen.schedule))
+    if len(outcome.stages) <= _MOST_STAGES_IN_A_SHOWN_NEST:
+        machine = backend_for(job.target.spec).machine(job.target.spec)
+        outcome = replace(outcome, loop_nest=loop_nest(frozen.algorithm, frozen.schedule, machine))
     if check.status == "failed":
         return replace(outcome, error=f"{job.entry.source}: the check of {job.name} failed: {check.reason}")
     files = (File(made.kind, made.suffix, digest(made.contents), made.contents) for made in library.artifacts)

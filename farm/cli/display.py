@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from farm.build.job import Check, Job
-from farm.build.report import REPORT_NAME, JobReport, Report
+from farm.build.report import PAGE_NAME, REPORT_NAME, JobReport, Report
 from farm.build.run import Progress
 
 if TYPE_CHECKING:
@@ -136,7 +136,8 @@ class BuildDisplay(Progress):
         counts = Counter(job.status for job in report.jobs)
         totals = ", ".join(f"{counts[status]} {status}" for status in ("built", "cached", "failed") if counts[status])
         new_console().print(
-            printable(f"{totals} in {report.seconds:.1f} s. Report: {output / REPORT_NAME}"), soft_wrap=True
+            printable(f"{totals} in {report.seconds:.1f} s. Report: {output / REPORT_NAME}, {PAGE_NAME}"),
+            soft_wrap=True,
         )
 
     def tell(self, report: Report, what: str, messages: Sequence[str | None], style: str = "yellow") -> None:

@@ -62,6 +62,8 @@ class ArmBackend(SystemsBackend):
             native_float16=is_64,
             number_min_max=is_64,
             rounds_floats=is_64,
+            registers=32 if is_64 else 16,
+            cache_bytes=(64 << 10, 512 << 10, 4 << 20) if is_64 else (32 << 10, 256 << 10, 1 << 20),
             instructions=tuple(instructions(is_64, target.features)) if has_neon else (),
             lookups=tuple(lookups(is_64)) if has_neon else (),
         )

@@ -47,6 +47,9 @@ class HexagonBackend(ElfBackend):
             # HVX floats came with v68, and no emulator can check them.
             float_vectors=False,
             rounds_floats=False,
+            registers=32,
+            cache_bytes=(128 << 10, 512 << 10, 1 << 20),  # vectors bypass the first cache
+            widest_vectors=4,
             # InstCombine turns masks into truncations to i1, which the back end gets wrong or aborts on.
             combine_instructions=False,
             instructions=tuple(instructions(version)),

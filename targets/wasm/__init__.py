@@ -57,6 +57,7 @@ class WasmBackend:
             relocation="static",
             prefetch=False,
             atomics=has_threads,
+            cores=4 if has_threads else 1,
             stack_bytes=16 * 1024,  # a WASI program has 64 KB in all unless it asks for more
             instructions=tuple(instructions()) if has_simd else (),
             lookups=LOOKUPS if has_simd else (),

@@ -37,7 +37,7 @@ OUT_OF_SCOPE = {
     *("Buffer.copy_to_device", "Buffer.device_malloc"),
     *(f"{owner}.{name}" for owner in ("Func", "Stage") for name in _GPU),
 }
-REFUSED = OUT_OF_SCOPE | {"Func.debug_to_file", "Pipeline.apply_autoscheduler"}
+REFUSED = OUT_OF_SCOPE | {"Func.debug_to_file"}
 # These can only raise, here as in Halide, since a variable is no bool.
 NEVER_VALID = {"Var.logical_not", "RVar.logical_not", "RDom.logical_not"}
 

@@ -1,12 +1,27 @@
-"""The records through which Halide's API names an autoscheduler."""
+"""Halide's API for autoschedulers. Each of its names means farm's own."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.ir.schedule import Schedule
 from farm.hl.drivers.target import Target
 from farm.hl.location import mistake
+from farm.plugins.discovery import backend_for
+
+NAMES = ("farm", "Mullapudi2016", "Adams2019", "Li2018", "Anderson2021")
+# These steer searches that farm does not make.
+_IGNORED = frozenset(
+    """balance beam_size random_dropout random_dropout_seed weights_path disable_subtiling memory_limit
+    disable_memoized_features disable_memoized_blocks experimental_gpu_schedule randomize_tilings search_space_options
+    freeze_inline_compute_root partial_schedule_path num_passes stack_factor shared_memory_limit_kb
+    shared_memory_sm_limit_kb active_block_limit active_warp_limit""".split()  # noqa: SIM905
+)
+_USED = ("parallelism", "last_level_cache_size")
 
 
 class AutoschedulerParams:
@@ -27,6 +42,39 @@ class AutoSchedulerResults:
 
     def __repr__(self) -> str:
         return "<halide.AutoSchedulerResults>"
+
+
+class Autoscheduler:
+    """Completes the schedule each time that its pipeline is frozen, so the Funcs hold only what the user wrote."""
+
+    def __init__(self, target: Target, params: AutoschedulerParams) -> None:
+        if params.name not in NAMES:
+            raise mistake(f"Unknown autoscheduler name '{params.name}'. The names are {', '.join(NAMES)}.")
+        for key in sorted(params.extra.keys() - _IGNORED - set(_USED)):
+            raise mistake(f"The autoscheduler has no parameter '{key}'. It uses {' and '.join(_USED)}.")
+        machine = backend_for(target.spec).machine(target.spec)
+        cores, last = _count(params, _USED[0], machine.cores), _count(params, _USED[1], machine.cache_bytes[2])
+        self._machine = replace(machine, cores=cores, cache_bytes=(*machine.cache_bytes[:2], last))
+        self._spec = target.spec
+        self._last: tuple[Algorithm, Schedule, Schedule] | None = None
+
+    def __call__(self, algorithm: Algorithm, given: Schedule) -> Schedule:
+        from farm.compiler.autoschedule.space import Space
+        from farm.plugins.library import options_for
+
+        if self._last is None or self._last[:2] != (algorithm, given):
+            space = Space(algorithm, given, self._machine, options_for(self._spec, "pipeline"))
+            for warning in () if self._last else space.warnings:
+                print(f"Warning: {warning}", file=sys.stderr)
+            self._last = algorithm, given, space.best()[1]
+        return self._last[2]
+
+
+def _count(params: AutoschedulerParams, key: str, default: int) -> int:
+    text = params.extra.get(key, str(default)).strip()
+    if not text.isdecimal() or not 0 < int(text) < 1 << 48:
+        raise mistake(f"The autoscheduler's {key} must be a positive whole number, not '{text}'.")
+    return int(text)
 
 
 def load_plugin(lib_name: str) -> None:

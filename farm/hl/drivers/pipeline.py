@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from farm.compiler.ir.algorithm import Requirement
 from farm.hl.drivers.ahead_of_time import AheadOfTime, Arguments
 from farm.hl.drivers.arguments import Argument, sources_of
-from farm.hl.drivers.autoscheduling import AutoschedulerParams, AutoSchedulerResults
+from farm.hl.drivers.autoscheduling import Autoscheduler, AutoschedulerParams, AutoSchedulerResults
 from farm.hl.drivers.buffer import Buffer
 from farm.hl.drivers.callable import Callable, make_callable
 from farm.hl.drivers.layout import Axis
@@ -23,6 +23,7 @@ from farm.hl.func import Func
 from farm.hl.intrinsics import message_parts
 from farm.hl.location import mistake
 from farm.hl.reachable import Reachable
+from farm.hl.state import changed
 from farm.plugins.discovery import backend_for
 from farm.plugins.features import PROFILER_FEATURES
 from farm.plugins.target_spec import TargetSpec
@@ -87,10 +88,17 @@ class Pipeline(AheadOfTime):
         self.invalidate_cache()
 
     def apply_autoscheduler(self, target: Target, autoscheduler_params: AutoschedulerParams) -> AutoSchedulerResults:
-        raise mistake(
-            f"apply_autoscheduler is not supported, so the autoscheduler {autoscheduler_params.name} cannot run. "
-            "Write a schedule, or leave the pipeline unscheduled."
-        )
+        """From now on the outputs compile with a schedule for all that the user has not scheduled."""
+        from farm.compiler.schedule_text import schedule_source
+
+        autoscheduler = Autoscheduler(target, autoscheduler_params)
+        for output in self.outputs():
+            output.state.autoscheduler = autoscheduler
+        changed()
+        frozen, results = self._freeze(None, target), AutoSchedulerResults()
+        results.target, results.autoscheduler_params = target, autoscheduler_params
+        results.schedule_source = schedule_source(frozen.algorithm, frozen.schedule, owner="")
+        return results
 
     def _freeze(self, arguments: Arguments | None, target: Target, embed: bool = False) -> Frozen:
         inputs = None if arguments is None else sources_of(arguments, self.infer_arguments)

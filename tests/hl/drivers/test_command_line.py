@@ -63,7 +63,7 @@ def test_objects_for_several_targets(main):
         ("-g step -o out target=host -s Adams2019", "unrecognized arguments"),
         ("-g step -o out target=host -f a-b", "cannot name a C function"),
         ("-g step -o out target=host auto_schedule=true", "autoscheduler=NAME"),
-        ("-g step -o out target=host autoscheduler=Adams2019", "autoscheduler"),
+        ("-g step -o out target=host autoscheduler=Adams2091", "Unknown autoscheduler"),
         ("-g step -o out target=x86-64-linux,arm-64-linux", "matching arch-bits-os"),
         ("-g step -o out -e h target=x86-64-linux-avx,x86-64-linux", "exactly one of object and static_library"),
     ],

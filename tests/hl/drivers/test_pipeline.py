@@ -126,10 +126,10 @@ def test_repr_names_the_outputs():
     assert repr(hl.Pipeline([f])) == f"<halide.Pipeline ['{f.name()}']>"
 
 
-def test_autoschedulers_are_refused_by_name():
+def test_an_unknown_autoscheduler_is_refused_by_name():
     hl.load_plugin(hl.install_dir() + "/lib64/libautoschedule_adams2019.so")
-    with pytest.raises(hl.HalideError, match="apply_autoscheduler"):
-        hl.Pipeline(ramp()).apply_autoscheduler(hl.get_host_target(), hl.AutoschedulerParams("Adams2019"))
+    with pytest.raises(hl.HalideError, match="Unknown autoscheduler name 'Adams2091'"):
+        hl.Pipeline(ramp()).apply_autoscheduler(hl.get_host_target(), hl.AutoschedulerParams("Adams2091"))
 
 
 def test_the_jit_refuses_another_processor():

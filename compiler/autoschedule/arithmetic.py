@@ -1,0 +1,139 @@
+"""The cycles that a stage's own loops take, with all of its data in the nearest cache."""
+
+from __future__ import annotations
+
+import math
+
+from farm.compiler.autoschedule.bodies import MOST_OPERATIONS, Body, Load
+from farm.compiler.autoschedule.forms import Form, extent
+from farm.compiler.autoschedule.nests import Nest
+from farm.compiler.autoschedule.tree import Tree
+
+_LOAD, _STORE, _SCALAR_LOAD, _SHUFFLE = 0.7, 1.0, 0.4, 0.5  # for one register
+_GATHER, _SCATTER, _TABLE = 1.2, 3.0, 0.15  # for one lane
+_LONGEST_STRIDE, _SMALL_TABLE_BYTES = 4, 256
+_LOOP, _ROW, _SUMMING_LANES = 0.7, 12.0, 10.0
+_LATENCY, _MEMORY_LATENCY = 4.0, 10.0
+_UNHIDDEN = 0.5  # of the lesser of loads and arithmetic, which partly overlap
+_COPY = 0.002  # for each unrolled copy, so that code grows only where that gains something
+_COLLISION, _LONG_WALK, _WIDE_ROW = 3.0, 32, 1024  # cycles, steps and bytes
+_DOT_OPERAND = 0.5  # of the arithmetic, for each operand
+_IN_MEMORY = 1.2  # sums that have a place in memory stay in registers only if LLVM can prove that they may
+_ROOMY_BODY = 400  # operations; more spill from the registers and the decoded-instruction cache
+
+
+def cycles(tree: Tree, nest: Nest, plain: Body) -> float:
+    graph, stage = tree.graph, nest.stage
+    if plain.size > MOST_OPERATIONS:
+        return math.inf
+    body = graph.bodies.of(stage.func, stage.index, tree.inlined, nest.copies) if nest.copies else plain
+    block = _Block(tree, nest, body)
+    steps, runs = nest.count(stage.serial), nest.blocks(nest.run)
+    rows = nest.count([nest.row, *nest.inside, *nest.outside]) * nest.tiles(nest.run)
+    runs_in_row = runs / nest.tiles(nest.run)
+    is_inner = bool(stage.serial) and not (nest.sweeps and runs > 1)
+    each, hoisted = block.work(frozenset(stage.serial if is_inner else (nest.run,)))
+    store = block.store()
+    if not is_inner:
+        each += store + _LOOP
+        is_ragged = extent(nest.scope[nest.run]) % nest.block.get(nest.run, 1) if nest.run else False
+        borders = block.borders() + (each if is_ragged else 0)
+        return rows * steps * (runs_in_row * each + hoisted + _ROW + borders)
+    if block.accumulates:
+        spilled = block.accumulators() + nest.block.get(nest.run, 1) // nest.lanes + 1 - graph.machine.registers
+        each += max(spilled, 0) * 2 * (_LOAD + _STORE)
+        is_float = any(type_.is_float for type_ in graph.functions[stage.func].types)
+        each = max(each + _LOOP, _LATENCY if is_float else 1) if nest.steps else each
+        each *= 1 if tree.nodes[stage.func].in_registers else _IN_MEMORY
+        hoisted += store + (_SUMMING_LANES if nest.vector in stage.serial else 0) + (_ROW / 2 if nest.steps else 0)
+    else:
+        each = max(each + store + _LOOP, _MEMORY_LATENCY if nest.vector else 0)
+    return rows * runs_in_row * (steps * each + hoisted)
+
+
+class _Block:
+    def __init__(self, tree: Tree, nest: Nest, body: Body) -> None:
+        self.tree, self.nest, self.body, self.machine = tree, nest, body, tree.graph.machine
+        self.types = tree.graph.functions[nest.stage.func].types
+        copied = {each.var: each.times for each in nest.copies}
+        self.repeats = {
+            var: size // copied.get(var, 1) // (nest.lanes if var == nest.vector else 1)
+            for var, size in nest.block.items()
+        }
+        self.stores = math.prod(self.repeats.values()) * math.prod(copied.values())
+        moving = {var for form in nest.stage.written for var in (*form.wild, *dict(form.slopes))}
+        self.accumulates = moving.isdisjoint(nest.stage.serial)
+
+    def registers(self, size: int) -> float:
+        return max(self.nest.lanes * size / self.machine.vector_bytes, 1) if self.nest.vector else 1
+
+    def accumulators(self) -> float:
+        return self.stores * sum(self.registers(type_.bytes) for type_ in self.types)
+
+    def work(self, moving: frozenset[str]) -> tuple[float, float]:
+        """What each iteration of the innermost serial loop costs, and what is hoisted out of it."""
+        nest, operations, loads = self.nest, [0.0, 0.0], [0.0, 0.0]
+        for kind, cost in self.body.cycles.items():
+            if nest.vector in kind.free:
+                is_scalar = kind.is_float and not self.machine.float_vectors
+                cost *= nest.lanes if is_scalar else self.registers(kind.bytes)
+            operations[moving.isdisjoint(kind.free)] += cost * self._times(kind.free)
+        for load in self.body.loads:
+            is_held = load.source == nest.stage.func and self.accumulates and nest.run not in moving
+            cost = self._access(load.source, load.forms, load.bytes, _LOAD, _GATHER) + self._collisions(load)
+            loads[is_held or moving.isdisjoint(load.free)] += cost * self._times(load.free)
+            if not is_held and self._feeds_dot_product(load):
+                operations[0] *= _DOT_OPERAND
+        crowding = 1 + max(self.body.size - _ROOMY_BODY, 0) / (4 * _ROOMY_BODY) + _COPY * self.stores
+        each = max(operations[0], loads[0]) + _UNHIDDEN * min(operations[0], loads[0])
+        return each * crowding, operations[1] + loads[1]
+
+    def _collisions(self, load: Load) -> float:
+        """A long walk down the columns of a wide buffer uses few of the cache's sets, and a new page at each step."""
+        nest = self.nest
+        if nest.sweeps or not nest.steps or nest.vector not in load.free or nest.blocks(nest.steps[0]) <= _LONG_WALK:
+            return 0
+        near = self.tree.strides(load.source)
+        walks = any(form.slope(nest.steps[0]) for dim, form in enumerate(load.forms) if dim not in near)
+        return _COLLISION * self.registers(load.bytes) * (walks and self.tree.pitch(load.source) >= _WIDE_ROW)
+
+    def _feeds_dot_product(self, load: Load) -> bool:
+        """Whether the few terms of an unrolled RVar lie together, ready for an instruction that sums their products."""
+        nest = self.nest
+        if not (nest.short and nest.steps and self.tree.nodes[nest.stage.func].in_registers):
+            return False
+        terms, strides = nest.blocks(nest.short[0]), self.tree.strides(load.source)
+        fits = (row.group == terms and row.operands[1].bytes == load.bytes for row in self.machine.dot_products)
+        moves = [strides.get(dim, 0) * form.slope(nest.short[0]) for dim, form in enumerate(load.forms)]
+        return self.types[0].is_integer and any(fits) and sum(moves) == 1
+
+    def _times(self, free: frozenset[str]) -> int:
+        return math.prod([times for var, times in self.repeats.items() if var in free])
+
+    def store(self) -> float:
+        stage = self.nest.stage
+        total = sum(self._access(stage.func, stage.written, t.bytes, _STORE, _SCATTER) for t in self.types)
+        return self.stores * (total + _SHUFFLE * (self.nest.phases > 1))
+
+    def borders(self) -> float:
+        """A clamp along the row sends a vector at each end down a slower path."""
+        run = self.nest.run
+        clamped = sum(any(form.slope(run) and form.floor >= 0 for form in load.forms) for load in self.body.loads)
+        return 4.0 * clamped
+
+    def _access(self, source: str, forms: tuple[Form, ...], size: int, dense: float, scattered: float) -> float:
+        nest, graph = self.nest, self.tree.graph
+        strides, stride = self.tree.strides(source), 0.0
+        for dim, form in enumerate(forms):
+            if nest.vector in form.wild:
+                table = math.prod(map(extent, graph.regions[source])) * size
+                is_table = len(forms) == 1 and table <= _SMALL_TABLE_BYTES and self.machine.lookups
+                return nest.lanes * (_TABLE if is_table else scattered)
+            if slope := form.slope(nest.vector):
+                stride += slope * strides.get(dim, math.inf if slope > 0 else -math.inf)
+        if stride == 0:
+            return _SCALAR_LOAD * dense / _LOAD
+        if not abs(stride) <= _LONGEST_STRIDE:
+            return nest.lanes * scattered
+        # Loads at a stride come in sets, one for each offset, which share what they fetch.
+        return self.registers(size) * (dense + (_SHUFFLE * max(abs(stride), 1) if stride != 1 else 0))

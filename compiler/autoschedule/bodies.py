@@ -1,0 +1,179 @@
+"""What a stage does at one point once some Funcs are inlined into it: its operations, and what it reads."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from itertools import product
+from typing import NamedTuple
+
+from farm.compiler.autoschedule.forms import Box, Form, Forms, Scope, joined
+from farm.compiler.ir import arith
+from farm.compiler.ir.algorithm import Function
+from farm.compiler.ir.expr import LIKELY_FALSE, LIKELY_TRUE, Expr, Op, i32, var
+from farm.compiler.ir.ranges import typed_range
+
+MOST_OPERATIONS = 2500  # past this a body is not worth finishing
+_LONGEST_PERIOD = 4
+
+# Cycles for one register. Products and sums are cheap because they fuse, and several start in each cycle.
+_PLAIN = 0.25
+_CYCLES = {Op.LERP: 0.6, Op.SELECT: 0.3, Op.MUL_SHIFT_RIGHT: 1.5, Op.ROUNDING_MUL_SHIFT_RIGHT: 2.0}
+_MATHS = {"sqrt": 5.0, "exp": 5.0, "log": 6.0, "pow": 13.0, "fast_exp": 3.0, "fast_log": 4.0, "fast_pow": 8.0}
+_MATHS |= dict.fromkeys(("floor", "ceil", "round", "trunc", "is_nan", "is_inf", "is_finite"), 0.5)
+_MATHS |= dict.fromkeys(("fast_inverse", "fast_inverse_sqrt"), 1.0)
+_OTHER_MATHS = 12.0
+_DIVISIONS = (Op.DIV, Op.MOD, Op.DIV_TO_ZERO, Op.MOD_TO_ZERO)
+
+
+class Copy(NamedTuple):
+    """A Var that is unrolled, so that each copy sees a constant for it, or at least for its remainder."""
+
+    var: str
+    times: int
+    start: int | None  # None: the copies are `times * var + k`
+
+
+class Kind(NamedTuple):
+    """Operations that cost alike."""
+
+    free: frozenset[str]
+    bytes: int
+    is_float: bool
+
+
+class Load(NamedTuple):
+    source: str
+    forms: tuple[Form, ...]
+    bytes: int
+    free: frozenset[str]
+
+
+@dataclass(eq=False)
+class Body:
+    cycles: dict[Kind, float] = field(default_factory=dict)
+    loads: list[Load] = field(default_factory=list)
+    reads: dict[str, list[list[Form]]] = field(default_factory=dict)  # by source and dimension; itself too
+    periods: dict[str, int] = field(default_factory=dict)  # of the Vars that it takes a remainder or quotient of
+    scattered: Counter[str] = field(default_factory=Counter)  # the loads at computed places, by source
+    inlined: set[str] = field(default_factory=set)
+    size: int = 0
+
+    def needs(self, scope: Scope) -> dict[str, Box]:
+        boxes = {}
+        for source, dims in self.reads.items():
+            box = []
+            for first, *others in dims:
+                low, high = first.over(scope)
+                for form in others:
+                    span = form.over(scope)
+                    low, high = min(low, span[0]), max(high, span[1])
+                box.append((low, high))
+            boxes[source] = tuple(box)
+        return boxes
+
+
+class Bodies:
+    def __init__(self, functions: Mapping[str, Function], forms: Forms) -> None:
+        self._functions, self._forms = functions, forms
+        self._known: dict[tuple[str, int, tuple[Copy, ...]], list[Body]] = {}
+        self._expansions: dict[Expr, Expr] = {}
+        self._costs: dict[Expr, tuple[Kind, float]] = {}
+        self.work = 0  # nodes visited, which the search counts against its allowance
+
+    def of(self, func: str, stage: int, inlined: Set[str], copies: tuple[Copy, ...] = ()) -> Body:
+        known = self._known.setdefault((func, stage, copies), [])
+        for body in reversed(known):
+            if body.inlined <= inlined and inlined.isdisjoint(body.reads):
+                return body
+        known.append(self._walk(self._roots(func, stage, copies), inlined))
+        return known[-1]
+
+    def _roots(self, func: str, index: int, copies: tuple[Copy, ...]) -> list[Expr]:
+        stage = self._functions[func].stages[index]
+        roots = [*stage.values, stage.predicate, *(arg for arg in stage.args if arg.reads)]
+        if not copies:
+            return roots
+        starts = [arith.mul(var(each.var), each.times) if each.start is None else i32(each.start) for each in copies]
+        result: list[Expr] = []
+        for offsets in product(*(range(each.times) for each in copies)):
+            values = {each.var: arith.add(start, k) for each, start, k in zip(copies, starts, offsets, strict=True)}
+            result += map(arith.Substitution(values), roots)
+        return result
+
+    def _expanded(self, call: Expr) -> Expr:
+        if call not in self._expansions:
+            callee = self._functions[call.name]
+            changed = {name: arg for name, arg in zip(callee.args, call.args, strict=True) if arg is not var(name)}
+            self._expansions[call] = arith.Substitution(changed)(callee.stages[0].values[call.value])
+            self.work += 20
+        return self._expansions[call]
+
+    def _walk(self, stack: list[Expr], inlined: Set[str]) -> Body:
+        body, seen = Body(), set()
+        while stack:
+            e = stack.pop()
+            if e in seen or not (e.free or e.reads):
+                continue
+            seen.add(e)
+            if e.op is Op.CALL and e.name in inlined and len(seen) <= MOST_OPERATIONS:
+                body.inlined.add(e.name)
+                stack.append(self._expanded(e))
+            elif e.op is Op.CALL:
+                forms = tuple(map(self._forms, e.args))
+                body.loads.append(Load(e.name, forms, e.type.bytes, e.free))
+                stack += [arg for arg, form in zip(e.args, forms, strict=True) if arg.reads or form.wild]
+                if any(form.wild for form in forms):
+                    body.scattered[e.name] += 1
+                _note_read(body, e.name, forms)
+            elif e.op is Op.SELECT and e.value in (LIKELY_TRUE, LIKELY_FALSE) and not e.args[0].reads:
+                stack += [arg for at, arg in enumerate(e.args) if at == e.value or arg.reads]  # it is partitioned
+            elif e.args:
+                kind, cycles = self._costs.get(e) or self._costs.setdefault(e, _cost(e))
+                body.cycles[kind] = body.cycles.get(kind, 0) + cycles
+                stack += e.args
+                if e.op is Op.MOD and not e.reads and len(e.free) == 1 and 1 < _divisor(e) <= _LONGEST_PERIOD:
+                    body.periods[min(e.free)] = _divisor(e)
+        body.size = len(seen)
+        self.work += len(seen)
+        return body
+
+
+def _divisor(e: Expr) -> int:
+    return e.args[1].value if e.args[1].op is Op.CONST and e.type.is_integer else 0
+
+
+def _note_read(body: Body, source: str, forms: tuple[Form, ...]) -> None:
+    for known, form in zip(body.reads.setdefault(source, [[] for _ in forms]), forms, strict=True):
+        at = next((at for at, other in enumerate(known) if other.slopes == form.slopes), None)
+        if at is None:
+            known.append(form)
+        else:
+            known[at] = joined(known[at], form)
+
+
+def _bytes(e: Expr) -> int:
+    """The compiler narrows integer arithmetic to what its values need."""
+    if e.type.is_bool:
+        return max((arg.type.bytes for arg in e.args), default=1)
+    if not e.type.is_integer or e.type.bytes == 1:
+        return e.type.bytes
+    low, high = typed_range(e)
+    return next((size for size in (1, 2, 4) if high - low < 1 << 8 * size and size < e.type.bytes), e.type.bytes)
+
+
+def _cost(e: Expr) -> tuple[Kind, float]:
+    size, cycles = _bytes(e), _CYCLES.get(e.op, _PLAIN)
+    if e.op is Op.MATH:
+        cycles = _MATHS.get(e.name, _OTHER_MATHS) * (10 if size == 8 else 1)
+    elif e.op in _DIVISIONS and e.type.is_float:
+        cycles = 3.0
+    elif e.op in _DIVISIONS:
+        divisor, size = abs(_divisor(e)), _bytes(e.args[0])
+        cycles = 20.0 if not divisor else 1.0 if divisor & divisor - 1 else _PLAIN
+    elif e.op is Op.MUL and e.type.is_integer and size >= 4:
+        cycles = 0.5
+    elif e.op is Op.CAST and e.type.bytes != e.args[0].type.bytes:
+        size, cycles = max(e.type.bytes if e.type.is_float else min(e.type.bytes, 2), _bytes(e.args[0])), 0.4
+    return Kind(e.free, size, e.type.is_float), cycles

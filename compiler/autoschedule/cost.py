@@ -1,0 +1,241 @@
+"""The time that a Plan is expected to take: arithmetic, plus the lines that miss each cache, over the cores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from farm.compiler.autoschedule import arithmetic
+from farm.compiler.autoschedule.bodies import Body
+from farm.compiler.autoschedule.forms import Box, Scope, extent, hull
+from farm.compiler.autoschedule.graph import Graph, Stage
+from farm.compiler.autoschedule.nests import Nest, nest_of
+from farm.compiler.autoschedule.plan import Place, Plan
+from farm.compiler.autoschedule.tree import Node, Tree
+
+_LINE = 64
+_SCATTERED = 2  # bytes fetched for each one that is read at a computed place
+_USABLE = 0.7  # of a cache
+_BYTE_CYCLES = (1 / 64, 1 / 16)  # to fetch a byte that the first cache lacks, and one that the second lacks
+_RESTART_BYTES = (128, 1024)  # what each separate run of memory costs besides, as the prefetcher starts again
+_PRODUCTION, _ALLOCATION = 10.0, 30.0  # cycles to work out a Func's region, and to find it memory
+_LAUNCH, _TASK = 15_000.0, 150.0  # cycles to wake the threads, and to hand one a task
+_TASKS_PER_CORE = 8
+
+
+class Cost(NamedTuple):
+    """In cycles."""
+
+    arithmetic: float = 0.0
+    first_misses: float = 0.0
+    second_misses: float = 0.0
+
+
+@dataclass
+class Placed:
+    """One production of a Func."""
+
+    node: Node
+    nests: list[Nest] = field(default_factory=list)
+    children: list[tuple[Placed, bool]] = field(default_factory=list)  # and whether each slides
+    costs: list[Cost] = field(default_factory=list)  # of each nest, with its children
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(*map(sum, zip(*self.costs, strict=True))) if len(self.costs) != 1 else self.costs[0]
+
+
+class Sharing(NamedTuple):
+    """How a stage at the root is shared among the cores."""
+
+    tasks: int  # 1: it is not
+    across_runs: bool  # the tiles of one band are tasks too
+    cycles: float
+
+
+class Model:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.work = 0
+        self._placed: dict[Hashable, Placed] = {}
+        self._needs: dict[Hashable, dict[str, Box]] = {}
+        self._numbers: dict[Hashable, int] = {}
+
+    def time(self, plan: Plan) -> float:
+        return sum(
+            self.sharing(nest, cost).cycles
+            for root in self.roots(plan)
+            for nest, cost in zip(root.nests, root.costs, strict=True)
+        )
+
+    def roots(self, plan: Plan) -> list[Placed]:
+        tree = self.tree = Tree(self.graph, plan)
+        self.work += 6 * len(tree.nodes)
+        # Equal numbers mean equal subtrees, so that a change to a plan costs only what it touches.
+        self._keys: dict[str, int] = {}
+        for node in reversed(tree.nodes.values()):
+            layouts = [
+                (other.choice.vector, other.choice.channels, not other.path, node.is_reduction and tree.pitch(name))
+                for body in node.bodies.values()
+                for name in body.reads
+                if (other := tree.nodes.get(name))
+            ]
+            children = [self._keys[child.name] for child in node.children]
+            key = (node.choice, node.path[-1:], *node.bodies.values(), *layouts, *children)
+            self._keys[node.name] = self._numbers.setdefault(key, len(self._numbers))
+        return [self._place(node, self.graph.regions[node.name]) for node in tree.nodes.values() if not node.path]
+
+    def sharing(self, nest: Nest, cost: Cost) -> Sharing:
+        cores, alone = self.graph.cores, sum(cost)
+        bands = nest.count(nest.outside) * nest.tiles(nest.row)
+        across_runs = bands < _TASKS_PER_CORE * cores and nest.tiles(nest.run) > 1
+        tasks = bands * nest.tiles(nest.run) if across_runs else bands
+        # At the end, the cores wait half a task for the last of them.
+        shared = (alone + tasks * _TASK) * (1 / min(cores, tasks) + 0.5 / tasks) + _LAUNCH
+        return Sharing(tasks, across_runs, shared) if shared < alone else Sharing(1, False, alone)
+
+    def _place(self, node: Node, box: Box) -> Placed:
+        key = self._keys[node.name], box
+        if key not in self._placed:
+            placed = Placed(node)
+            for stage, scope in list(self.graph.stage_scopes(node.name, box, node.bodies))[::-1]:
+                placed.nests.append(nest := nest_of(self.graph, node, stage, scope))
+                placed.costs.append(self._cost(placed, nest))
+                self.work += 50 + len(node.bodies[stage].loads)
+            self._placed[key] = placed
+        return self._placed[key]
+
+    def _reads(self, body: Body, scope: Scope) -> dict[str, Box]:
+        key = body, *scope.values()
+        if key not in self._needs:
+            self._needs[key] = body.needs(scope)
+        return self._needs[key]
+
+    def _spread(self, node: Node, stage: Stage, scope: Scope, within: list[Node]) -> dict[str, Box]:
+        """What is touched while the stage covers `scope`, by it and by those Funcs."""
+        boxes = dict(self._reads(node.bodies[stage], scope))
+        boxes[node.name] = hull(boxes.get(node.name), tuple([form.over(scope) for form in stage.written]))
+        for other in within:
+            for own, inner in self.graph.stage_scopes(other.name, boxes[other.name], other.bodies):
+                for name, box in self._reads(other.bodies[own], inner).items():
+                    boxes[name] = hull(boxes.get(name), box)
+        self.work += 4 * len(within) + 4
+        return boxes
+
+    def _descendants(self, node: Node, stage: Stage) -> list[Node]:
+        depth = len(node.path)
+        nodes = self.tree.nodes.values() if node.children else ()
+        return [other for other in nodes if len(other.path) > depth and other.path[depth].stage is stage]
+
+    def _cost(self, placed: Placed, nest: Nest) -> Cost:
+        node, stage = placed.node, nest.stage
+        below, body = self._descendants(node, stage), node.bodies[stage]
+        anchors = {other: [frame.place for frame in other.path if frame.stage is stage][-1] for other in below}
+        own = arithmetic.cycles(self.tree, nest, body)
+        levels = [_Level(Place.ROOT, 1, self._spread(node, stage, nest.scope, below), below)]
+        for place, scope, count in nest.levels():
+            outer = levels[-1]
+            within = [other for other in outer.within if anchors[other] is not outer.place]
+            level = _Level(place, count, self._spread(node, stage, scope, within), within)
+            points = math.prod(map(extent, scope.values()))
+            level.most = {name: points * loads for name, loads in body.scattered.items()}
+            for child in within:
+                if child.path[-1] == (stage, place):
+                    times, box, slides = self._production(child, level, outer)
+                    placed.children.append((inner := self._place(child, box), slides))
+                    level.sizes[child.name] = self._bytes(child.name, level.boxes[child.name])
+                    level.productions.append((times, cost := inner.cost))
+                    is_allocated = place is not Place.BLOCK and not slides
+                    own += times * (cost.arithmetic + _PRODUCTION * (place is not Place.BLOCK))
+                    own += times * _ALLOCATION * is_allocated
+            levels.append(level)
+        stored: dict[str, float] = {}
+        for level in reversed(levels):
+            stored |= level.sizes
+            inner_names = {other.name for other in level.within}
+            level.held = sum(stored.values()) + sum(
+                self._spanned(level, name, _LINE) for name in level.boxes if name not in inner_names
+            )
+        return Cost(own, *(self._misses(levels, cache) for cache in (0, 1)))
+
+    def _production(self, child: Node, level: _Level, outer: _Level) -> tuple[float, Box, bool]:
+        """How often a Func is computed, over what, and whether it keeps what earlier rows computed."""
+        box, whole = level.boxes[child.name], outer.boxes[child.name]
+        moving = [dim for dim, span in enumerate(box) if extent(span) != extent(whole[dim])]
+        rows = level.count / outer.count
+        if (level.place, outer.place) == (Place.ROW, Place.TILE) and len(moving) == 1 and rows > 1:
+            dim = moving[0]
+            step = max(round((extent(whole[dim]) - extent(box[dim])) / (rows - 1)), 1)
+            is_pure = all(stage.loops.get(dim) == self.graph.functions[child.name].args[dim] for stage in child.bodies)
+            if is_pure and rows * extent(box[dim]) > 1.2 * extent(whole[dim]):
+                fresh = (*box[:dim], (box[dim][1] - step + 1, box[dim][1]), *box[dim + 1 :])
+                return outer.count * extent(whole[dim]) / step, fresh, True
+        return level.count, box, False
+
+    def _bytes(self, name: str, box: Box) -> float:
+        return math.prod(map(extent, box)) * self.graph.element_bytes[name]
+
+    def _spanned(self, level: _Level, name: str, gap: int) -> float:
+        """The bytes touched, with `gap` more for each run. Slanted or scattered reads touch little of their box."""
+        size = self._bytes(name, box := level.boxes[name])
+        if size > (most := level.most.get(name, math.inf) * self.graph.element_bytes[name]):
+            return min(size, _SCATTERED * most)
+        return size * (1 + gap / self._run(name, box))
+
+    def _run(self, name: str, box: Box) -> float:
+        """The bytes of the box that lie together. What is computed within a loop is stored with no gaps."""
+        node, whole = self.tree.nodes.get(name), self.graph.regions[name]
+        if node and node.path:
+            return math.inf
+        run, first = self.graph.element_bytes[name], min(self.tree.strides(name).items(), key=lambda pair: pair[1])[0]
+        for dim in sorted(range(len(box)), key=lambda dim: dim != first):
+            run *= extent(box[dim])
+            if extent(box[dim]) < extent(whole[dim]):
+                return run
+        return math.inf
+
+    def _fetches(self, level: _Level, cache: int, skipped: set[str]) -> Iterator[tuple[str, float]]:
+        """The cycles to bring in, once, each buffer that one iteration uses."""
+        machine = self.graph.machine
+        for name, box in level.boxes.items():
+            if name not in skipped:
+                cycles = _BYTE_CYCLES[cache]
+                node = self.tree.nodes.get(name)
+                if cache and not (node and node.path):
+                    size = self._bytes(name, self.graph.regions[name])
+                    cycles += machine.memory_cycles * min(2 * size / machine.cache_bytes[2], 1)
+                yield name, cycles * self._spanned(level, name, _RESTART_BYTES[cache])
+
+    def _misses(self, levels: list[_Level], cache: int) -> float:
+        """Goes inwards to the first loop whose iterations fit. Each of those finds what the one before it left."""
+        room, total = self.graph.machine.cache_bytes[cache] * _USABLE, 0.0
+        for level, inner in zip(levels, [*levels[1:], None], strict=True):
+            if level.held <= room or inner is None:
+                fetched = dict(self._fetches(level, cache, {other.name for other in level.within}))
+                if level.held <= room and level.place is Place.TILE:
+                    everywhere = [name for name in fetched if level.boxes[name] == levels[0].boxes[name]]
+                    total += sum(map(fetched.pop, everywhere))
+                own = level.count * sum(fetched.values())
+                spilled = sum(times * cost[1 + cache] for times, cost in level.productions) if level.held > room else 0
+                return total + max(own, spilled)
+            total += sum(times * cost[1 + cache] for times, cost in level.productions)
+            if inner.held <= room and inner.place is not Place.TILE:
+                elsewhere = level.boxes.keys() - inner.boxes.keys() | {other.name for other in inner.within}
+                return total + level.count * sum(cycles for _, cycles in self._fetches(level, cache, elsewhere))
+        return total
+
+
+@dataclass
+class _Level:
+    """One iteration of a loop."""
+
+    place: Place
+    count: float
+    boxes: Mapping[str, Box]
+    within: list[Node]
+    sizes: dict[str, float] = field(default_factory=dict)  # in bytes, of the Funcs computed here
+    productions: list[tuple[float, Cost]] = field(default_factory=list)
+    most: dict[str, float] = field(default_factory=dict)  # loads, of what it reads at computed places
+    held: float = 0  # bytes that are in use

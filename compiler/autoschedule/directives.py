@@ -1,0 +1,188 @@
+"""Writes a Plan out as a Schedule. No loop runs past an output, or past what an input is known to hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from farm.compiler.analysis.intervals import Bounder
+from farm.compiler.autoschedule.cost import Model, Placed, Sharing
+from farm.compiler.autoschedule.graph import Graph, roots_of
+from farm.compiler.autoschedule.helpers import fresh
+from farm.compiler.autoschedule.nests import Nest
+from farm.compiler.autoschedule.plan import Place, Plan
+from farm.compiler.autoschedule.tree import Frame, Node, is_interleaved
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import EFFECTS, TRUE, Expr, Op, i32, make
+from farm.compiler.ir.prove import at_most
+from farm.compiler.ir.schedule import (
+    OUTERMOST,
+    ROOT,
+    Atomic,
+    Directive,
+    FuncSchedule,
+    Fuse,
+    Level,
+    LoopKind,
+    Reorder,
+    Schedule,
+    SetKind,
+    Specialization,
+    Split,
+    StageSchedule,
+    StorageDim,
+    Tail,
+    Wrapper,
+)
+from farm.compiler.ir.types import BOOL, I32
+from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.program import buffer_field
+
+
+def schedule_of(model: Model, plan: Plan, optional: tuple[Wrapper, ...]) -> Schedule:
+    """Of the `optional` wrappers, those that stay inlined are left out."""
+    writer = _Writer(model)
+    for root in model.roots(plan):
+        if root.node.name in plan:
+            writer.write(root, slides=False)
+    given, funcs = model.graph.given, writer.funcs
+    derived = tuple(record for record in given.derived if record not in optional or record.name in funcs)
+    return Schedule({**given.funcs, **funcs}, derived)
+
+
+class _Writer:
+    def __init__(self, model: Model) -> None:
+        self.model, self.graph = model, model.graph
+        self.funcs: dict[str, FuncSchedule] = {}
+        self.levels: dict[Frame, Level] = {}
+
+    def write(self, placed: Placed, slides: bool) -> None:
+        graph, node = self.graph, self.model.tree.nodes[placed.node.name]
+        function, stages = graph.functions[node.name], []
+        for nest, cost in zip(placed.nests, placed.costs, strict=True):
+            sharing = Sharing(1, False, 0) if node.path else self.model.sharing(nest, cost)
+            stages.append(self._stage(node, nest, sharing))
+        own = replace(graph.given.of(node.name), compute=self.levels[node.path[-1]] if node.path else ROOT)
+        own = replace(own, store=self.levels[node.path[-2]] if slides else None, stages=tuple(stages))
+        vector = node.choice.vector
+        is_passed = any(other.extern and node.name in other.extern.args for other in graph.functions.values())
+        if vector and not (node.name in graph.outputs or is_passed or is_interleaved(graph, node.name, node.choice)):
+            order = sorted(function.args, key=lambda var: var != function.args[vector])
+            own = replace(own, storage=tuple(map(StorageDim, order)))
+        self.funcs[node.name] = own
+        for child, child_slides in placed.children:
+            self.write(child, child_slides)
+
+    def _stage(self, node: Node, nest: Nest, sharing: Sharing) -> StageSchedule:
+        graph, stage = self.graph, nest.stage
+        taken = {*graph.functions[node.name].args, *stage.rvars}
+        tails = dict.fromkeys(nest.block, Tail.GuardWithIf)
+        if len(node.bodies) == 1 and not node.children and nest.run in tails and self._may_overrun(node, nest.run):
+            tails[nest.run] = Tail.ShiftInwards
+        loops = _Loops(nest, sharing, tails, set(taken))
+        index = stage.index if len(node.bodies) > 1 else None
+        self.levels |= {Frame(stage, place): Level(node.name, loop, index) for place, loop in loops.places.items()}
+        schedule = StageSchedule(tuple(loops.directives))
+        holds_sums = any(child.path[-1].place is Place.BLOCK for child in node.children)
+        if node.name in graph.outputs and len(node.bodies) == 1 and holds_sums and nest.block:
+            # Guards would stand inside the reduction's loop, so whole blocks overlap wherever the output has room.
+            whole = _Loops(nest, sharing, dict.fromkeys(nest.block, Tail.ShiftInwards), set(taken))
+            has_room, fast = self._has_room(node.name, nest), StageSchedule(tuple(whole.directives))
+            if graph.normalise(has_room) is TRUE:
+                return fast
+            return replace(schedule, specializations=(Specialization(has_room, fast),))
+        return schedule
+
+    def _has_room(self, name: str, nest: Nest) -> Expr:
+        buffer, condition = self.graph.outputs[name].name, TRUE
+        for dim, var in nest.stage.loops.items():
+            if var in nest.block:
+                test = make(Op.GE, BOOL, (buffer_field(Op.BUFFER_EXTENT, buffer, dim), i32(nest.block[var])))
+                condition = test if condition is TRUE else make(Op.AND, BOOL, (condition, test))
+        return condition
+
+    def _may_overrun(self, node: Node, var: str) -> bool:
+        """Whether computing extra points along `var` asks no more of any buffer that the caller gave."""
+        graph = self.graph
+        if node.name in graph.outputs or graph.schedule.of(node.name).bounds:
+            return False
+        (body,) = node.bodies.values()
+        if any(name in graph.kept or name in graph.outputs for name in (*body.reads, *body.inlined)):
+            return False
+        moving = {load.source for load in body.loads if var in load.free}
+        calls = (
+            e
+            for name in (node.name, *body.inlined)
+            for e in nodes(roots_of(graph.functions[name]), lambda e: e.reads)
+            if EFFECTS in e.reads or (e.op is Op.CALL and e.name in graph.buffers and e.name in moving)
+        )
+        return all(e.op is Op.CALL and _stays_inside(graph, e) for e in calls)
+
+
+def _stays_inside(graph: Graph, call: Expr) -> bool:
+    for dim, arg in enumerate(call.args):
+        if not arg.free and not arg.reads:
+            continue
+        anything = {name: make(Op.CALL, I32, name=name) for name in arg.free}
+        low, high = Bounder({})(arith.Substitution(anything)(arg))
+        start, count = (graph.normalise(buffer_field(op, call.name, dim)) for op in (Op.BUFFER_MIN, Op.BUFFER_EXTENT))
+        end = arith.add(start, arith.sub(count, 1))
+        if not (low and high and at_most(arith.minimum(start, end), low) and at_most(high, arith.maximum(start, end))):
+            return False
+    return True
+
+
+class _Loops:
+    """The directives of one stage, and the loop that stands for each Place."""
+
+    def __init__(self, nest: Nest, sharing: Sharing, tails: Mapping[str, Tail], taken: set[str]) -> None:
+        self.nest, self.taken = nest, taken
+        self.directives: list[Directive] = [Atomic()] if nest.vector in nest.stage.serial else []
+        self.kinds = dict.fromkeys(nest.short, LoopKind.Unrolled)
+        innermost = list(nest.short)
+        for var in sorted(nest.block, key=lambda var: (var != nest.vector, var == nest.row)):
+            innermost += self._block(var, tails[var])
+        tiles = [self._tiles(var) for var in (nest.run, nest.row) if var in nest.tile]
+        pure = [var for var in (nest.run, *nest.inside, nest.row) if var]
+        outer = [*tiles, *nest.outside]
+        order = [*innermost, *([*pure, *nest.steps] if nest.sweeps else [*nest.steps, *pure]), *outer]
+        self.directives += [Reorder(tuple(order))] * (len(order) > 1)
+        if sharing.tasks > 1:
+            serial = int(nest.run in nest.tile and not sharing.across_runs)
+            outer[serial:] = [self._fused(outer[serial:])]
+            self.kinds[outer[-1]] = LoopKind.Parallel
+        self.directives += [SetKind(loop, kind) for loop, kind in self.kinds.items()]
+        self.places = {Place.TILE: outer[0] if outer else OUTERMOST, Place.ROW: nest.row, Place.BLOCK: nest.run}
+        self.places[Place.STEP] = nest.steps[0] if nest.steps else ""
+
+    def _name(self, wanted: str) -> str:
+        self.taken.add(name := fresh(wanted, self.taken))
+        return name
+
+    def _block(self, var: str, tail: Tail) -> Iterator[str]:
+        """Gives the loops within a block, innermost first. The variable's own name goes to the loop over blocks."""
+        nest, inner = self.nest, self._name(f"{var}_in")
+        self.directives.append(Split(var, var, inner, i32(nest.block[var]), tail))
+        left = nest.block[var]
+        parts = [("phase", nest.phases), ("lane", nest.lanes)] if var in (nest.vector, nest.run) else []
+        for part, size in parts:
+            if size > 1:
+                left //= size
+                name = self._name(f"{var}_{part}") if left > 1 else inner
+                self.directives += [Split(inner, inner, name, i32(size), Tail.GuardWithIf)] * (left > 1)
+                self.kinds[name] = LoopKind.Vectorized if part == "lane" else LoopKind.Unrolled
+                yield name
+        if left > 1:
+            self.kinds[inner] = LoopKind.Unrolled
+            yield inner
+
+    def _tiles(self, var: str) -> str:
+        outer = self._name(f"{var}_tile")
+        self.directives.append(Split(var, outer, var, i32(self.nest.tile[var]), Tail.GuardWithIf))
+        return outer
+
+    def _fused(self, loops: list[str]) -> str:
+        inner, *others = loops
+        for outer in others:
+            self.directives.append(Fuse(inner, outer, inner := self._name("task")))
+        return inner

@@ -1,0 +1,169 @@
+"""The pipeline as the search sees it: which Funcs it may decide, their stages, and the region of each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, replace
+
+from farm.compiler.analysis.associativity import find_reduction
+from farm.compiler.analysis.hazards import independent_rvars
+from farm.compiler.analysis.loop_order import pure_vars
+from farm.compiler.autoschedule.bodies import Bodies, Body
+from farm.compiler.autoschedule.estimates import Estimates
+from farm.compiler.autoschedule.forms import FAR, Box, Form, Forms, Scope, Span, extent, hull
+from farm.compiler.ir.algorithm import Algorithm, BufferParam, Function
+from farm.compiler.ir.expr import EFFECTS, Expr, Op
+from farm.compiler.ir.schedule import INLINE, ROOT, FuncSchedule, RFactor, Schedule, StageSchedule
+from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.derive import apply_derived
+from farm.compiler.lower.inline import map_function
+from farm.compiler.lower.normalise import Normaliser
+from farm.compiler.machine import Machine
+from farm.compiler.options import Options
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    func: str
+    index: int
+    rvars: Mapping[str, Span]
+    loops: Mapping[int, str]  # by dimension: the Var, or the RVar, whose points are independent of each other
+    serial: tuple[str, ...]  # the other RVars, innermost first
+    fixed: frozenset[str]  # RVars of constant extent
+    written: tuple[Form, ...]
+
+    def scope(self, box: Box) -> dict[str, Span]:
+        return {**{var: box[dim] for dim, var in self.loops.items()}, **self.rvars}
+
+
+def roots_of(function: Function) -> list[Expr]:
+    passed = [arg for arg in function.extern.args if isinstance(arg, Expr)] if function.extern else []
+    return [*passed, *(e for stage in function.stages for e in (*stage.args, *stage.values, stage.predicate))]
+
+
+def is_by_hand(own: FuncSchedule) -> bool:
+    """Whether it says more than where the root is, what its bounds are and what is traced."""
+    plain = FuncSchedule(bounds=own.bounds, compute=ROOT if own.compute == ROOT else INLINE)
+    stages = tuple(stage for stage in own.stages if stage != StageSchedule())
+    return plain != replace(
+        own, stages=stages, trace_loads=False, trace_stores=False, trace_realizations=False, trace_tags=()
+    )
+
+
+class Graph:
+    def __init__(
+        self, algorithm: Algorithm, given: Schedule, estimates: Estimates, machine: Machine, options: Options
+    ) -> None:
+        self.given, self.machine, self.options, self.cores = given, machine, options, machine.cores
+        self.algorithm, self.schedule = algorithm, schedule = apply_derived(algorithm, given)
+        self.normalise = normalise = Normaliser(algorithm, options)
+        self.functions = {function.name: map_function(function, normalise) for function in algorithm.functions}
+        self.buffers = {p.name: p for p in (*algorithm.inputs, *algorithm.embedded) if isinstance(p, BufferParam)}
+        self.outputs = {output.func: output.buffers[0] for output in algorithm.outputs}
+        self.names = {*self.functions, *(each.name for each in (*algorithm.arguments, *algorithm.embedded))}
+        self.forms = Forms(estimates, list(self.functions.values()))
+        self.bodies = Bodies(self.functions, self.forms)
+        self.stages = {name: tuple(self._stages(function)) for name, function in self.functions.items()}
+        self.callees = {name: _callees(function) for name, function in self.functions.items()}
+        self.regions: dict[str, Box] = {}
+        self._find_regions(estimates)
+        self.element_bytes = {name: buffer.type.bytes for name, buffer in self.buffers.items()}
+        self.element_bytes |= {name: sum(t.bytes for t in f.types) for name, f in self.functions.items()}
+
+        passed = {arg for f in algorithm.functions if f.extern for arg in f.extern.args if isinstance(arg, str)}
+        rooted = {name for name in self.functions if schedule.of(name).compute == ROOT}
+        self.at_root = rooted | passed | self.outputs.keys()
+        self.placed = {name for name in self.functions if schedule.of(name).compute not in (INLINE, ROOT)}
+        self.kept = self._kept(passed)
+        self.free = [name for name in reversed(self.functions) if name not in self.kept]  # consumers first
+        single = {name for name, function in self.functions.items() if len(function.stages) == 1}
+        self.inlinable = {name for name in single - self.at_root - self.placed if not self.functions[name].extern}
+
+    def _stages(self, function: Function) -> Iterator[Stage]:
+        for index, stage in enumerate(() if function.extern else function.stages):
+            rvars = {}
+            for rvar in stage.rvars:
+                start, count = int(self.forms(rvar.min).low), int(self.forms(rvar.extent).high)
+                rvars[rvar.name] = (start, start + max(count, 1) - 1)
+            independent = independent_rvars(function, stage) if rvars else set()
+            usable, loops = {*pure_vars(function, stage), *independent}, {}
+            written = tuple(map(self.forms, stage.args))
+            for dim, form in enumerate(written):
+                if len(form.slopes) == 1 and (var := form.slopes[0][0]) in usable and not form.wild:
+                    is_own = var in independent or var == function.args[dim]
+                    loops |= {dim: var} if is_own and var not in loops.values() else {}
+            serial = tuple(name for name in rvars if name not in loops.values())
+            fixed = frozenset(rvar.name for rvar in stage.rvars if rvar.extent.op is Op.CONST)
+            yield Stage(function.name, index, rvars, loops, serial, fixed, written)
+
+    def stage_scopes(self, name: str, box: Box, bodies: Mapping[Stage, Body]) -> Iterator[tuple[Stage, Scope]]:
+        """Last stage first. Each also computes what later ones read."""
+        for stage in reversed(self.stages[name]):
+            scope = stage.scope(box)
+            yield stage, scope
+            if name in bodies[stage].reads:
+                box = hull(box, bodies[stage].needs(scope)[name])
+
+    def _find_regions(self, estimates: Estimates) -> None:
+        regions = self.regions
+        whole = {name: tuple((low, low + n - 1) for low, n in region) for name, region in estimates.buffers.items()}
+        regions |= {name: whole[buffer.name] for name, buffer in self.outputs.items()}
+        for name, function in reversed(self.functions.items()):
+            box = regions.setdefault(name, ((0, 0),) * len(function.args))
+            for callee in self.callees[name] if function.extern else ():
+                if callee in self.functions and len(self.functions[callee].args) == len(box):
+                    regions[callee] = hull(regions.get(callee), box)
+            bodies = {stage: self.bodies.of(name, stage.index, frozenset()) for stage in self.stages[name]}
+            for stage, scope in self.stage_scopes(name, box, bodies):
+                for callee, needed in bodies[stage].needs(scope).items():
+                    regions[callee] = hull(regions.get(callee), needed)
+
+    def _kept(self, passed: Set[str]) -> set[str]:
+        """The Funcs that stay as they are written, with those that such a schedule relies on."""
+        kept = {name for name, function in self.functions.items() if function.extern}
+        for name, own in self.schedule.funcs.items():
+            partners = [stage.compute_with for stage in own.stages]
+            kept |= {name} if is_by_hand(own) else set()
+            kept |= {level.func for level in (own.compute, own.store, own.hoist, *partners) if level}
+        branched = [
+            r for r in self.given.derived if isinstance(r, RFactor) and (r.spared or r.specialization is not None)
+        ]
+        kept |= {name for record in branched for name in (record.name, record.func)}
+        kept |= self.functions.keys() - {*(each.name for each in self.given.derived), *self._written()}
+        confined, delicate = set(self.placed), set()
+        for name, function in self.functions.items():
+            is_inline = name not in self.at_root and name not in self.placed
+            # Computed apart, it would fall outside the loop that holds what it reads.
+            if not confined.isdisjoint(self.callees[name]):
+                kept.add(name)
+                confined |= {name} if is_inline else set()
+            # Computed over a box, it would print, fail or be left undefined at points that nothing reads.
+            if EFFECTS in self.callees[name] or self.callees[name] & delicate or _may_be_undefined(function):
+                kept |= {name} if is_inline or EFFECTS in self.callees[name] else set()
+                delicate |= {name} if is_inline else set()
+            if is_inline and name not in passed and any(extent(span) > FAR / 4 for span in self.regions[name]):
+                kept.add(name)
+        return kept & self.functions.keys()
+
+    def _written(self) -> set[str]:
+        """All but the helpers that an rfactor makes for itself, which have no schedule."""
+        prefixes = tuple(f"{record.name}." for record in self.given.derived if isinstance(record, RFactor))
+        return {name for name in self.functions if not name.startswith(prefixes)}
+
+    def may_reorder(self, stage: Stage) -> bool:
+        """Whether the update's points can be combined in any order, with no more harm than rounding."""
+        function = self.algorithm.by_name[stage.func]
+        is_strict = self.options.strict_float or any(e.op is Op.STRICT_FLOAT for e in nodes(roots_of(function)))
+        if not stage.rvars or any(t.is_float and (is_strict or t.bits < 32) for t in function.types):
+            return False
+        reduction = find_reduction(function, stage.index)
+        return reduction is not None and reduction.commutative
+
+
+def _callees(function: Function) -> set[str]:
+    passed = [arg for arg in function.extern.args if isinstance(arg, str)] if function.extern else []
+    return set(passed).union(*(e.reads for e in roots_of(function))) - {function.name}
+
+
+def _may_be_undefined(function: Function) -> bool:
+    return len(function.stages) == 1 and any(e.op is Op.UNDEF for e in nodes(roots_of(function)))

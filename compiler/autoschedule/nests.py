@@ -1,0 +1,158 @@
+"""The loops that a Choice gives one stage over a region of known size."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from farm.compiler.autoschedule.bodies import Body, Copy
+from farm.compiler.autoschedule.forms import Scope, Span, extent
+from farm.compiler.autoschedule.graph import Graph, Stage
+from farm.compiler.autoschedule.plan import Channels, Lanes, Place
+from farm.compiler.autoschedule.tree import MOST_CHANNELS, MOST_UNROLLED_CHANNELS, Node, has_rows
+
+_MOST_BLOCK_COPIES = 32
+_MOST_UNROLLED_WORK = 1000  # operations
+_SHORT_RVAR, _SHORT_RDOM = 4, 25
+
+
+@dataclass
+class Nest:
+    stage: Stage
+    scope: Scope
+    run: str = ""  # the variable of the BLOCK loop
+    row: str = ""  # and of the ROW loop
+    vector: str = ""  # `run`, or an RVar, or none
+    lanes: int = 1
+    phases: int = 1
+    block: dict[str, int] = field(default_factory=dict)  # points in one block, along each variable that has several
+    tile: dict[str, int] = field(default_factory=dict)  # likewise, in blocks
+    short: tuple[str, ...] = ()  # RVars that are unrolled
+    steps: tuple[str, ...] = ()  # the other serial RVars
+    inside: list[str] = field(default_factory=list)  # between `run` and `row`
+    outside: list[str] = field(default_factory=list)  # around the tiles
+    sweeps: bool = False
+    copies: tuple[Copy, ...] = ()
+
+    def blocks(self, var: str) -> int:
+        return -(-extent(self.scope[var]) // self.block.get(var, 1)) if var else 1
+
+    def tiles(self, var: str) -> int:
+        return -(-self.blocks(var) // self.tile[var]) if var in self.tile else 1
+
+    def count(self, variables: tuple[str, ...] | list[str]) -> int:
+        return math.prod(map(self.blocks, variables))
+
+    def levels(self) -> list[tuple[Place, Scope, float]]:
+        """Outermost first: what one iteration of each loop covers, and how many there are in all."""
+        tiles = self.tiles(self.run) * self.tiles(self.row)
+        tile = {var: size * self.block.get(var, 1) for var, size in self.tile.items()}
+        levels: list[tuple[Place, dict[str, int], float]] = [
+            (Place.TILE, dict.fromkeys(self.outside, 1) | tile, self.count(self.outside) * tiles)
+        ]
+        if self.row:
+            levels += [(Place.ROW, {self.row: 1}, self.blocks(self.row) / self.tiles(self.row))]
+        if self.run:
+            runs = self.blocks(self.run) / self.tiles(self.run)
+            levels += [(Place.BLOCK, dict.fromkeys((self.run, *self.inside), 1), runs * self.count(self.inside))]
+        if self.steps:
+            step = Place.STEP, dict.fromkeys(self.steps, 1), self.count(self.steps)
+            levels.insert(1 if self.sweeps else len(levels), step)
+        result, scope, total = [], self.scope, 1.0
+        for place, sizes, count in levels:
+            covered = {var: _middle(scope[var], max(size, self.block.get(var, 1))) for var, size in sizes.items()}
+            scope, total = {**scope, **covered}, total * count
+            result.append((place, scope, total))
+        return result
+
+
+def _middle(span: Span, size: int) -> Span:
+    """Away from the edges, where clamps would hide how much is read."""
+    if size >= extent(span):
+        return span
+    start = span[0] + extent(span) // size // 2 * size
+    return start, start + size - 1
+
+
+def natural_lanes(graph: Graph, stage: Stage, body: Body, var: str) -> int:
+    """A full register of the narrowest type that it loads or stores, unless the widest would then need many."""
+    stored = [type_.bytes for type_ in graph.functions[stage.func].types]
+    loaded = [load.bytes for load in body.loads if var in load.free and not any(form.wild for form in load.forms)]
+    widest = max(stored + [kind.bytes for kind in body.cycles if var in kind.free])
+    narrowest = min(stored if stage.serial and var not in stage.serial else stored + loaded)
+    return max(graph.machine.vector_bytes // max(narrowest, min(widest, 4) // graph.machine.widest_vectors), 1)
+
+
+def nest_of(graph: Graph, node: Node, stage: Stage, scope: Scope) -> Nest:
+    choice, body = node.choice, node.bodies[stage]
+    nest = Nest(stage, scope, stage.loops.get(choice.vector, ""), steps=stage.serial)
+    nest.row = stage.loops[choice.row] if has_rows(choice, stage) else ""
+    nest.sweeps = choice.sweeps and choice.lanes is not Lanes.TERMS
+    in_registers = node.in_registers
+    _vectorise(graph, node, nest, in_registers)
+    room = min(_MOST_BLOCK_COPIES, _MOST_UNROLLED_WORK // max(body.size, 1)) * nest.lanes // nest.block.get(nest.run, 1)
+    for var in () if nest.vector in stage.serial else stage.loops.values():
+        length = extent(scope[var])
+        is_channel = var != nest.row and length <= MOST_UNROLLED_CHANNELS and choice.channels is Channels.UNROLLED
+        times = length if is_channel or in_registers else min(choice.height, length) if var == nest.row else 1
+        if var != nest.run and 1 < times <= room:
+            nest.block[var], room = times, room // times
+            if times == length and length <= MOST_UNROLLED_CHANNELS and scope[var] == _whole(graph, stage, var):
+                nest.copies += (Copy(var, times, scope[var][0]),)
+            elif times == body.periods.get(var):
+                nest.copies += (Copy(var, times, None),)
+    for var in stage.loops.values():
+        if var not in (nest.run, nest.row):
+            is_inside = choice.channels is not Channels.OUTSIDE and extent(scope[var]) <= MOST_CHANNELS
+            (nest.inside if is_inside and (nest.run or nest.row) else nest.outside).append(var)
+    for var, size in () if node.path else ((nest.run, choice.tile_width), (nest.row, choice.tile_height)):
+        if var and size:
+            nest.tile[var] = max(size // nest.block.get(var, 1), 1)
+    if not nest.sweeps and not any(child.path[-1] == (stage, Place.STEP) for child in node.children):
+        _unroll_rvars(nest, body, room)
+    return nest
+
+
+def _whole(graph: Graph, stage: Stage, var: str) -> Span:
+    return stage.scope(graph.regions[stage.func])[var]
+
+
+def _vectorise(graph: Graph, node: Node, nest: Nest, in_registers: bool) -> None:
+    choice, stage, body = node.choice, nest.stage, node.bodies[nest.stage]
+    is_scatter = any(nest.run in form.wild for form in stage.written)
+    if choice.lanes is Lanes.TERMS and may_vectorise_terms(graph, stage):
+        var = stage.serial[0]
+    elif nest.run and choice.lanes is not Lanes.NONE and not is_scatter:
+        var = nest.run
+    else:
+        return
+    length = extent(nest.scope[var])
+    if choice.lanes is Lanes.PHASES and var in body.periods:
+        nest.phases = body.periods[var]
+        nest.copies = (Copy(var, nest.phases, None),)
+    nest.lanes = min(natural_lanes(graph, stage, body, var), 1 << (-(-length // nest.phases) - 1).bit_length())
+    vectors = -(-length // (nest.lanes * nest.phases))
+    width = min(vectors, 8 if in_registers and var == nest.run else choice.width)
+    if var != nest.run:
+        nest.lanes, width = nest.lanes * (1 << width.bit_length() - 1), 1  # one long vector keeps several sums going
+    nest.vector = var if nest.lanes > 1 else ""
+    if (size := nest.lanes * nest.phases * width) > 1:
+        nest.block[var] = size
+
+
+def may_vectorise_terms(graph: Graph, stage: Stage) -> bool:
+    moving = {var for form in stage.written for var in (*form.wild, *dict(form.slopes))}
+    is_simple = len(graph.functions[stage.func].types) == 1 and moving.isdisjoint(stage.rvars)
+    return bool(stage.serial) and is_simple and graph.may_reorder(stage)
+
+
+def _unroll_rvars(nest: Nest, body: Body, room: int) -> None:
+    """A whole small window, or else a first RVar that picks among the few terms of a dot-product instruction."""
+    serial, fixed = nest.stage.serial, nest.stage.fixed
+    if not serial or nest.vector in serial:
+        return
+    points = nest.count(serial)
+    if fixed.issuperset(serial) and points <= _SHORT_RDOM and points * body.size <= 20 * room:
+        nest.short, nest.steps = serial, ()
+    elif serial[0] in fixed and nest.blocks(serial[0]) <= _SHORT_RVAR and body.size <= 20:
+        nest.short, nest.steps = serial[:1], serial[1:]

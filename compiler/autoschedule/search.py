@@ -1,0 +1,198 @@
+"""Finds a Plan of low cost: places each Func in turn, consumers first, and then improves one decision at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from farm.compiler.autoschedule.cost import Model
+from farm.compiler.autoschedule.forms import extent
+from farm.compiler.autoschedule.graph import Graph
+from farm.compiler.autoschedule.nests import may_vectorise_terms
+from farm.compiler.autoschedule.plan import Channels, Choice, Lanes, Place, Plan
+from farm.compiler.autoschedule.tree import MOST_CHANNELS, MOST_UNROLLED_CHANNELS, Node, Tree
+
+Change = dict[str, Choice]
+
+# The search is limited by the work that it has done and not by a clock, so that its result is always the same.
+_ALLOWANCE = 330_000
+_GAIN = 0.998  # a change must gain this much of the whole, so that ties go to the plainer choice
+_PANEL = 64  # points across a tile as narrow as one block
+_TRIVIAL = 1.0  # cycles
+_BLOCKS = ((1, 1), (2, 1), (4, 1), (1, 4), (1, 6), (1, 8), (2, 4), (2, 6), (3, 4), (4, 4), (4, 6))  # width and height
+_HOPELESS = 1.5  # a place that starts this much slower is not polished, unless it is a block's
+
+
+def first_plan(graph: Graph) -> dict[str, Choice]:
+    """Everything at the root, but for what costs no more than loading it would."""
+    return {name: _first_choice(graph, name) for name in graph.free}
+
+
+def _first_choice(graph: Graph, name: str) -> Choice:
+    lengths, stages = [extent(span) for span in graph.regions[name]], graph.stages[name]
+    dims = sorted(
+        range(len(lengths)),
+        key=lambda dim: (lengths[dim] <= MOST_UNROLLED_CHANNELS, sum(dim not in stage.loops for stage in stages)),
+    )
+    vector = dims[0] if dims else 0
+    rows = sorted(dims[1:], key=lambda dim: lengths[dim] <= MOST_CHANNELS)
+    body = graph.bodies.of(name, 0, frozenset())
+    is_trivial = name in graph.inlinable and len(body.loads) <= 1 and sum(body.cycles.values()) <= _TRIVIAL
+    is_packed = vector == 1 and lengths[0] <= MOST_UNROLLED_CHANNELS
+    return Choice(
+        Place.INLINE if is_trivial else Place.ROOT,
+        vector,
+        rows[0] if rows else 1,
+        tile_width=0 if rows or not dims else _share(lengths[vector], graph.cores, 1024),
+        tile_height=_share(lengths[rows[0]], graph.cores, 1) if rows else 0,
+        channels=Channels.UNROLLED if is_packed else Channels.IN_ROWS,
+    )
+
+
+def _share(length: int, cores: int, least: int) -> int:
+    return max(1 << max(length // (8 * cores), 1).bit_length() - 1, least) if cores > 1 else 0
+
+
+def _resized(size: int, length: int, least: int) -> list[int]:
+    now = size or 1 << (length - 1).bit_length()
+    return [
+        each if each < length else 0 for each in (now * 2, now // 2, now // 8, length) if each >= min(least, length)
+    ]
+
+
+def tilings(graph: Graph, node: Node) -> Iterator[Choice]:
+    choice, box = node.choice, graph.regions[node.name]
+    widths = _resized(choice.tile_width, extent(box[choice.vector]), 16) if box else []
+    heights = _resized(choice.tile_height, extent(box[choice.row]), 1) if choice.row < len(box) else []
+    for width in widths:
+        yield choice._replace(tile_width=width)
+    for height in heights:
+        yield choice._replace(tile_height=height)
+    if choice.tile_height and len(widths) > 2:
+        yield choice._replace(tile_width=widths[1], tile_height=heights[0])
+        yield from (choice._replace(tile_width=width, tile_height=0) for width in (widths[2], _PANEL))
+
+
+def shapes(graph: Graph, node: Node) -> Iterator[Choice]:
+    """Other loops for one Func, apart from its tiles."""
+    choice, lengths = node.choice, [extent(span) for span in graph.regions[node.name]]
+    stages = graph.stages[node.name]
+    periods = {var for body in node.bodies.values() for var in body.periods}
+    others = [length for dim, length in enumerate(lengths) if dim not in (choice.vector, choice.row)]
+    if any(1 < length <= MOST_CHANNELS for length in others):
+        yield from (choice._replace(channels=channels) for channels in Channels)
+    if periods:
+        period = max(period for body in node.bodies.values() for period in body.periods.values())
+        for lanes in (Lanes.POINTS, Lanes.PHASES):
+            for height in (1, period):
+                yield choice._replace(lanes=lanes, height=height)
+                yield choice._replace(lanes=lanes, height=height, channels=Channels.UNROLLED)
+    if any(stage.serial for stage in stages):
+        yield choice._replace(sweeps=not choice.sweeps)
+        yield choice._replace(lanes=Lanes.POINTS if choice.lanes is Lanes.NONE else Lanes.NONE)
+        if any(may_vectorise_terms(graph, stage) for stage in stages):
+            yield from (choice._replace(lanes=Lanes.TERMS, width=width) for width in (1, 4))
+    holds_sums = node.is_reduction or any(child.in_registers and child.is_reduction for child in node.children)
+    if holds_sums and not node.in_registers:
+        yield from (choice._replace(width=width, height=height) for width, height in _BLOCKS)
+    for dim, length in enumerate(lengths):
+        if dim != choice.vector and length > MOST_UNROLLED_CHANNELS:
+            yield _turned(choice, dim)
+            yield choice._replace(row=dim)
+
+
+def _turned(choice: Choice, dim: int) -> Choice:
+    if dim != choice.row:
+        return choice._replace(vector=dim)
+    return choice._replace(
+        vector=dim,
+        row=choice.vector,
+        tile_width=choice.tile_height and max(choice.tile_height, 64),
+        tile_height=choice.tile_width,
+    )
+
+
+def placements(tree: Tree, name: str) -> Iterator[Change]:
+    graph, choice = tree.graph, tree.plan[name]
+    if name in graph.at_root:
+        return
+    if name in graph.inlinable:
+        yield {name: choice._replace(place=Place.INLINE)}
+    rooted = Tree(graph, {**tree.plan, name: choice._replace(place=Place.ROOT)}) if name in tree.inlined else tree
+    shared = rooted.shared.get(name, ())
+    for place in sorted({Place.ROOT, *(frame.place for frame in shared)}):
+        yield {name: choice._replace(place=place)}
+
+
+def turns(tree: Tree, name: str) -> Iterator[Change]:
+    """Vectorise a reduction along another dimension, with a transposed copy of what it reads."""
+    graph, choice = tree.graph, tree.plan[name]
+    if name not in tree.nodes or not any(stage.serial for stage in graph.stages[name]):
+        return
+    if choice.row < len(graph.regions[name]):
+        for callee in sorted(graph.callees[name] & tree.inlined & tree.plan.keys()):
+            if choice.row < len(graph.regions[callee]):
+                for place in (Place.TILE, Place.ROW):
+                    turned = _turned(choice, choice.row)
+                    copy = _turned(tree.plan[callee], choice.row)._replace(place=place)
+                    yield {name: turned._replace(place=place), callee: copy}
+
+
+class Search:
+    def __init__(self, model: Model) -> None:
+        self.graph, self.model = model.graph, model
+        self.plan: Plan = first_plan(self.graph)
+        self.time = self.model.time(self.plan)
+        self._limit = 0
+
+    @property
+    def _has_room(self) -> bool:
+        return self.model.work + self.graph.bodies.work < self._limit
+
+    def run(self) -> Plan:
+        free = self.graph.free
+        for done, name in enumerate(free):
+            self._limit = _ALLOWANCE * (done + 1) * 2 // (3 * len(free))
+            self._place(name)
+        self._limit = _ALLOWANCE
+        before = None
+        while before != self.time and self._has_room:
+            before = self.time
+            for name in free:
+                if self._has_room and name in Tree(self.graph, self.plan).nodes:
+                    self.plan, self.time = self._polished(self.plan, self.time, [name])
+            for name in free:
+                if self._has_room:
+                    self._place(name)
+        return self.plan
+
+    def _place(self, name: str) -> None:
+        """A place may pay only once the loops around it suit it, so each is polished before they are compared."""
+        tree = Tree(self.graph, self.plan)
+        plans = [{**self.plan, **change} for change in (*placements(tree, name), *turns(tree, name))] or [self.plan]
+        timed = sorted(((self.model.time(plan), at) for at, plan in enumerate(plans)))
+        for time, at in timed:
+            plan = plans[at]
+            has_hope = time < _HOPELESS * self.time or plan[name].place in (Place.BLOCK, Place.STEP)
+            if self._has_room and has_hope and (node := Tree(self.graph, plan).nodes.get(name)):
+                hosts = dict.fromkeys(frame.stage.func for frame in reversed(node.path))
+                plan, time = self._polished(plan, time, [name, *hosts])
+            if time < self.time * _GAIN or (time <= self.time and plan[name].place is Place.INLINE):
+                self.plan, self.time = plan, time
+
+    def _polished(self, plan: Plan, time: float, names: list[str]) -> tuple[Plan, float]:
+        before = None
+        while before != time and self._has_room:
+            before = time
+            for name in names:
+                for moves in (shapes, tilings):
+                    node = Tree(self.graph, plan).nodes[name]
+                    if self._has_room and not (moves is tilings and node.path):
+                        plan, time = self._best(plan, time, name, moves(self.graph, node))
+        return plan, time
+
+    def _best(self, plan: Plan, time: float, name: str, choices: Iterable[Choice]) -> tuple[Plan, float]:
+        best = plan
+        for choice in dict.fromkeys(choices):
+            if choice != plan[name] and (other := self.model.time({**plan, name: choice})) < time * _GAIN:
+                best, time = {**plan, name: choice}, other
+        return best, time

@@ -1,0 +1,115 @@
+"""Turns a Plan's wishes into places that exist: each computed Func, with those that are computed inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from farm.compiler.autoschedule.bodies import Body
+from farm.compiler.autoschedule.forms import extent
+from farm.compiler.autoschedule.graph import Graph, Stage
+from farm.compiler.autoschedule.plan import Channels, Choice, Lanes, Place, Plan
+
+MOST_CHANNELS, MOST_UNROLLED_CHANNELS = 16, 4
+
+
+class Frame(NamedTuple):
+    stage: Stage
+    place: Place
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    choice: Choice
+    path: tuple[Frame, ...]  # the loops around it, outermost first
+    bodies: Mapping[Stage, Body]
+    children: list[Node] = field(default_factory=list)  # consumers first
+
+    @property
+    def is_reduction(self) -> bool:
+        return any(stage.serial for stage in self.bodies)
+
+    @property
+    def in_registers(self) -> bool:
+        return bool(self.path) and self.path[-1].place is Place.BLOCK
+
+
+class Tree:
+    def __init__(self, graph: Graph, plan: Plan) -> None:
+        self.graph, self.plan = graph, plan
+        self.inlined = frozenset(n for n in graph.inlinable if n not in plan or plan[n].place is Place.INLINE)
+        self.nodes: dict[str, Node] = {}  # consumers first
+        self.shared: dict[str, tuple[Frame, ...]] = dict.fromkeys(graph.at_root, ())  # loops around all its uses
+        for name, function in reversed(graph.functions.items()):
+            if name in self.inlined or name not in self.shared:
+                continue
+            choice = plan.get(name, Choice())
+            path = () if graph.schedule.of(name).bounds else _path(self.shared[name], choice.place)
+            bodies = {stage: graph.bodies.of(name, stage.index, self.inlined) for stage in graph.stages[name]}
+            node = self.nodes[name] = Node(name, choice, path, bodies)
+            if path:
+                self.nodes[path[-1].stage.func].children.append(node)
+            for stage, body in bodies.items():
+                inside = (*path, *self._frames(node, stage)) if name in plan else ()
+                for callee in body.reads:
+                    if callee != name:
+                        self._use(callee, inside)
+            for callee in graph.callees[name] if function.extern else ():
+                self._use(callee, ())
+
+    def _use(self, callee: str, path: tuple[Frame, ...]) -> None:
+        known = self.shared.setdefault(callee, path)
+        if known != path[: len(known)]:
+            pairs = enumerate(zip(known, path, strict=False))
+            self.shared[callee] = known[: next((at for at, (a, b) in pairs if a != b), len(path))]
+
+    @staticmethod
+    def _frames(node: Node, stage: Stage) -> list[Frame]:
+        choice, places = node.choice, []
+        if not node.path:
+            places = [Place.TILE, Place.ROW] if has_rows(choice, stage) else [Place.TILE]
+        places += [Place.BLOCK] if choice.vector in stage.loops else []
+        if stage.serial and choice.lanes is not Lanes.TERMS:
+            places.insert(int(not node.path) if choice.sweeps else len(places), Place.STEP)
+        return [Frame(stage, place) for place in places]
+
+    def pitch(self, name: str) -> int:
+        """About how many bytes one row of its storage takes."""
+        graph, node = self.graph, self.nodes.get(name)
+        box, vector = graph.regions[name], node.choice.vector if node else 0
+        length = extent(box[vector]) if box else 1
+        if node and node.path:
+            root = self.nodes[node.path[0].stage.func].choice
+            length = 1 if node.in_registers else min(length, root.tile_width or length)
+        return length * graph.element_bytes[name]
+
+    def strides(self, name: str) -> dict[int, int]:
+        """In elements, of the dimensions along which neighbours are a few elements apart."""
+        graph = self.graph
+        if buffer := graph.buffers.get(name) or graph.outputs.get(name):
+            strides = {dim: own.stride and graph.forms(own.stride).constant for dim, own in enumerate(buffer.dims)}
+            return {dim: int(stride) for dim, stride in strides.items() if stride} or {0: 1}
+        choice = self.plan.get(name, Choice())
+        if is_interleaved(graph, name, choice):
+            return {0: 1, 1: extent(graph.regions[name][0])}
+        return {choice.vector: 1}
+
+
+def has_rows(choice: Choice, stage: Stage) -> bool:
+    return choice.row in stage.loops and choice.row != choice.vector
+
+
+def is_interleaved(graph: Graph, name: str, choice: Choice) -> bool:
+    """Whether its storage keeps a short first dimension inside the vectorised one."""
+    is_unrolled = choice.channels is Channels.UNROLLED and choice.vector == 1 and choice.row != 0
+    return is_unrolled and extent(graph.regions[name][0]) <= MOST_UNROLLED_CHANNELS
+
+
+def _path(shared: tuple[Frame, ...], wish: Place) -> tuple[Frame, ...]:
+    for place in range(min(wish, Place.BLOCK), Place.ROOT, -1):
+        for depth in reversed(range(len(shared))):
+            if shared[depth].place == place and (place != Place.STEP or wish is Place.STEP):
+                return shared[: depth + 1]
+    return ()
