@@ -86,8 +86,9 @@ def measure(name: str, size: int) -> tuple[float, int]:
         source, output = PIPELINES[name][0](size)
         output.compile_to_callable([source])
 
-    build(2)
+    build(2)  # the runtime comes from the cache
     os.environ["FARM_CACHE"] = os.devnull
+    build(2)  # and now LLVM has certainly run
     started = time.process_time()
     memory = peak_growth(lambda: build(size))
     return time.process_time() - started, memory

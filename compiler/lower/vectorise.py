@@ -105,6 +105,8 @@ class _Vectoriser:
         return any(self.lane.name in e.free for e in exprs)
 
     def loop(self) -> Stmt:
+        if self.lanes < self.program.machine.least_lanes:
+            return self.one_by_one(self.source.body, "this target has no vector so short")
         inside = list(each_stmt(self.source.body))
         allocations = [stmt for stmt in inside if isinstance(stmt, Allocate)]
         if any(self.varies(stmt.size) for stmt in allocations) or any(isinstance(s, Memoized) for s in inside):

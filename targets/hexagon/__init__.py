@@ -46,6 +46,8 @@ class HexagonBackend(ElfBackend):
             llvm_options=("-hexagon-vector-combine=false",),
             # HVX floats came with v68, and no emulator can check them.
             float_vectors=False,
+            # LLVM cannot select a sign extension within two 16-bit lanes.
+            least_lanes=3,
             rounds_floats=False,
             registers=32,
             cache_bytes=(128 << 10, 512 << 10, 1 << 20),  # vectors bypass the first cache
