@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from farm.compiler.ir.expr import RARELY_FALSE, STRICT, Expr, Op
 from farm.compiler.ir.types import F32, F64, I32, U32
@@ -184,20 +185,22 @@ def _turns(x: Term) -> Term:
     """|x| / (2 pi) less the nearest integer, in float64, for any float32 x.
 
     1 / (2 pi) is cut into pieces of 29 bits, whose products with a 24-bit x are exact, so whole turns can be dropped
-    from each product without loss. After five pieces the rest gives less than one turn for the largest x.
+    from each product without loss. After five pieces the rest gives less than one turn for the largest x,
+    and after one it does for those that are usual.
     """
     wide = abs(x).cast(F64)
-    rest = _TURNS_PER_RADIAN
-    fractions = []
-    for _ in range(5):
-        dropped = rest.bit_length() - 29
-        piece = rest >> dropped << dropped
-        rest -= piece
-        fractions.append(_fraction(wide * math.ldexp(piece, -_TURNS_PER_RADIAN_BITS)))
-    total = fractions[0]
-    for fraction in fractions[1:]:
-        total = total.plus(fraction)
-    return _fraction(total.plus(wide * math.ldexp(rest, -_TURNS_PER_RADIAN_BITS)))
+
+    def reduced(pieces: int) -> Term:
+        rest = _TURNS_PER_RADIAN
+        fractions = []
+        for _ in range(pieces):
+            dropped = rest.bit_length() - 29
+            piece = rest >> dropped << dropped
+            rest -= piece
+            fractions.append(_fraction(wide * math.ldexp(piece, -_TURNS_PER_RADIAN_BITS)))
+        return reduce(Term.plus, fractions).plus(wide * math.ldexp(rest, -_TURNS_PER_RADIAN_BITS))
+
+    return _fraction(select(abs(x) < 2.0**24, reduced(1), reduced(5), RARELY_FALSE))
 
 
 def _sin_within_quarter(turns: Term) -> Term:

@@ -21,6 +21,7 @@ from farm.compiler.lower.partition import partition_loops
 from farm.compiler.lower.prepare import prepare
 from farm.compiler.lower.program import Program
 from farm.compiler.lower.shapes import applies, with_shapes
+from farm.compiler.lower.skip import skip_unused_stages
 from farm.compiler.lower.specialise import specialise_branches
 from farm.compiler.lower.streaming import stream_outputs
 from farm.compiler.lower.tracing import trace_pipeline
@@ -33,6 +34,7 @@ from farm.compiler.options import Options
 PASSES: tuple[Callable[[Stmt, Program], Stmt], ...] = (
     flatten_storage,
     trace_pipeline,
+    skip_unused_stages,
     specialise_branches,
     choose_vector_loops,
     drop_needless_atomics,
