@@ -77,7 +77,9 @@ def _measure(
         for index in pending:
             report = reports[index]
             progress.started(job := jobs[report.name, report.target])
-            outcome = run.shortened(executor.run(study(report), job))
+            began = time.perf_counter()
+            outcome = replace(run.shortened(executor.run(study(report), job)), running=(began, time.perf_counter()))
+            report = run.with_span(report, "measure", outcome, started)
             if outcome.error is None:
                 reports[index] = completed(replace(report, findings=dict(outcome.findings)))
             else:
