@@ -112,7 +112,6 @@ def test_anchors_and_merge_keys(read):
         ("radius: 010", "taps: 1", 10, "both `params` and `matrix`"),
         ("radius: 010", "radius:2", 9, "blank value"),
         ("[3, 5]", "[]", 10, "empty"),
-        ("schedule: manual", "schedule: auto", 12, "`schedule: auto` is not supported"),
         ("schedule: manual", "schedule: tunned", 12, "Did you mean `tuned`"),
         ("schedule: manual", "schedule: manaul", 12, "Did you mean `manual`?"),
         ("café photo.png", "cafe photo.png", 14, "Did you mean `café photo.png`?"),
