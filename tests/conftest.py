@@ -1,6 +1,9 @@
+import ctypes
 import os
+import signal
 
 import pytest
+import wasmtime
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,3 +25,19 @@ def need():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
     return need
+
+
+@pytest.fixture(scope="session")
+def trap_handlers():
+    wasmtime.Engine()  # installs them, once in a process
+    saved = {number: ctypes.create_string_buffer(256) for number in (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE)}
+    for number, action in saved.items():
+        ctypes.CDLL(None).sigaction(number, None, action)
+    return saved
+
+
+@pytest.fixture(autouse=True)
+def wasm_traps_are_caught(trap_handlers):
+    """Halide's LLVM takes these signals over when it writes a file, and a trap in wasm would then end the run."""
+    for number, action in trap_handlers.items():
+        ctypes.CDLL(None).sigaction(number, action, None)
