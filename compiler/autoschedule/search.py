@@ -138,9 +138,9 @@ def turns(tree: Tree, name: str) -> Iterator[Change]:
 
 
 class Search:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, start: Plan | None = None) -> None:
         self.graph, self.model = model.graph, model
-        self.plan: Plan = first_plan(self.graph)
+        self.plan: Plan = start or first_plan(self.graph)
         self.time = self.model.time(self.plan)
         self._limit = 0
 
@@ -165,6 +165,16 @@ class Search:
                     self._place(name)
         return self.plan
 
+    def fitted_around(self, name: str, allowance: int) -> Plan:
+        """With the loops of one Func, and those around it, made to suit its place."""
+        self._limit = self.model.work + self.graph.bodies.work + allowance
+        return self._fitted(self.plan, self.time, name)[0]
+
+    def _fitted(self, plan: Plan, time: float, name: str) -> tuple[Plan, float]:
+        if not (node := Tree(self.graph, plan).nodes.get(name)):
+            return plan, time
+        return self._polished(plan, time, [name, *dict.fromkeys(frame.stage.func for frame in reversed(node.path))])
+
     def _place(self, name: str) -> None:
         """A place may pay only once the loops around it suit it, so each is polished before they are compared."""
         tree = Tree(self.graph, self.plan)
@@ -173,9 +183,8 @@ class Search:
         for time, at in timed:
             plan = plans[at]
             has_hope = time < _HOPELESS * self.time or plan[name].place in (Place.BLOCK, Place.STEP)
-            if self._has_room and has_hope and (node := Tree(self.graph, plan).nodes.get(name)):
-                hosts = dict.fromkeys(frame.stage.func for frame in reversed(node.path))
-                plan, time = self._polished(plan, time, [name, *hosts])
+            if self._has_room and has_hope:
+                plan, time = self._fitted(plan, time, name)
             if time < self.time * _GAIN or (time <= self.time and plan[name].place is Place.INLINE):
                 self.plan, self.time = plan, time
 

@@ -141,12 +141,16 @@ class RayExecutor:
         # Ray retries only a lost worker or node. A job's own failure comes back as an Outcome.
         self._remote = ray.remote(num_cpus=1, max_retries=2, scheduling_strategy="SPREAD")(_remote_job)
 
-    def run(self, task: Task, job: Job) -> Outcome:
+    def nodes(self) -> list[str]:
+        return sorted(_node_cores())
+
+    def run(self, task: Task, job: Job, alone_on: str | None = None) -> Outcome:
+        """With `alone_on`, one of `nodes`, the job waits until it can have all of that node's cores."""
         traced = self._local.run("trace", job)
         if traced.error is not None:
             return traced
         try:
-            outcome = self._submit(task, replace(job, bundle=self._world.bundle(traced.reads)))
+            outcome = self._submit(task, replace(job, bundle=self._world.bundle(traced.reads)), alone_on)
         except Exception as error:
             return Outcome(error=f"the cluster could not run the job: {_last_line(error)}")
         differing = [
@@ -159,10 +163,14 @@ class RayExecutor:
             return Outcome(error=f"on {outcome.node} the generator saw another {differing[-1]}. {fix}")
         return replace(outcome, reads=traced.reads)
 
-    def _submit(self, task: Task, job: Job) -> Outcome:
+    def _submit(self, task: Task, job: Job, alone_on: str | None) -> Outcome:
         import ray
 
-        pending = self._remote.remote(task, job, toolchain(), self._job_environment)
+        remote = self._remote
+        if alone_on:
+            there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(alone_on, soft=False)
+            remote = remote.options(num_cpus=_node_cores().get(alone_on, 1), scheduling_strategy=there)
+        pending = remote.remote(task, job, toolchain(), self._job_environment)
         while not ray.wait([pending], timeout=0.5)[0]:
             # Ray would wait for ever, in silence, for a node to join.
             if self._cancelled.is_set() or not _cores():
@@ -177,6 +185,12 @@ class RayExecutor:
 
     def close(self) -> None:
         self._cleanup.close()
+
+
+def _node_cores() -> dict[str, float]:
+    import ray
+
+    return {node["NodeID"]: cores for node in ray.nodes() if node["Alive"] and (cores := node["Resources"].get("CPU"))}
 
 
 def _cores() -> int:

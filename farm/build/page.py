@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from farm.build.drawings import stage_graph, timeline
+from farm.build.trial_plot import trial_plot
 from farm.build.units import difference, duration, scaled
 
 if TYPE_CHECKING:
@@ -94,6 +95,9 @@ def _job(index: int, job: JobReport, is_open: bool) -> str:
         _notes([None if job.error else job.check.reason, *notes]),
         *(f'<div class="wide">{table}</div>' for table in _measurements(bench, profile)),
     ]
+    if "costs" in (tuned := job.findings.get("tune", {})):
+        parts.append(f"<h3>Tuning, ranked by {escape(tuned['ranked_by'])}</h3>")
+        parts.append(f'<div class="wide">{trial_plot(tuned["costs"], tuned["unit"])}</div>')
     if job.stages:
         title = "Time by Func" if profile.get("funcs") else "Stages"
         nest = f"<pre>{escape(job.loop_nest)}</pre>" if job.loop_nest else "<p>It is long: see farm explain.</p>"

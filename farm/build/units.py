@@ -24,3 +24,8 @@ def scaled(value: float) -> str:
         if value >= size:
             return f"{_three_digits(value / size)} {prefix}"
     return f"{value:.0f} "
+
+
+def cost_text(cost: float, unit: str) -> str:
+    """A time if the unit is `s`, and otherwise a count."""
+    return duration(cost) if unit == "s" else f"{cost:,.0f} {unit}"

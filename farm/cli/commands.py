@@ -62,7 +62,9 @@ def _options(
 
 
 @contextlib.contextmanager
-def _plain_errors(as_json: bool) -> Iterator[None]:
+def _plain_errors(
+    as_json: bool, kept: str = "Finished jobs are kept, and the next build does the rest."
+) -> Iterator[None]:
     """Any failure becomes a message and an exit status. With --json, stray prints go to stderr."""
     try:
         with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
@@ -71,7 +73,7 @@ def _plain_errors(as_json: bool) -> Iterator[None]:
     except (UsageError, HalideError) as error:
         message, status = str(error), BAD_USAGE
     except KeyboardInterrupt:
-        message, status = "stopped. Finished jobs are kept, and the next build does the rest.", INTERRUPTED
+        message, status = f"stopped. {kept}", INTERRUPTED
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -143,6 +145,36 @@ def bench(
         with contextlib.closing(MeasurementDisplay()) as display:
             report = bench_jobs(request, display, parse_sizes(sizes or ()), func, check_seconds(seconds), compare)
         display.show_benchmarks(report, output)
+    if as_json:
+        print(report.to_json())
+    raise typer.Exit(0 if report.ok else JOB_FAILED)
+
+
+@app.command()
+def tune(
+    manifest: Manifest = Path("pipeline.yaml"),
+    generators: Generators = None,
+    targets: Targets = None,
+    output: Output = Path("farm-out"),
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The wall time to spend on each job.")] = 60.0,
+    cluster: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", envvar="RAY_ADDRESS", help="A Ray cluster, or `local` for a private one."),
+    ] = None,
+    sizes: Sizes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search for faster schedules by measuring them, write farm.lock, and build. A later run carries on."""
+    with _plain_errors(as_json, "Finished trials are kept, and the next `farm tune` carries on from them."):
+        from farm.build.run import Request
+        from farm.cli.measuring import parse_sizes
+        from farm.cli.tuning import TuningDisplay, check_budget
+        from farm.tune import run
+
+        request = Request(_manifest_in(manifest), output, generators or (), targets or (), cluster or None)
+        with contextlib.closing(TuningDisplay(check_budget(budget))) as display:
+            report = run.tune(request, budget, parse_sizes(sizes or ()), display)
+        display.show(report, output)
     if as_json:
         print(report.to_json())
     raise typer.Exit(0 if report.ok else JOB_FAILED)

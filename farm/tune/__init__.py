@@ -1,0 +1,1 @@
+"""`farm tune`: searches for schedules by measuring them."""

@@ -1,0 +1,277 @@
+"""Tunes one job: rounds of compiling in parallel and then timing alone, and a last race against the incumbent."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any, TypeVar
+
+from farm.build.executor import Executor
+from farm.build.job import Job, Outcome, Study, digest_of_json
+from farm.build.lock import Locked
+from farm.build.toolchain import toolchain
+from farm.compiler.schedule_data import from_data, to_data
+from farm.measure.sizes import Extents
+from farm.plugins.cache_root import cache_root
+from farm.tune.learner import shortlist
+from farm.tune.mutations import resplit
+from farm.tune.studies import Built, ChooseWorkload, Compile, Measure, Probe, Propose, Race, Start
+from farm.tune.trials import Candidate, Store, Trial
+
+Item = TypeVar("Item")
+
+STORE_NAME = "trials.sqlite"
+_FINALISTS, _FEWEST_ROUNDS, _RACE_SHARE, _LONGEST_RACE = 4, 7, 0.12, 10.0
+_LEAST_GAIN, _SIGMAS = 0.985, 2.3
+_PARENTS, _PROPOSALS_EACH = 5, 8
+_PATIENCE = 8  # a candidate may take this many times as long as the slowest seed did, to compile or to measure
+_BARREN_ROUNDS = 5
+
+
+class CannotTune(Exception):
+    """The job has a mistake in it."""
+
+
+class NothingRuns(Exception):
+    """No node can run the job's code."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    local: Executor
+    pool: Executor  # the cluster, or `local` again
+    nodes: Sequence[Callable[[Study, Job], Outcome]]  # each runs a study with one node to itself
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How a search is going."""
+
+    seconds: float
+    trials: int
+    start: float  # the incumbent's cost
+    best: float
+    unit: str
+
+
+def clear_winner(times: Sequence[Sequence[float]]) -> int:
+    """Of runners timed in the same rounds. The first stays unless another beats it more often than chance would."""
+    rounds = len(times[0])
+    needed = rounds / 2 + _SIGMAS * math.sqrt(rounds) / 2
+    ratios = [[own / held for own, held in zip(each, times[0], strict=True)] for each in times]
+    gains = {at: statistics.median(each) for at, each in enumerate(ratios) if sum(r < 1 for r in each) >= needed}
+    return min((at for at in gains if gains[at] <= _LEAST_GAIN), key=gains.__getitem__, default=0)
+
+
+class Tuner:
+    def __init__(
+        self, job: Job, locked: Mapping[str, Locked], workers: Workers, budget: float, show: Callable[[Standing], None]
+    ) -> None:
+        self._job, self._locked, self._workers, self._show = job, locked, workers, show
+        self._started, self._budget = time.monotonic(), budget
+        self._deadline = math.inf  # the seeds are tried whatever the budget
+        self._timeout, self._slowest = job.entry.timeout, 0.0
+        self._built: dict[str, Outcome] = {}
+        self._unit, self._best = "s", math.inf
+
+    def run(self, asked: Mapping[str, Extents]) -> tuple[str, Locked, dict[str, Any]]:
+        """The target's name, its entry for the lock, and what the report says."""
+        self._choose_node()
+        seeds = self._seeds()
+        self._incumbent = incumbent = next(iter(seeds.values()))
+        first = _found(self._compile(incumbent))["built"]
+        study = ChooseWorkload(first, asked, self._is_timed)
+        self._workload = _found(self._alone(study, self._job_for(incumbent.base)))["workload"]
+        entry = self._job.entry
+        context = [toolchain(), self._digests, self._target, self._processor, self._workload.extents]
+        context += [entry.inputs, entry.shapes, vars(entry.tolerance), seeds["auto"].plan and list(seeds["auto"].plan)]
+        with contextlib.closing(Store(cache_root() / STORE_NAME, digest_of_json(context))) as self._store:
+            resumed = len(self._store.trials)
+            self._try_seeds(seeds)
+            self._search()
+            winner, start, best = self._final()
+            findings = self._findings(seeds, resumed) | {"start": start, "best": best}
+        ranked_by = f"time on {self._processor}" if self._is_timed else f"emulated {self._unit}, which are not a time"
+        locked = Locked(self._digests[winner.base], winner.base, ranked_by, winner.schedule)
+        return self._target, locked, findings | {"ranked_by": ranked_by, "improved": winner.key != incumbent.key}
+
+    def _job_for(self, base: str) -> Job:
+        timeout = max(min(self._timeout, self._deadline - time.monotonic()), 0.1)
+        return replace(self._job, locked={}, entry=replace(self._job.entry, schedule=base, timeout=timeout))
+
+    def _choose_node(self) -> None:
+        """The quietest that can time the target; failing that, any that can count it."""
+        nodes = [*self._workers.nodes, self._workers.local.run]
+        outcomes = dict(self._each(range(len(nodes)), lambda at: nodes[at](Probe(), self._job_for("auto"))))
+        here = _found(outcomes[len(nodes) - 1])
+        able = {at: each.findings for at, each in outcomes.items() if not each.error and not each.findings["lack"]}
+        if not able:
+            raise NothingRuns(here["lack"])
+        # The processor comes before the load, so that a resumed run chooses the same kind.
+        at = min(
+            able, key=lambda n: (not able[n]["can_time"], n == len(nodes) - 1, able[n]["processor"], able[n]["load"])
+        )
+        self._alone, self._is_timed = nodes[at], able[at]["can_time"]
+        self._processor = able[at]["processor"] if self._is_timed else ""
+        self._counts_anywhere = not self._is_timed and len(able) == len(nodes)
+
+    def _seeds(self) -> dict[str, Candidate]:
+        """By where each comes from. The first is what `farm build` uses today."""
+        bases = ("auto", "manual") if self._job.entry.schedule == "auto" else ("manual", "auto")
+        outcomes = dict(self._each(bases, lambda base: self._workers.local.run(Start(base), self._job_for(base))))
+        starts = {base: _found(outcomes[base]) for base in bases}
+        self._target, self._digests = starts["auto"]["target"], {base: starts[base]["digest"] for base in bases}
+        locked = self._locked.get(self._target)
+        fits = locked and locked.generator == self._digests[locked.base]
+        seeds = {"tuned": Candidate(locked.base, locked.schedule)} if locked and fits else {}
+        return seeds | {base: starts[base]["candidate"] for base in bases if starts[base]["candidate"]}
+
+    def _try_seeds(self, seeds: Mapping[str, Candidate]) -> None:
+        """The incumbent is measured even if it has been before, which shows how long that takes."""
+        known, incumbent = self._store.trials, self._incumbent
+        fresh = {each.key: each for each in seeds.values() if each.key not in known or each.key == incumbent.key}
+        self._try([known[key].candidate if key in known else each for key, each in fresh.items()])
+        if error := known[incumbent.key].error:
+            raise CannotTune(error)
+
+    def _each(self, items: Sequence[Item], run: Callable[[Item], Outcome]) -> Iterator[tuple[Item, Outcome]]:
+        with ThreadPoolExecutor(self._workers.pool.slots) as threads:
+            try:
+                pending = {threads.submit(run, item): item for item in items}
+                for future in as_completed(pending):
+                    yield pending[future], future.result()
+            except BaseException:
+                threads.shutdown(wait=False, cancel_futures=True)
+                self._workers.pool.cancel()
+                raise
+
+    def _timed(self, run: Callable[[Study, Job], Outcome], study: Study, base: str) -> Outcome:
+        if (started := time.monotonic()) >= self._deadline:
+            return Outcome(error="the budget is spent")
+        outcome = run(study, self._job_for(base))
+        self._slowest = max(self._slowest, time.monotonic() - started)
+        return outcome
+
+    def _compile(self, candidate: Candidate) -> Outcome:
+        if candidate.key not in self._built:
+            study = Compile(candidate.schedule, self._job.entry.tolerance, bool(self._job.entry.inputs))
+            outcome = self._timed(self._workers.pool.run, study, candidate.base)
+            if outcome.error:
+                return outcome
+            self._built[candidate.key] = outcome
+        return self._built[candidate.key]
+
+    def _measure(self, candidate: Candidate) -> Outcome:
+        compiled = self._built[candidate.key].findings
+        study = Measure(compiled["built"], self._workload, self._is_timed, self._best, compiled["unchecked"])
+        return self._timed(self._workers.pool.run if self._counts_anywhere else self._alone, study, candidate.base)
+
+    def _try(self, candidates: Sequence[Candidate]) -> None:
+        """Nothing is compiled while anything is timed. A count needs no such quiet."""
+
+        def first_step(candidate: Candidate) -> Outcome:
+            outcome = self._compile(candidate)
+            return self._measure(candidate) if self._counts_anywhere and not outcome.error else outcome
+
+        waiting = []
+        with contextlib.closing(self._each(candidates, first_step)) as outcomes:  # type: ignore[type-var]
+            for candidate, outcome in outcomes:
+                if "built" in outcome.findings:
+                    waiting.append(candidate)
+                else:
+                    self._record(candidate, outcome)
+        self._deadline += (grace := self._race_seconds() / 2)  # what has been compiled is worth its measurement
+        for candidate in waiting:
+            self._record(candidate, self._measure(candidate))
+        self._deadline -= grace
+        keys = {self._incumbent.key, *(trial.candidate.key for trial in self._store.ranked()[:_FINALISTS])}
+        self._built = {key: outcome for key, outcome in self._built.items() if key in keys}
+
+    def _record(self, candidate: Candidate, outcome: Outcome) -> None:
+        if outcome.error and time.monotonic() >= self._deadline:
+            return  # the budget cut it short, which says nothing about it
+        compiled = self._built.get(candidate.key, outcome)
+        cost, compile_s = outcome.findings.get("cost"), compiled.findings.get("compile_s", 0.0)
+        self._store.add(Trial(candidate, cost, outcome.error, compiled.node, compile_s))
+        self._unit = outcome.findings.get("unit", self._unit)
+        self._best = min((trial.cost for trial in self._store.trials.values() if trial.cost), default=math.inf)
+        if (held := self._store.trials.get(self._incumbent.key)) and held.cost:
+            spent = time.monotonic() - self._started
+            self._show(Standing(spent, len(self._store.trials), held.cost, self._best, self._unit))
+
+    def _race_seconds(self) -> float:
+        return min(_RACE_SHARE * self._budget, _LONGEST_RACE) if self._is_timed else 0.0
+
+    def _search(self) -> None:
+        self._deadline = self._started + self._budget - 1.5 * self._race_seconds()
+        self._timeout = min(self._timeout, _PATIENCE * self._slowest + 2)
+        rng, barren = Random(f"{len(self._store.trials)}"), 0
+        while time.monotonic() < self._deadline and barren < _BARREN_ROUNDS:
+            batch = self._next_batch(max(3 * self._workers.pool.slots, 6), rng)
+            barren = 0 if batch else barren + 1
+            self._try(batch)
+        self._deadline, self._timeout = math.inf, self._job.entry.timeout
+
+    def _next_batch(self, size: int, rng: Random) -> list[Candidate]:
+        """New plans near the best plans, and new factors for the best of the schedules that have no plan."""
+        ranked, known = self._store.ranked(), self._store.trials
+        planned = tuple(trial.candidate for trial in ranked if trial.candidate.plan)[:_PARENTS]
+        written = [trial for trial in ranked if not trial.candidate.plan and (trial.cost or 0) < 1.2 * self._best]
+        batch: dict[str, Candidate] = {}
+        for _ in range((size // 3 if planned else size) if written else 0):
+            parent = rng.choice(written[:2]).candidate
+            child = Candidate(parent.base, to_data(resplit(from_data(parent.schedule), rng)))
+            batch |= {} if child.key in known else {child.key: child}
+        if planned:
+            # A count is blind to caches and threads, so the cost model has to speak for them.
+            slack = 1.7 if self._is_timed else 1.25
+            study = Propose(planned, _PROPOSALS_EACH * size, rng.getrandbits(32), slack, 0.1 * size)
+            proposed = self._timed(self._workers.local.run, study, "auto").findings.get("candidates", ())
+            fresh = {each.key: each for each in proposed if each.key not in known}
+            return [*shortlist(list(fresh.values()), list(known.values()), size - len(batch), rng), *batch.values()]
+        return list(batch.values())
+
+    def _final(self) -> tuple[Candidate, float, float]:
+        """The winner, the incumbent's cost and the winner's."""
+        held = self._store.trials[self._incumbent.key]
+        start, leaders = held.cost or math.inf, self._store.ranked()[:_FINALISTS]
+        if not self._is_timed:
+            winner = min((held, *leaders), key=lambda trial: trial.cost or math.inf)
+            return winner.candidate, start, winner.cost or start
+        rivals = [trial.candidate for trial in leaders if trial is not held]
+        failed = [each for each, outcome in self._each(rivals, self._compile) if outcome.error]
+        runners = [held.candidate, *(each for each in rivals if each not in failed)]
+        built: tuple[Built, ...] = tuple(self._built[each.key].findings["built"] for each in runners)
+        race = Race(built, self._workload, self._race_seconds(), _FEWEST_ROUNDS)
+        found = _found(self._alone(race, self._job_for(held.candidate.base)))
+        at = clear_winner(found["times"])
+        return runners[at], found["medians"][0], found["medians"][at]
+
+    def _findings(self, seeds: Mapping[str, Candidate], resumed: int) -> dict[str, Any]:
+        trials = self._store.trials
+        compile_times = [trial.compile_s for trial in trials.values() if trial.cost]
+        return {
+            "status": "timed" if self._is_timed else "counted",
+            "unit": self._unit,
+            "sizes": self._workload.extents,
+            "seeds": {name: trials[each.key].cost for name, each in seeds.items()},
+            "trials": len(trials),
+            "resumed": resumed,
+            "failures": [trial.error for trial in trials.values() if trial.error],
+            "nodes": sorted({trial.node for trial in trials.values()}),
+            "median_compile_s": round(statistics.median(compile_times), 3),
+            "costs": [trial.cost for trial in trials.values()],
+            "seconds": round(time.monotonic() - self._started, 1),
+        }
+
+
+def _found(outcome: Outcome) -> Mapping[str, Any]:
+    if outcome.error:
+        raise CannotTune(outcome.error)
+    return outcome.findings
