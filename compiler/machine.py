@@ -82,6 +82,7 @@ class Machine:
     box_prefetch: str = ""  # an intrinsic of (address, stride << 32 | row bytes << 16 | rows), to use for that
     atomics: bool = True
     combine_instructions: bool = True  # False where LLVM's InstCombine makes code that the back end gets wrong
+    careless_pipeliner: bool = False  # the back end may move a load above an earlier iteration's store to it
     # (regular expression, replacement), for optimised text that the back end gets wrong.
     late_rewrites: tuple[tuple[str, str], ...] = ()
     # Where LLVM reads a whole register to load part of one: the intrinsic that takes (high line, low line, address).

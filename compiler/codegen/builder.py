@@ -14,6 +14,7 @@ from farm.compiler.codegen.spelling import escaped, shaped
 from farm.compiler.machine import Machine
 
 _LOCAL_NAME = re.compile(r"%v\d+")
+UNPIPELINED = "!1000000"  # the metadata of a loop whose iterations must not overlap
 
 
 class Function:
@@ -83,6 +84,8 @@ class Builder:
     def text(self) -> str:
         constants = [f"{name} = private unnamed_addr constant {value}" for value, name in self._globals.items()]
         metadata = ['!0 = !{!"buffers"}', "!1 = !{i32 1}", '!2 = !{!"branch_weights", i32 0, i32 1000000}']
+        if self.machine.careless_pipeliner:
+            metadata.append(f'{UNPIPELINED} = distinct !{{{UNPIPELINED}, !{{!"llvm.loop.pipeline.disable", i1 true}}}}')
         for number in self._tags.values():
             metadata.append(f'!{number + 1} = !{{!"{number}", !0, i64 0}}')
             metadata.append(f"!{number} = !{{!{number + 1}, !{number + 1}, i64 0}}")

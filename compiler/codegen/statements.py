@@ -7,7 +7,7 @@ from itertools import groupby
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.allocation import Allocator
 from farm.compiler.codegen.buffers import Buffers
-from farm.compiler.codegen.builder import Builder, Function, Value, int32
+from farm.compiler.codegen.builder import UNPIPELINED, Builder, Function, Value, int32
 from farm.compiler.codegen.effects import Effects
 from farm.compiler.codegen.expressions import Expressions
 from farm.compiler.codegen.loads import Loads
@@ -31,9 +31,23 @@ from farm.compiler.ir.stmt import (
     Stmt,
     Store,
     branch,
+    each_expr,
+    each_stmt,
     statements,
 )
+from farm.compiler.ir.walk import nodes
 from farm.compiler.options import Options
+
+
+def _may_carry_memory(body: Stmt, counter: Expr) -> bool:
+    """Whether an iteration may load what another stored, at an address that moves."""
+    written = [(w.buffer, w.index) for stmt in each_stmt(body) if isinstance(stmt, Store) for w in stmt.writes]
+    read = [(e.name, e.args[0]) for e in nodes(each_expr(body), lambda e: e.reads) if e.op is Op.LOAD]
+    for buffer in {name for name, _ in written} & {name for name, _ in read}:
+        indices = {index for name, index in (*written, *read) if name == buffer}
+        if len(indices) > 1 and any(counter.name in index.free for index in indices):
+            return True
+    return False
 
 
 class Statements:
@@ -141,13 +155,15 @@ class Statements:
 
     def _counted(self, counter: Expr, start: Value, stop: Value, inner: Interior, hoists: bool = True) -> list[str]:
         loop, size = self.code.label("loop"), self.code.size_type
+        is_risky = self.code.machine.careless_pipeliner and _may_carry_memory(inner.body, counter)
+        note = f", !llvm.loop {UNPIPELINED}" if is_risky else ""
         return [
             *(f"br label %{loop}.enter", f"{loop}.enter:", f"br label %{loop}", f"{loop}:"),
             f"%{loop}.at = phi {size} [{start.name}, %{loop}.enter], [%{loop}.next, %{loop}.again]",
             *self._iteration(counter, f"%{loop}.at", inner.body, hoists),
             *(f"br label %{loop}.again", f"{loop}.again:", f"%{loop}.next = add nsw {size} %{loop}.at, {inner.step}"),
             f"%{loop}.more = icmp slt {size} %{loop}.next, {stop.name}",
-            *(f"br i1 %{loop}.more, label %{loop}, label %{loop}.done", f"{loop}.done:"),
+            *(f"br i1 %{loop}.more, label %{loop}, label %{loop}.done{note}", f"{loop}.done:"),
         ]
 
     def _serial(self, loop: For) -> None:

@@ -54,6 +54,7 @@ class HexagonBackend(ElfBackend):
             widest_vectors=4,
             # InstCombine turns masks into truncations to i1, which the back end gets wrong or aborts on.
             combine_instructions=False,
+            careless_pipeliner=True,
             instructions=tuple(instructions(version)),
             lookups=tuple(lookups()),
             permutes=frozenset((1, 2, 4)),
