@@ -16,7 +16,7 @@ from benchmarks.settings import Settings
 from benchmarks.timing import FEWEST_ROUNDS, elapsed
 
 FEATURES = {"plain": "", "thread": "-profile", "timer": "-profile_by_timer"}
-BATCH_SECONDS, BATCHES = 0.002, 30
+BATCH_SECONDS, BATCHES = 0.004, 25
 
 
 def run(names: Sequence[str], settings: Settings) -> Report:

@@ -17,6 +17,8 @@ enum {
     MARKER_BITS = 9,
     MOST_MARKERS = 1 << MARKER_BITS,
     PERIOD_US = 1000,
+    EAGER_SAMPLES = 32, /* after which the thread wakes less often, since each waking may take a core from a run */
+    LATER_PERIOD_US = 3000,
     LONGEST_GAP_NS = 20000000, /* that one sample may stand for */
     IDLE_SAMPLES = 100,        /* after which a sampler stops until the next run */
     MONOTONIC_CLOCK = 1,
@@ -56,6 +58,7 @@ typedef struct {
 } Sampler;
 
 static Marker markers[MOST_MARKERS], unsampled;
+static bool ever_held[MOST_MARKERS]; /* so that a sample reads few cache lines */
 static Sampler samplers[2]; /* by `by_timer` */
 static Profile *profiles;
 static Lock profiles_lock;
@@ -82,6 +85,7 @@ static bool take_sample(bool by_timer) {
     sampler->last = now;
     int count = 0;
     for (Marker *marker = markers; marker < markers + MOST_MARKERS; marker++) {
+        if (!LOAD(ever_held[marker - markers])) continue;
         Profile *profile = LOAD(marker->profile);
         const int func = LOAD(marker->func);
         if (!profile || profile->shown.by_timer != by_timer) continue;
@@ -112,8 +116,9 @@ static bool stays_off(Sampler *sampler) {
 }
 
 static void *sample_for_ever(void *unused) {
-    for (Sampler *sampler = &samplers[false];; usleep(PERIOD_US)) {
-        while (!LOAD(sampler->is_on)) sleep_while(&sampler->is_on, 0);
+    Sampler *sampler = &samplers[false];
+    for (uint64_t taken = 0;; usleep(++taken < EAGER_SAMPLES ? PERIOD_US : LATER_PERIOD_US)) {
+        for (; !LOAD(sampler->is_on); taken = 0) sleep_while(&sampler->is_on, 0);
         if (!take_sample(false)) stays_off(sampler);
     }
     return unused;
@@ -191,6 +196,7 @@ WEAK Marker *farm_profile_enter(Frame *frame, Profile *profile, int func) {
         Marker *marker = &markers[(first + i) % MOST_MARKERS];
         Profile *none = NULL;
         if (LOAD(marker->profile) || !REPLACE(marker->profile, none, profile)) continue;
+        if (!LOAD(ever_held[marker - markers])) STORE(ever_held[marker - markers], true);
         __atomic_store_n(&marker->func, func, __ATOMIC_RELAXED);
         return (Marker *)(uintptr_t)(frame->marker = (uintptr_t)marker);
     }
