@@ -23,6 +23,7 @@ python -m benchmarks library [NAME ...]  a static library from the command line 
 python -m benchmarks shapes [NAME ...]   the gain from knowing the sizes at build time
 python -m benchmarks profiler [NAME ...] what each of the profiler's samplers costs
 python -m benchmarks emulated [NAME ...] instructions executed on ARM, wasm and Hexagon (has its own --help)
+python -m benchmarks auto [NAME ...]     the autoscheduler and the tuner beside Halide's (has its own --help)
 """
 
 
@@ -81,6 +82,10 @@ def main() -> int:
         from benchmarks import emulated  # it imports farm, which the other commands time
 
         return emulated.main(sys.argv[2:])
+    if sys.argv[1:2] == ["auto"]:
+        from benchmarks import auto
+
+        return auto.main(sys.argv[2:])
     arguments = parse_arguments()
     threads = 1 if arguments.threads == "1" else len(os.sched_getaffinity(0))
     seconds = 0.5 if arguments.quick else 3.0

@@ -32,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, help="the same seed gives the same cases (default: a fresh one)")
     add("--first", type=int, default=0, help="the number of the first case (default 0)")
     add("--kernels", action="store_true", help="run only the cases that test instruction selection")
-    add("--auto", action="store_true", help="let the autoscheduler write the schedules")
+    add("--auto", action="store_true", help="let the autoscheduler and the tuner write the schedules")
     subject = parser.add_mutually_exclusive_group()
     subject.add_argument("--target", default=HOST, help="build libraries for this target (default: the host's JIT)")
     subject.add_argument("--halide", action="store_true", help="run the cases on the real Halide instead")

@@ -35,7 +35,10 @@ def generate(seed: int, number: int) -> Case:
 
 
 def autoscheduled(seed: int, number: int) -> Case:
-    """The same algorithm and runs, scheduled for other sizes. One case in five keeps its directives."""
+    """The same algorithm and runs, scheduled for other sizes: by the autoscheduler, or in odd cases by the tuner.
+
+    One case in five keeps its own directives too.
+    """
     case, rng = generate(seed, number), Random(f"{seed}:{number}:auto")
     ranks = {func.name: len(func.vars) for func in case.funcs}
     by_hand = case.schedule if number % 5 == 0 and not case.may_be_refused else ()
@@ -44,9 +47,10 @@ def autoscheduled(seed: int, number: int) -> Case:
         Directive(name, "set_estimates", (str([(0, n) for n in sides[: ranks[name]]]),)) for name in case.outputs
     ]
     params = f'hl.AutoschedulerParams("farm", {{"parallelism": {rng.choice((1, 2, 16))}}})'
-    apply = Directive(
-        f"hl.Pipeline([{', '.join(case.outputs)}])", "apply_autoscheduler", ("hl.get_host_target()", params)
-    )
+    outputs = f"[{', '.join(case.outputs)}]"
+    apply = Directive(f"hl.Pipeline({outputs})", "apply_autoscheduler", ("hl.get_host_target()", params))
+    if number % 2:
+        apply = Directive('__import__("fuzz.schedulers").schedulers', "mutate", (outputs, str(number)))
     return replace(case, schedule=(*by_hand, *estimates, apply), may_be_refused=False)
 
 

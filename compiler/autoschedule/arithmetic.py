@@ -12,10 +12,11 @@ from farm.compiler.autoschedule.tree import Tree
 _LOAD, _STORE, _SCALAR_LOAD, _SHUFFLE = 0.7, 1.0, 0.4, 0.5  # for one register
 _GATHER, _SCATTER, _TABLE = 1.2, 3.0, 0.15  # for one lane
 _LONGEST_STRIDE, _SMALL_TABLE_BYTES = 4, 256
+LINE = 64
 _LOOP, _ROW, _SUMMING_LANES = 0.7, 12.0, 10.0
 _LATENCY, _MEMORY_LATENCY = 4.0, 10.0
 _UNHIDDEN = 0.5  # of the lesser of loads and arithmetic, which partly overlap
-_COPY = 0.002  # for each unrolled copy, so that code grows only where that gains something
+_COPY = 0.005  # for each unrolled copy, so that code grows only where that gains something
 _COLLISION, _LONG_WALK, _WIDE_ROW = 3.0, 32, 1024  # cycles, steps and bytes
 _DOT_OPERAND = 0.5  # of the arithmetic, for each operand
 _IN_MEMORY = 1.2  # sums that have a place in memory stay in registers only if LLVM can prove that they may
@@ -103,7 +104,8 @@ class _Block:
         if not (nest.short and nest.steps and self.tree.nodes[nest.stage.func].in_registers):
             return False
         terms, strides = nest.blocks(nest.short[0]), self.tree.strides(load.source)
-        fits = (row.group == terms and row.operands[1].bytes == load.bytes for row in self.machine.dot_products)
+        rows = (row for row in self.machine.dot_products if row.result.bits == self.types[0].bits)
+        fits = (row.group == terms and row.operands[1].bytes == load.bytes for row in rows)
         moves = [strides.get(dim, 0) * form.slope(nest.short[0]) for dim, form in enumerate(load.forms)]
         return self.types[0].is_integer and any(fits) and sum(moves) == 1
 
@@ -135,5 +137,7 @@ class _Block:
             return _SCALAR_LOAD * dense / _LOAD
         if not abs(stride) <= _LONGEST_STRIDE:
             return nest.lanes * scattered
+        if stride == 1 and nest.run == nest.vector and any(form.low and form.slope(nest.vector) for form in forms):
+            dense *= 1 + min(self.machine.vector_bytes / LINE, 1) / 2  # some of them cross from one line to the next
         # Loads at a stride come in sets, one for each offset, which share what they fetch.
         return self.registers(size) * (dense + (_SHUFFLE * max(abs(stride), 1) if stride != 1 else 0))

@@ -15,9 +15,8 @@ from farm.compiler.autoschedule.nests import Nest, nest_of
 from farm.compiler.autoschedule.plan import Place, Plan
 from farm.compiler.autoschedule.tree import Node, Tree
 
-_LINE = 64
 _SCATTERED = 2  # bytes fetched for each one that is read at a computed place
-_USABLE = 0.7  # of a cache
+_USABLE = (0.7, 1.4)  # of a cache; the two results are averaged, since misses set in gradually
 _BYTE_CYCLES = (1 / 64, 1 / 16)  # to fetch a byte that the first cache lacks, and one that the second lacks
 _RESTART_BYTES = (128, 1024)  # what each separate run of memory costs besides, as the prefetcher starts again
 _PRODUCTION, _ALLOCATION = 10.0, 30.0  # cycles to work out a Func's region, and to find it memory
@@ -156,9 +155,11 @@ class Model:
             stored |= level.sizes
             inner_names = {other.name for other in level.within}
             level.held = sum(stored.values()) + sum(
-                self._spanned(level, name, _LINE) for name in level.boxes if name not in inner_names
+                self._spanned(level, name, arithmetic.LINE) for name in level.boxes if name not in inner_names
             )
-        return Cost(own, *(self._misses(levels, cache) for cache in (0, 1)))
+        sizes = self.graph.machine.cache_bytes
+        misses = (sum(self._misses(levels, cache, sizes[cache] * share) for share in _USABLE) for cache in (0, 1))
+        return Cost(own, *(total / len(_USABLE) for total in misses))
 
     def _production(self, child: Node, level: _Level, outer: _Level) -> tuple[float, Box, bool]:
         """How often a Func is computed, over what, and whether it keeps what earlier rows computed."""
@@ -199,7 +200,7 @@ class Model:
     def _fetches(self, level: _Level, cache: int, skipped: set[str]) -> Iterator[tuple[str, float]]:
         """The cycles to bring in, once, each buffer that one iteration uses."""
         machine = self.graph.machine
-        for name, box in level.boxes.items():
+        for name in level.boxes:
             if name not in skipped:
                 cycles = _BYTE_CYCLES[cache]
                 node = self.tree.nodes.get(name)
@@ -208,9 +209,9 @@ class Model:
                     cycles += machine.memory_cycles * min(2 * size / machine.cache_bytes[2], 1)
                 yield name, cycles * self._spanned(level, name, _RESTART_BYTES[cache])
 
-    def _misses(self, levels: list[_Level], cache: int) -> float:
+    def _misses(self, levels: list[_Level], cache: int, room: float) -> float:
         """Goes inwards to the first loop whose iterations fit. Each of those finds what the one before it left."""
-        room, total = self.graph.machine.cache_bytes[cache] * _USABLE, 0.0
+        total = 0.0
         for level, inner in zip(levels, [*levels[1:], None], strict=True):
             if level.held <= room or inner is None:
                 fetched = dict(self._fetches(level, cache, {other.name for other in level.within}))

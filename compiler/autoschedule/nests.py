@@ -99,7 +99,7 @@ def nest_of(graph: Graph, node: Node, stage: Stage, scope: Scope) -> Nest:
             nest.block[var], room = times, room // times
             if times == length and length <= MOST_UNROLLED_CHANNELS and scope[var] == _whole(graph, stage, var):
                 nest.copies += (Copy(var, times, scope[var][0]),)
-            elif times == body.periods.get(var):
+            elif times == body.periods.get(var) or (var == nest.row and not stage.serial and not in_registers):
                 nest.copies += (Copy(var, times, None),)
     for var in stage.loops.values():
         if var not in (nest.run, nest.row):

@@ -24,14 +24,27 @@ _HOPELESS = 1.5  # a place that starts this much slower is not polished, unless 
 
 def first_plan(graph: Graph) -> dict[str, Choice]:
     """Everything at the root, but for what costs no more than loading it would."""
-    return {name: _first_choice(graph, name) for name in graph.free}
+    plan: dict[str, Choice] = {}
+    walked: dict[str, int] = {}  # the dimension along which its first consumer's vectors run
+    for name in graph.free:
+        choice = plan[name] = _first_choice(graph, name, walked.get(name, 0))
+        for stage in graph.stages[name]:
+            for source, dims in graph.bodies.of(name, stage.index, frozenset()).reads.items():
+                for dim, forms in enumerate(dims):
+                    if any(form.slope(stage.loops.get(choice.vector, "")) for form in forms):
+                        walked.setdefault(source, dim)
+    return plan
 
 
-def _first_choice(graph: Graph, name: str) -> Choice:
+def _first_choice(graph: Graph, name: str, walked: int) -> Choice:
     lengths, stages = [extent(span) for span in graph.regions[name]], graph.stages[name]
     dims = sorted(
         range(len(lengths)),
-        key=lambda dim: (lengths[dim] <= MOST_UNROLLED_CHANNELS, sum(dim not in stage.loops for stage in stages)),
+        key=lambda dim: (
+            lengths[dim] <= MOST_UNROLLED_CHANNELS,
+            sum(dim not in stage.loops for stage in stages),
+            dim != walked,
+        ),
     )
     vector = dims[0] if dims else 0
     rows = sorted(dims[1:], key=lambda dim: lengths[dim] <= MOST_CHANNELS)
@@ -42,7 +55,9 @@ def _first_choice(graph: Graph, name: str) -> Choice:
         Place.INLINE if is_trivial else Place.ROOT,
         vector,
         rows[0] if rows else 1,
-        tile_width=0 if rows or not dims else _share(lengths[vector], graph.cores, 1024),
+        tile_width=0
+        if rows or not dims
+        else _share(lengths[vector], graph.cores, 1 if any(s.serial for s in stages) else 1024),
         tile_height=_share(lengths[rows[0]], graph.cores, 1) if rows else 0,
         channels=Channels.UNROLLED if is_packed else Channels.IN_ROWS,
     )
@@ -61,7 +76,7 @@ def _resized(size: int, length: int, least: int) -> list[int]:
 
 def tilings(graph: Graph, node: Node) -> Iterator[Choice]:
     choice, box = node.choice, graph.regions[node.name]
-    widths = _resized(choice.tile_width, extent(box[choice.vector]), 16) if box else []
+    widths = _resized(choice.tile_width, extent(box[choice.vector]), 1 if node.is_reduction else 16) if box else []
     heights = _resized(choice.tile_height, extent(box[choice.row]), 1) if choice.row < len(box) else []
     for width in widths:
         yield choice._replace(tile_width=width)

@@ -68,11 +68,11 @@ class Space:
         }
         inlined = {name: own._replace(place=Place.INLINE) for name, own in first_plan(self.graph).items()}
         for plan in (found, rooted, inlined):
-            if self._is_legal(schedule := self.schedule(plan)):
+            if self.is_legal(schedule := self.schedule(plan)):
                 return plan, schedule
         return None, self.given
 
-    def _is_legal(self, schedule: Schedule) -> bool:
+    def is_legal(self, schedule: Schedule) -> bool:
         try:
             build_nest(prepare(self.algorithm, schedule, self.graph.machine, self.graph.options))
         except HalideError:

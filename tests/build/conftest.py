@@ -46,8 +46,8 @@ class Workspace:
         entries = [{"source": f"{entry}.py"} if isinstance(entry, str) else entry for entry in entries]
         self.write("pipeline.yaml", json.dumps({**keys, "generators": entries}, indent=1))
 
-    def start(self, *arguments, **environment):
-        command = [sys.executable, "-P", "-m", "farm", "build", "--json", *arguments]
+    def start(self, *arguments, verb="build", **environment):
+        command = [sys.executable, "-P", "-m", "farm", verb, "--json", *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         # A test run in a shell's background would pass on its deafness to Ctrl-C.
         pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -54,6 +54,15 @@ def fill(workspace):
     workspace.manifest(entry, "broken", "aborts", targets=["host", "wasm32-wasi"])
 
 
+def test_tuning_compiles_on_every_node(workspace):
+    workspace.generator("spread", then="self.dst.set_estimates([(0, 512), (0, 64)]).vectorize(x, 16)")
+    workspace.manifest("spread")
+    with two_nodes(workspace.environment) as (address, admitted):
+        job = workspace.build("--budget", "1", "--cluster", address, verb="tune", **admitted)["spread"]
+    assert (job["schedule"], job["tune"]["status"], job["tune"]["failures"]) == ("tuned", "timed", [])
+    assert len(job["tune"]["nodes"]) == 2
+
+
 def artifacts(jobs):
     return {key: job["artifacts"] for key, job in jobs.items() if key[0].startswith("travels")}
 

@@ -66,7 +66,7 @@ def test_the_table_and_the_filters(run, tmp_path):
     report = json.loads(result.stdout)
     assert (report["version"], report["ok"]) == (1, True)
     assert [(job["name"], job["status"], job["schedule"]) for job in report["jobs"]] == [
-        ("brighten_add_2", "cached", "manual")
+        ("brighten_add_2", "cached", "auto")
     ]
     assert "1 cached in" in result.stderr
 

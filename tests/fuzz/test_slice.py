@@ -5,6 +5,7 @@ import os
 import pytest
 
 from fuzz.campaign import Campaign
+from fuzz.generate import autoscheduled
 from fuzz.subjects import HALIDE, HOST, unavailable
 
 TARGETS = ("x86-64-linux-sse41", "arm-64-linux", "arm-32-linux", "wasm-32-wasmrt-wasm_simd128", "hexagon-32-noos-hvx")
@@ -17,6 +18,10 @@ def require_clean(tally):
 
 def test_the_host():
     require_clean(Campaign(seed=1, subject=HOST, shrinks_per_reason=0).run(range(120)))
+
+
+def test_the_autoscheduler_and_the_tuners_mutations():
+    require_clean(Campaign(seed=1, subject=HOST, shrinks_per_reason=0, make_case=autoscheduled).run(range(12)))
 
 
 @pytest.mark.parametrize("target", TARGETS)

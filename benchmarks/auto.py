@@ -1,0 +1,115 @@
+"""farm's autoscheduler beside Halide's two, and with `--tune`, farm's tuner beside all of Halide's schedules."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.compilers import FARM, PIPELINES, TARGETS, pipeline_names
+from benchmarks.halide_library import HalideFailure
+from benchmarks.outputs import MismatchError, compare, poison
+from benchmarks.report import Report, Row
+from benchmarks.rivals import AUTOSCHEDULERS, MANUAL, bound_call, halide_object
+from benchmarks.settings import Settings
+from benchmarks.timing import best_times
+from farm.build.lock import read_lock
+from farm.compiler.autoschedule.space import Space
+from farm.compiler.options import Options
+from farm.compiler.schedule_data import from_data
+from farm.hl.drivers.callable import make_callable
+from farm.hl.drivers.loading import instantiate
+from farm.hl.drivers.program import Program
+from farm.hl.freeze import Frozen
+from farm.plugins.discovery import backend_for
+from farm.plugins.target_names import parse_target
+
+CORES = len(os.sched_getaffinity(0))  # every autoscheduler is told of these
+
+
+def tuned(name: str, generator: type, target: str, budget: float) -> Frozen:
+    """Runs `farm tune`, which carries on from any trials that the cache holds."""
+    with tempfile.TemporaryDirectory() as folder:
+        manifest = Path(folder, "pipeline.yaml")
+        manifest.write_text(
+            json.dumps({"targets": [target], "generators": [{"source": str(PIPELINES / f"{name}.py")}]})
+        )
+        command = [sys.executable, "-m", "farm", "tune", folder, "--budget", str(budget), "-o", folder]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+        (locked,) = read_lock(manifest)[name].values()
+    frozen = instantiate(generator, parse_target(target), {}, locked.base == "auto")
+    return replace(frozen, schedule=from_data(locked.schedule))
+
+
+def measure_pipeline(budget: float, name: str, settings: Settings) -> Row:
+    source, spec = FARM.load(name), parse_target(settings.target)
+    frozen = instantiate(generator := getattr(source, name), spec, {}, autoschedule=True)
+    machine, started = replace(backend_for(spec).machine(spec), cores=CORES), time.process_time()
+    ours = {"auto": replace(frozen, schedule=Space(frozen.algorithm, frozen.schedule, machine, Options()).best()[1])}
+    row = {"scheduling s": time.process_time() - started}
+    if budget:
+        ours["tuned"] = tuned(name, generator, settings.target, budget)
+
+    inputs, outputs = source.example(np.random.default_rng(0), settings.scale)
+    arguments, names = [*inputs, *outputs], [each.name for each in frozen.algorithm.arguments]
+    calls: dict[str, Callable[[], object]] = {}
+    expected: list[np.ndarray] = []
+
+    def enter(label: str, call: Callable[[], object]) -> None:
+        """Halide's manual schedule comes first, and the rest must match it."""
+        poison(outputs, expected or outputs)
+        call()
+        expected.extend([] if expected else [output.copy() for output in outputs])
+        compare(outputs, expected, getattr(source, "TOLERANCE", 0))
+        calls[label] = call
+
+    for scheduler in (MANUAL, *AUTOSCHEDULERS):
+        try:
+            code = halide_object(name, scheduler, settings.target, CORES)
+            enter(scheduler, bound_call(code, frozen.algorithm, arguments))
+        except (HalideFailure, MismatchError) as failure:
+            if scheduler == MANUAL:
+                raise
+            print(f"{scheduler} is left out for {name}: {failure}", file=sys.stderr)
+    for label, each in ours.items():
+        enter(label, partial(make_callable(Program(each, spec), each, names), *arguments))
+
+    best = best_times(calls, settings)
+    row |= {f"{label} ms": seconds * 1e3 for label, seconds in best.items()}
+    if theirs := [best[scheduler] for scheduler in AUTOSCHEDULERS if scheduler in best]:
+        row["auto speed-up"] = min(theirs) / best["auto"]
+    return row | ({"tuned speed-up": min(best[MANUAL], *theirs) / best["tuned"]} if budget else {})
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks auto", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: every pipeline")
+    parser.add_argument("--tune", type=float, default=0, metavar="SECONDS", help="tune each pipeline for this long")
+    parser.add_argument("--target", choices=TARGETS, default="host")
+    parser.add_argument("--threads", choices=("1", "all"), default="all")
+    parser.add_argument("--quick", action="store_true", help="time briefly")
+    parser.add_argument("--cpu-time", action="store_true", help="steadier on a busy machine; needs --threads 1")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
+    arguments = parser.parse_intermixed_args(argv)
+    for name in set(arguments.names) - set(pipeline_names()):
+        parser.error(f"there is no pipeline {name!r}. Choose from {', '.join(pipeline_names())}")
+    if arguments.cpu_time and arguments.threads != "1":
+        parser.error("--cpu-time adds up all the threads' time, so it needs --threads 1")
+    threads = 1 if arguments.threads == "1" else CORES
+    os.environ.update(HL_NUM_THREADS=str(threads), OPENBLAS_NUM_THREADS="1")
+    settings = Settings(TARGETS[arguments.target], threads, 0.5 if arguments.quick else 3.0, 1.0, arguments.cpu_time)
+    report = Report("Automatic schedules beside Halide's", settings)
+    report.measure_each(partial(measure_pipeline, arguments.tune), arguments.names or pipeline_names())
+    report.add_geometric_means("auto speed-up", *["tuned speed-up"] * bool(arguments.tune))
+    print(report.json() if arguments.json else report.markdown())
+    return 1 if report.failures else 0

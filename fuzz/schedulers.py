@@ -1,0 +1,32 @@
+"""Lets the tuner's mutations write the schedule of a script."""
+
+from __future__ import annotations
+
+from random import Random
+
+from farm.compiler.autoschedule.space import Space
+from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.ir.schedule import Schedule
+from farm.compiler.options import Options
+from farm.hl import Func, get_host_target
+from farm.plugins.discovery import backend_for
+from farm.tune.mutations import mutated_plan
+
+_MUTATIONS = 6
+
+
+def mutate(outputs: list[Func], seed: int) -> None:
+    """The outputs compile with a schedule that a search could reach, however slow the cost model thinks it."""
+    spec = get_host_target().spec
+
+    def scheduler(algorithm: Algorithm, given: Schedule) -> Schedule:
+        space, rng = Space(algorithm, given, backend_for(spec).machine(spec), Options()), Random(seed)
+        plan, schedule = space.best()
+        for _ in range(_MUTATIONS if plan else 0):
+            changed = mutated_plan(space, plan, rng)
+            if space.is_legal(other := space.schedule(changed)):
+                plan, schedule = changed, other
+        return schedule
+
+    for output in outputs:
+        output.state.autoscheduler = scheduler

@@ -1,0 +1,97 @@
+"""The rules of the search, with workers whose answers are made up."""
+
+import math
+from dataclasses import replace
+from random import Random
+
+from farm.build.job import Job, Outcome
+from farm.compiler.ir.expr import i32
+from farm.compiler.ir.schedule import FuncSchedule, Schedule, Split, StageSchedule, Tail
+from farm.compiler.schedule_data import from_data, to_data
+from farm.project import Entry, Target, Tolerance
+from farm.tune import studies
+from farm.tune.learner import promise
+from farm.tune.mutations import resplit
+from farm.tune.search import Tuner, Workers, clear_winner
+from farm.tune.trials import Candidate, Trial
+
+
+def split_by(factor):
+    split = Split("x", "x", "xi", i32(factor), Tail.GuardWithIf)
+    return Schedule({"f": FuncSchedule(stages=(StageSchedule((split,)),))})
+
+
+def factor_of(data):
+    return from_data(data).of("f").stage(0).directives[0].factor.value
+
+
+class Pretender:
+    """The manual schedule splits by 8. 16 is better, 32 looks better still but only once, and 4 is wrong."""
+
+    slots = 2
+
+    def __init__(self):
+        self.measured = []
+
+    def run(self, study, job):
+        match study:
+            case studies.Probe():
+                found = {"lack": None, "can_time": True, "processor": "made up", "load": 0}
+            case studies.Start(base):
+                found = {"digest": base, "target": "host", "candidate": Candidate(base, to_data(split_by(8)))}
+            case studies.Compile(schedule) if factor_of(schedule) == 4:
+                return Outcome(error="its check failed")
+            case studies.Compile(schedule):
+                found = {"built": studies.Built(schedule, ()), "compile_s": 0.1, "unchecked": None}
+            case studies.ChooseWorkload():
+                found = {"workload": studies.Workload({}, {})}
+            case studies.Measure(built):
+                self.measured.append(factor := factor_of(built.schedule))
+                if factor > 32:
+                    return Outcome(error="killed by SIGSEGV")
+                found = {"cost": {8: 1.0, 16: 0.95, 32: 0.9}[factor], "unit": "s"}
+            case studies.Race(runners):
+                medians = [{8: 1.0, 16: 0.95, 32: 1.1}[factor_of(each.schedule)] for each in runners]
+                found = {"times": [[each] * 9 for each in medians], "medians": medians}
+        return Outcome(findings=found)
+
+
+def test_failures_are_recorded_and_skipped_and_a_lucky_time_does_not_win(tmp_path, monkeypatch):
+    monkeypatch.setenv("FARM_CACHE", str(tmp_path))
+    target, workers = Target.parse("host"), Pretender()
+    entry = Entry("f.py", None, None, {}, {}, (target,), {}, {}, [], Tolerance(), 60, {"": 1})
+    job = Job("pipeline.yaml", str(tmp_path), entry, "f", "f", {}, target)
+    _, locked, found = Tuner(job, {}, Workers(workers, workers, ()), 600, lambda _: None).run({})
+    assert (factor_of(locked.schedule), found["best"], min(filter(None, found["costs"]))) == (16, 0.95, 0.9)
+    assert set(found["failures"]) == {"its check failed", "killed by SIGSEGV"} and 4 not in workers.measured
+
+    workers.measured.clear()
+    _, again, resumed = Tuner(job, {"host": locked}, Workers(workers, workers, ()), 600, lambda _: None).run({})
+    assert (again, resumed["resumed"], resumed["improved"]) == (locked, found["trials"], False)
+    assert workers.measured[0] == 16 and 8 not in workers.measured
+
+
+def test_noise_seldom_beats_the_incumbent_and_a_real_gain_does():
+    rng = Random(0)
+
+    def winner(*speeds):
+        return clear_winner([[speed * rng.uniform(1, 1.15) for _ in range(20)] for speed in speeds])
+
+    assert sum(winner(1, 1, 1, 1) != 0 for _ in range(200)) < 10
+    assert all(winner(1, 1.05, 0.85, 1) == 2 and winner(1, 1.05) == 0 for _ in range(200))
+
+
+def test_the_learner_overrules_the_cost_model():
+    """The model expects the last feature to cost time, and it saves time."""
+    candidates = [Candidate("auto", {"n": n}, {}, [n / 10, n % 3, n]) for n in range(30)]
+    trials = [Trial(each, math.exp(-each.features[2] / 10)) for each in candidates[::2]]
+    slow, fast = candidates[3], candidates[27]
+    assert (first := promise([slow, fast], [], 0))[0] < first[1]
+    assert (later := promise([slow, fast], trials, 0))[0] > later[1]
+
+
+def test_a_larger_factor_is_guarded():
+    shifted = replace(split_by(8).of("f").stage(0).directives[0], tail=Tail.ShiftInwards)
+    schedule = Schedule({"f": FuncSchedule(stages=(StageSchedule((shifted,)),))})
+    splits = {resplit(schedule, Random(seed)).of("f").stage(0).directives[0] for seed in range(20)}
+    assert {(each.factor.value, each.tail) for each in splits} == {(4, Tail.ShiftInwards), (16, Tail.GuardWithIf)}
