@@ -10,7 +10,7 @@ from farm.plugins.elf import ElfBackend
 from farm.plugins.features import refusal, require_supported
 from farm.plugins.routines import Platform
 from farm.plugins.target_spec import TargetSpec
-from farm.targets.hexagon.instructions import instructions, lookups
+from farm.targets.hexagon.instructions import WITHOUT_BYTE_ABS, instructions, lookups
 
 _VERSIONS = {f"hvx_v{number}": number for number in (62, 65, 66, 68)}
 _OLDEST = min(_VERSIONS.values())
@@ -56,6 +56,7 @@ class HexagonBackend(ElfBackend):
             combine_instructions=False,
             careless_pipeliner=True,
             instructions=tuple(instructions(version)),
+            late_rewrites=WITHOUT_BYTE_ABS if version < 65 else (),
             lookups=tuple(lookups()),
             permutes=frozenset((1, 2, 4)),
             # Vector loads bypass the first-level cache, which is all that a plain prefetch fills.

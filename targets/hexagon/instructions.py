@@ -12,6 +12,19 @@ from farm.compiler.machine import Instruction, Lookup, vector_of
 _REGISTER, _PAIR = "<32 x i32>", "<64 x i32>"
 _LETTERS = {I8: "b", U8: "ub", I16: "h", U16: "uh", I32: "w", U32: "uw"}
 
+# LLVM takes any absolute value of bytes for `vabs`, which came with v65. These forms it does not recognise.
+_BYTES = r"(<\d+ x i8>)"
+WITHOUT_BYTE_ABS = (
+    (
+        rf"%(\S+) = (?:tail )?call {_BYTES} @llvm\.abs\.(\w+)\(<[^>]*> (%[^,]+), i1 \w+\)",
+        r"%minus.\1 = sub \2 zeroinitializer, \4\n%\1 = call \2 @llvm.umin.\3(\2 \4, \2 %minus.\1)",
+    ),
+    (
+        rf"%(\S+) = sub {_BYTES} zeroinitializer, (%\S+)",
+        r"%flipped.\1 = xor \2 \3, splat (i8 128)\n%\1 = sub \2 splat (i8 128), %flipped.\1",
+    ),
+)
+
 
 def _call(result: str, name: str, *args: str) -> str:
     return f"call {result} @llvm.hexagon.V6.{name}.128B({', '.join(args)})"
