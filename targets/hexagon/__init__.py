@@ -42,8 +42,12 @@ class HexagonBackend(ElfBackend):
             relocation="pic" if on_qurt else "static",
             lends_vector_unit=on_qurt,
             stack_bytes=4096 if on_qurt else Machine.stack_bytes,  # a FastRPC thread has 16 KB
-            # This pass shifts the full product where the wrapped one is meant, and aligns loads past their buffer.
-            llvm_options=("-hexagon-vector-combine=false",),
+            llvm_options=(
+                # This pass shifts the full product where the wrapped one is meant, and aligns loads past their buffer.
+                "-hexagon-vector-combine=false",
+                # Tracking the halves of a pair leaves registers of no class, which abort LLVM.
+                "-enable-subreg-liveness=false",
+            ),
             # HVX floats came with v68, and no emulator can check them.
             float_vectors=False,
             # LLVM cannot select a sign extension within two 16-bit lanes.
