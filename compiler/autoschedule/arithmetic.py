@@ -10,7 +10,7 @@ from farm.compiler.autoschedule.nests import Nest
 from farm.compiler.autoschedule.tree import Tree
 
 _LOAD, _STORE, _SCALAR_LOAD, _SHUFFLE = 0.7, 1.0, 0.4, 0.5  # for one register
-_GATHER, _SCATTER, _TABLE = 1.2, 3.0, 0.15  # for one lane
+_GATHER, _SCATTER, _TABLE = 1.5, 3.0, 0.15  # for one lane
 _LONGEST_STRIDE, _SMALL_TABLE_BYTES = 4, 256
 LINE = 64
 _LOOP, _ROW, _SUMMING_LANES = 0.7, 12.0, 10.0

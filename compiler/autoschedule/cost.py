@@ -21,6 +21,7 @@ _BYTE_CYCLES = (1 / 64, 1 / 16)  # to fetch a byte that the first cache lacks, a
 _RESTART_BYTES = (128, 1024)  # what each separate run of memory costs besides, as the prefetcher starts again
 _PRODUCTION, _ALLOCATION = 10.0, 30.0  # cycles to work out a Func's region, and to find it memory
 _LAUNCH, _TASK = 15_000.0, 150.0  # cycles to wake the threads, and to hand one a task
+_GUARDED = 2.5
 _TASKS_PER_CORE = 8
 
 
@@ -146,9 +147,7 @@ class Model:
                     placed.children.append((inner := self._place(child, box), slides))
                     level.sizes[child.name] = self._bytes(child.name, level.boxes[child.name])
                     level.productions.append((times, cost := inner.cost))
-                    is_allocated = place is not Place.BLOCK and not slides
-                    own += times * (cost.arithmetic + _PRODUCTION * (place is not Place.BLOCK))
-                    own += times * _ALLOCATION * is_allocated
+                    own += times * self._overall(cost.arithmetic, child, slides, body)
             levels.append(level)
         stored: dict[str, float] = {}
         for level in reversed(levels):
@@ -160,6 +159,13 @@ class Model:
         sizes = self.graph.machine.cache_bytes
         misses = (sum(self._misses(levels, cache, sizes[cache] * share) for share in _USABLE) for cache in (0, 1))
         return Cost(own, *(total / len(_USABLE) for total in misses))
+
+    def _overall(self, cycles: float, child: Node, slides: bool, host: Body) -> float:
+        """With the work of starting a production."""
+        if not child.in_registers:
+            return cycles + _PRODUCTION + (0 if slides else _ALLOCATION)
+        # A block that is read at computed places has no constant size, so each of its unrolled copies is guarded.
+        return _GUARDED * cycles + _PRODUCTION + _ALLOCATION if child.name in host.scattered else cycles
 
     def _production(self, child: Node, level: _Level, outer: _Level) -> tuple[float, Box, bool]:
         """How often a Func is computed, over what, and whether it keeps what earlier rows computed."""

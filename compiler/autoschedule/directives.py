@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from farm.compiler.analysis.intervals import Bounder
 from farm.compiler.autoschedule.cost import Model, Placed, Sharing
-from farm.compiler.autoschedule.graph import Graph, roots_of
 from farm.compiler.autoschedule.helpers import fresh
 from farm.compiler.autoschedule.nests import Nest
+from farm.compiler.autoschedule.overruns import may_overrun
 from farm.compiler.autoschedule.plan import Place, Plan
 from farm.compiler.autoschedule.tree import Frame, Node, is_interleaved
-from farm.compiler.ir import arith
-from farm.compiler.ir.expr import EFFECTS, TRUE, Expr, Op, i32, make
-from farm.compiler.ir.prove import at_most
+from farm.compiler.ir.expr import TRUE, Expr, Op, i32, make
 from farm.compiler.ir.schedule import (
     OUTERMOST,
     ROOT,
@@ -34,8 +31,7 @@ from farm.compiler.ir.schedule import (
     Tail,
     Wrapper,
 )
-from farm.compiler.ir.types import BOOL, I32
-from farm.compiler.ir.walk import nodes
+from farm.compiler.ir.types import BOOL
 from farm.compiler.lower.program import buffer_field
 
 
@@ -76,9 +72,8 @@ class _Writer:
     def _stage(self, node: Node, nest: Nest, sharing: Sharing) -> StageSchedule:
         graph, stage = self.graph, nest.stage
         taken = {*graph.functions[node.name].args, *stage.rvars}
-        tails = dict.fromkeys(nest.block, Tail.GuardWithIf)
-        if len(node.bodies) == 1 and not node.children and nest.run in tails and self._may_overrun(node, nest.run):
-            tails[nest.run] = Tail.ShiftInwards
+        unguarded = Tail.ShiftInwards if len(node.bodies) == 1 else Tail.RoundUp
+        tails = {var: unguarded if may_overrun(graph, node, stage, var) else Tail.GuardWithIf for var in nest.block}
         loops = _Loops(nest, sharing, tails, set(taken))
         index = stage.index if len(node.bodies) > 1 else None
         self.levels |= {Frame(stage, place): Level(node.name, loop, index) for place, loop in loops.places.items()}
@@ -100,36 +95,6 @@ class _Writer:
                 test = make(Op.GE, BOOL, (buffer_field(Op.BUFFER_EXTENT, buffer, dim), i32(nest.block[var])))
                 condition = test if condition is TRUE else make(Op.AND, BOOL, (condition, test))
         return condition
-
-    def _may_overrun(self, node: Node, var: str) -> bool:
-        """Whether computing extra points along `var` asks no more of any buffer that the caller gave."""
-        graph = self.graph
-        if node.name in graph.outputs or graph.schedule.of(node.name).bounds:
-            return False
-        (body,) = node.bodies.values()
-        if any(name in graph.kept or name in graph.outputs for name in (*body.reads, *body.inlined)):
-            return False
-        moving = {load.source for load in body.loads if var in load.free}
-        calls = (
-            e
-            for name in (node.name, *body.inlined)
-            for e in nodes(roots_of(graph.functions[name]), lambda e: e.reads)
-            if EFFECTS in e.reads or (e.op is Op.CALL and e.name in graph.buffers and e.name in moving)
-        )
-        return all(e.op is Op.CALL and _stays_inside(graph, e) for e in calls)
-
-
-def _stays_inside(graph: Graph, call: Expr) -> bool:
-    for dim, arg in enumerate(call.args):
-        if not arg.free and not arg.reads:
-            continue
-        anything = {name: make(Op.CALL, I32, name=name) for name in arg.free}
-        low, high = Bounder({})(arith.Substitution(anything)(arg))
-        start, count = (graph.normalise(buffer_field(op, call.name, dim)) for op in (Op.BUFFER_MIN, Op.BUFFER_EXTENT))
-        end = arith.add(start, arith.sub(count, 1))
-        if not (low and high and at_most(arith.minimum(start, end), low) and at_most(high, arith.maximum(start, end))):
-            return False
-    return True
 
 
 class _Loops:

@@ -1,0 +1,64 @@
+"""Where a loop may run past its region, which spares it a guard."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from farm.compiler.analysis.intervals import Bounder
+from farm.compiler.autoschedule.bodies import Body
+from farm.compiler.autoschedule.graph import Graph, Stage, roots_of
+from farm.compiler.autoschedule.tree import Node
+from farm.compiler.ir import arith
+from farm.compiler.ir.algorithm import Function
+from farm.compiler.ir.expr import EFFECTS, Expr, Op, make
+from farm.compiler.ir.prove import at_most
+from farm.compiler.ir.types import I32
+from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.program import buffer_field
+
+
+def may_overrun(graph: Graph, node: Node, stage: Stage, var: str) -> bool:
+    """Whether extra points along `var` ask no more of any buffer that the caller gave, and can do no other harm."""
+    is_derived = any(record.name == node.name and not hasattr(record, "wrapped") for record in graph.given.derived)
+    if node.name in graph.outputs or is_derived or var not in graph.functions[node.name].args:
+        return False
+    body = node.bodies[stage]
+    moving = {
+        (load.source, dim)
+        for load in body.loads
+        for dim, form in enumerate(load.forms)
+        if var in form.wild or form.slope(var)
+    }
+    users = [(node.name, body), *_inner(child for child in node.children if child.path[-1].stage is stage)]
+    for _, inner in users[1:]:
+        moving |= {(source, dim) for source, dims in inner.reads.items() for dim in range(len(dims))}
+    names = {name for user, own in users for name in (user, *own.inlined)}
+    touched = names.union(*(own.reads for _, own in users))
+    if any(name in graph.kept or name in graph.outputs or graph.schedule.of(name).bounds for name in touched):
+        return False
+    return all(_is_harmless(graph, graph.functions[name], moving) for name in names)
+
+
+def _inner(children: Iterator[Node]) -> Iterator[tuple[str, Body]]:
+    for child in children:
+        yield from ((child.name, body) for body in child.bodies.values())
+        yield from _inner(iter(child.children))
+
+
+def _is_harmless(graph: Graph, function: Function, moving: set[tuple[str, int]]) -> bool:
+    for e in nodes(roots_of(function)):
+        if EFFECTS in e.reads or e.op is Op.PROMISE_CLAMPED:  # a promise says nothing of the extra points
+            return False
+        if e.op is Op.CALL and e.name in graph.buffers:
+            dims = (dim for dim, arg in enumerate(e.args) if (e.name, dim) in moving and (arg.free or arg.reads))
+            if not all(_stays_inside(graph, e, dim) for dim in dims):
+                return False
+    return True
+
+
+def _stays_inside(graph: Graph, call: Expr, dim: int) -> bool:
+    anything = {name: make(Op.CALL, I32, name=name) for name in call.args[dim].free}
+    low, high = Bounder({})(arith.Substitution(anything)(call.args[dim]))
+    start, count = (graph.normalise(buffer_field(op, call.name, dim)) for op in (Op.BUFFER_MIN, Op.BUFFER_EXTENT))
+    end = arith.add(start, arith.sub(count, 1))
+    return bool(low and high and at_most(arith.minimum(start, end), low) and at_most(high, arith.maximum(start, end)))
