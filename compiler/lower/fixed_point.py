@@ -238,9 +238,9 @@ class Idioms:
             self._are_side_by_side([core(pair[side]) for pair in factors]) for side in (0, 1)
         ):
             return True
-        # It would only add to the shuffles of a strided load, which LLVM then merges into worse ones.
+        # It would only add to the shuffles of an odd stride, which LLVM then merges into worse ones.
         loads = [e for pair in factors for e in map(core, pair) if e.op is Op.LOAD]
-        if self.machine.deals or any((lane_stride(e.args[0], self.lane) or 0) > 2 for e in loads):
+        if self.machine.deals or any((lane_stride(e.args[0], self.lane) or 0) in (3, 5, 7) for e in loads):
             return False
         half = instruction.result.narrowed()
         # Interleaving two vectors costs what widening them would. More than two cost more than is saved.

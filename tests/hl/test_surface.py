@@ -140,7 +140,7 @@ def test_behaves_as_halide(program):
 def test_every_public_name_exists():
     assert [name for name in TOP if not hasattr(hl, name)] == []
     assert [name for name in FUNCTIONS | METHODS if not hasattr(*_place(name))] == []
-    assert set(hl.__all__) == set(TOP)
+    assert set(hl.__all__) == {*TOP, "set_print_handler"}
     for name in ENUMS:
         theirs, ours = ({key: int(v) for key, v in getattr(m, name).__members__.items()} for m in (halide, hl))
         assert theirs.items() <= ours.items(), name
