@@ -18,6 +18,7 @@ SCALARS = {"p0": (I32, -3, 4), "p1": (I32, 1, 4), "p2": (BOOL, 0, 1), "p3": (U8,
 
 _COORDINATE_LIMIT = 2**13
 _MOST_POINTS = 36  # in one RDom
+_SWITCHES = ("p2", "~p2", "p0 > 0", "p1 == 2", "p2 & (p0 < 2)")
 _BOUNDARIES = ("repeat_edge", "repeat_edge", "repeat_image", "mirror_image", "mirror_interior", "constant_exterior")
 # Coordinates whose bounds take more than linear arithmetic. Most of the narrow ones wrap somewhere.
 _AWKWARD_MAPPINGS = (
@@ -203,6 +204,11 @@ class AlgorithmMaker:
 
     def _value(self, type_: Type) -> Term:
         parts = list(self.taps)
+        if parts and self.rng.random() < 0.1:  # a switch, which lets the stages behind one arm be skipped
+            arms = [self.terms.convert(part, type_) for part in (parts[0], parts[-1])]
+            arms[1] = arms[1] if len(parts) > 1 else self.terms.constant(type_)
+            template = f"hl.select({self.rng.choice(_SWITCHES)}, {cast_text(type_)}, {{}})"
+            parts = [term(template, type_, max(arm.limit for arm in arms), *arms), *parts[1:-1]]
         if not parts or self.rng.random() < 0.3:
             parts.append(self.terms.value(type_, self.rng.choice((0, 1, 1, 2))))
         return self.terms.combine(parts, type_)

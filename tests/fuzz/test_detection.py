@@ -35,7 +35,8 @@ def test_a_wrong_value_is_found(worker):
 
 
 def test_a_read_past_an_input_is_a_crash_and_the_worker_goes_on(worker):
-    outcome = worker.check(HEAD + "f[x] = src[hl.unsafe_promise_clamped(x, 0, 30)]", HOST)
+    # With this seed it is the input's far end that meets the guard page.
+    outcome = worker.check(HEAD + "f[x] = src[hl.unsafe_promise_clamped(x, 0, 30)]\nruns = [runs[1]]", HOST)
     assert outcome.signature == "crash: SIGSEGV while running"
     assert worker.check(HEAD + "f[x] = src[x]", HOST).kind == "passed"
 

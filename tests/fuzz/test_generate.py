@@ -5,7 +5,7 @@ from fuzz.generate import generate
 from fuzz.shrink import shrink
 
 DIRECTIVES = """
-    split tile fuse reorder rename vectorize unroll parallel compute_root compute_at store_root store_at
+    split tile fuse reorder rename vectorize unroll parallel compute_inline compute_root compute_at store_root store_at
     hoist_storage hoist_storage_root fold_storage reorder_storage align_storage align_bounds align_extent
     bound bound_extent bound_storage store_in specialize rfactor atomic compute_with in_ clone_in prefetch
     memoize async_ ring_buffer partition never_partition never_partition_all always_partition
@@ -18,7 +18,7 @@ def test_a_seed_and_a_number_name_one_case():
 
 
 def test_cases_have_several_stages_and_use_every_directive():
-    cases = [generate(0, number) for number in range(1000)]
+    cases = [generate(0, number) for number in range(2000)]
     assert statistics.median(case.stage_count for case in cases) >= 4
     used = Counter(directive.method for case in cases for directive in case.schedule)
     assert sorted(used) == sorted(DIRECTIVES)
