@@ -341,7 +341,13 @@ def _scaled(op: Op, type_: Type, a: Interval, by: Expr) -> Interval:
         return Interval(*ends)
     if most <= 0:
         return Interval(*ends[::-1])
-    return ANYTHING if ends[0] is None or ends[1] is None else _hull((ends[0], ends[1]))
+    if ends[0] is None or ends[1] is None:
+        return ANYTHING
+    if type_ is not I32 or by.free:
+        return _hull((ends[0], ends[1]))
+    # A predicate may leave the interval empty, with its ends crossed. A hull would take in all between them.
+    rises = arith.ge(by, 0)
+    return Interval(arith.select(rises, ends[0], ends[1]), arith.select(rises, ends[1], ends[0]))
 
 
 def _corners(op: Op, a: Interval, b: Interval) -> Interval:
