@@ -10,7 +10,7 @@ from farm.compiler.autoschedule.nests import Nest
 from farm.compiler.autoschedule.tree import Tree
 
 _LOAD, _STORE, _SCALAR_LOAD, _SHUFFLE = 0.7, 1.0, 0.4, 0.5  # for one register
-_GATHER, _SCATTER, _TABLE = 1.5, 3.0, 0.15  # for one lane
+_GATHER, _SCATTER, _TABLE = 1.5, 5.0, 0.15  # for one lane
 _LONGEST_STRIDE, _SMALL_TABLE_BYTES = 4, 256
 LINE = 64
 _LOOP, _ROW, _SUMMING_LANES = 0.7, 12.0, 10.0
@@ -63,7 +63,10 @@ class _Block:
         }
         self.stores = math.prod(self.repeats.values()) * math.prod(copied.values())
         moving = {var for form in nest.stage.written for var in (*form.wild, *dict(form.slopes))}
-        self.accumulates = moving.isdisjoint(nest.stage.serial)
+        # Scattered lanes go back to memory at each step.
+        near = tree.strides(nest.stage.func)
+        is_dense = all(dim in near for dim, form in enumerate(nest.stage.written) if form.slope(nest.vector))
+        self.accumulates = is_dense and moving.isdisjoint(nest.stage.serial)
 
     def registers(self, size: int) -> float:
         return max(self.nest.lanes * size / self.machine.vector_bytes, 1) if self.nest.vector else 1

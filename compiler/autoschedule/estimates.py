@@ -40,7 +40,7 @@ class Estimates:
             self.buffers[buffer.name] = tuple((dim.min_estimate or 0, own or other) for dim, own, other in stated)
 
     def _stated(self, buffer: BufferParam) -> list[int | None]:
-        sample = self._sizes.get(buffer.name) or [None] * len(buffer.dims)
+        sample: Sequence[int | None] = self._sizes.get(buffer.name) or [None] * len(buffer.dims)
         for index, dim in enumerate(buffer.dims):
             if dim.extent_estimate is not None and dim.extent_estimate < 0:
                 function = self._algorithm.by_name.get(buffer.name)

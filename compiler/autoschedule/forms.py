@@ -8,7 +8,7 @@ Only costs come from these, so a wrong one may lose speed and nothing else.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from farm.compiler.autoschedule.estimates import Estimates
@@ -23,7 +23,7 @@ Span = tuple[int, int]  # both ends are included
 Box = tuple[Span, ...]
 Scope = Mapping[str, Span]
 
-_ROUNDINGS = {"floor": math.floor, "ceil": math.ceil, "round": round, "trunc": math.trunc}
+_ROUNDINGS: dict[str, Callable[[float], int]] = {"floor": math.floor, "ceil": math.ceil, "round": round, "trunc": int}
 _FIELDS = (Op.BUFFER_MIN, Op.BUFFER_EXTENT)
 
 
@@ -141,11 +141,12 @@ class Forms:
     def _combine(self, e: Expr, args: list[Form]) -> Form:
         form = self._leaf(e) or (_operation(e, args) if args else None)
         if form is None:
-            return _between(*((-FAR, FAR) if e.type.is_float else typed_range(e)), e.free)
+            least, most = (-FAR, FAR) if e.type.is_float else typed_range(e)
+            return _between(least, most, e.free)
         if e.type.is_integer and not form.slopes:
             low, high = math.floor(form.floor), math.floor(form.ceiling)
             fits = e.type.min <= low and high <= e.type.max
-            return _between(*((low, high) if fits else (e.type.min, e.type.max)), form.wild)
+            return _between(low, high, form.wild) if fits else _between(e.type.min, e.type.max, form.wild)
         return form
 
 

@@ -86,7 +86,7 @@ class Graph:
                 start, count = int(self.forms(rvar.min).low), int(self.forms(rvar.extent).high)
                 rvars[rvar.name] = (start, start + max(count, 1) - 1)
             independent = independent_rvars(function, stage) if rvars else set()
-            usable, loops = {*pure_vars(function, stage), *independent}, {}
+            usable, loops = {*pure_vars(function, stage), *independent}, dict[int, str]()
             written = tuple(map(self.forms, stage.args))
             for dim, form in enumerate(written):
                 if len(form.slopes) == 1 and (var := form.slopes[0][0]) in usable and not form.wild:
@@ -130,7 +130,7 @@ class Graph:
         ]
         kept |= {name for record in branched for name in (record.name, record.func)}
         kept |= self.functions.keys() - {*(each.name for each in self.given.derived), *self._written()}
-        confined, delicate = set(self.placed), set()
+        confined, delicate = set(self.placed), set[str]()
         for name, function in self.functions.items():
             is_inline = name not in self.at_root and name not in self.placed
             # Computed apart, it would fall outside the loop that holds what it reads.

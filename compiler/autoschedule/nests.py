@@ -58,7 +58,8 @@ class Nest:
         if self.steps:
             step = Place.STEP, dict.fromkeys(self.steps, 1), self.count(self.steps)
             levels.insert(1 if self.sweeps else len(levels), step)
-        result, scope, total = [], self.scope, 1.0
+        result: list[tuple[Place, Scope, float]] = []
+        scope, total = self.scope, 1.0
         for place, sizes, count in levels:
             covered = {var: _middle(scope[var], max(size, self.block.get(var, 1))) for var, size in sizes.items()}
             scope, total = {**scope, **covered}, total * count

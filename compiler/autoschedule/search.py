@@ -14,7 +14,7 @@ from farm.compiler.autoschedule.tree import MOST_CHANNELS, MOST_UNROLLED_CHANNEL
 Change = dict[str, Choice]
 
 # The search is limited by the work that it has done and not by a clock, so that its result is always the same.
-_ALLOWANCE = 330_000
+_ALLOWANCE = 250_000
 _GAIN = 0.998  # a change must gain this much of the whole, so that ties go to the plainer choice
 _PANEL = 64  # points across a tile as narrow as one block
 _TRIVIAL = 1.0  # cycles
@@ -193,7 +193,9 @@ class Search:
     def _place(self, name: str) -> None:
         """A place may pay only once the loops around it suit it, so each is polished before they are compared."""
         tree = Tree(self.graph, self.plan)
-        plans = [{**self.plan, **change} for change in (*placements(tree, name), *turns(tree, name))] or [self.plan]
+        plans: list[Plan] = [{**self.plan, **change} for change in (*placements(tree, name), *turns(tree, name))] or [
+            self.plan
+        ]
         timed = sorted(((self.model.time(plan), at) for at, plan in enumerate(plans)))
         for time, at in timed:
             plan = plans[at]

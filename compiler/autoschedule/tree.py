@@ -39,6 +39,7 @@ class Node:
 class Tree:
     def __init__(self, graph: Graph, plan: Plan) -> None:
         self.graph, self.plan = graph, plan
+        self._known_strides: dict[str, dict[int, int]] = {}
         self.inlined = frozenset(n for n in graph.inlinable if n not in plan or plan[n].place is Place.INLINE)
         self.nodes: dict[str, Node] = {}  # consumers first
         self.shared: dict[str, tuple[Frame, ...]] = dict.fromkeys(graph.at_root, ())  # loops around all its uses
@@ -86,6 +87,9 @@ class Tree:
         return length * graph.element_bytes[name]
 
     def strides(self, name: str) -> dict[int, int]:
+        return self._known_strides.get(name) or self._known_strides.setdefault(name, self._strides(name))
+
+    def _strides(self, name: str) -> dict[int, int]:
         """In elements, of the dimensions along which neighbours are a few elements apart."""
         graph = self.graph
         if buffer := graph.buffers.get(name) or graph.outputs.get(name):

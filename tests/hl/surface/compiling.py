@@ -123,6 +123,16 @@ def plugins(hl):
     return hl.load_plugin(f"{halide.install_dir()}/lib64/libautoschedule_mullapudi2016.so")
 
 
+def autoscheduling(hl):
+    plugins(hl)
+    x, f = hl.Var("x"), hl.Func("f")
+    f[x] = x * 3
+    pipeline = hl.Pipeline(f.set_estimates([(0, 256)]))
+    results = pipeline.apply_autoscheduler(hl.get_host_target(), hl.AutoschedulerParams("Mullapudi2016"))
+    values = pipeline.realize([256])
+    return "vectorize" in results.schedule_source, results.autoscheduler_params.name, values[7], values[255]
+
+
 def _scale(hl, seen):
     """A generator's name may be registered only once."""
     name = f"scale_{next(_numbers)}"
