@@ -41,9 +41,7 @@ def choose(job: Job, spec: TargetSpec, instantiate: Callable[[bool], Frozen]) ->
         frozen = instantiate(locked.base == "auto")
         if generator_digest(frozen.algorithm, frozen.schedule) == locked.generator:
             return Chosen("tuned", frozen.algorithm, from_data(locked.schedule))
-        warnings = (
-            f"{job.entry.source} has changed since {job.name} was tuned, so {LOCK_NAME} does not fit. {fix}",
-        )
+        warnings = (f"{job.entry.source} has changed since {job.name} was tuned, so {LOCK_NAME} does not fit. {fix}",)
     if asked == "tuned":
         lack = f"{LOCK_NAME} has no schedule of {job.name} for {target}. {fix}"
         raise HalideError(f"{job.place('schedule')}: {warnings[0] if warnings else lack}")
