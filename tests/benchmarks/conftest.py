@@ -1,5 +1,12 @@
-import sys
-from pathlib import Path
+from unittest import mock
 
-# `benchmarks` is not installed with the product.
-sys.path.append(str(Path(__file__).parents[2]))
+import pytest
+
+from farm.hl.drivers.generators import registry
+
+
+@pytest.fixture(autouse=True)
+def no_generators_yet():
+    """Several tests load the same file, and a generator's name may be taken only once."""
+    with mock.patch.dict(registry, clear=True):
+        yield
