@@ -1,9 +1,12 @@
 import ctypes
 import os
 import signal
+from unittest import mock
 
 import pytest
 import wasmtime
+
+from farm.hl.drivers.generators import registry
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,6 +17,13 @@ def shared_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FARM_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def generator_names_are_freed():
+    """Several tests load the same file, and a generator's name may be taken only once."""
+    with mock.patch.dict(registry):
+        yield
 
 
 @pytest.fixture(scope="session")
