@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -50,7 +51,7 @@ def measure_stencil(stencil: str, settings: Settings) -> dict[str, Row]:
         calls[condition, FARM]()
         compare([result], expected)
 
-    best = best_times(calls, settings)
+    best = best_times(calls, replace(settings, seconds=settings.seconds * len(CONDITIONS)))
     return {
         f"{stencil}, {condition}": {
             "farm ms": best[condition, FARM] * 1e3,

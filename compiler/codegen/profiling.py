@@ -6,12 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from farm.compiler.codegen.builder import Builder, Function, Value, int32
+from farm.compiler.ir.expr import Op
 from farm.compiler.ir.schedule import LoopKind
-from farm.compiler.ir.stmt import For, Produce, Stmt, Store, each_stmt
+from farm.compiler.ir.stmt import For, Produce, Stmt, Store, each_expr, each_stmt
+from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.program import Program
 
 _OVERHEAD = 0
 _FRAME = Value("%frame", "ptr")
+_BRIEF_OPERATIONS = 48
+
+
+def _is_brief(stmt: Stmt) -> bool:
+    """Whether storing a marker between it and its neighbour in a fused loop could cost as much as it does."""
+    if any(isinstance(each, For) and each.kind is not LoopKind.Vectorized for each in each_stmt(stmt)):
+        return False
+    work = [e for e in nodes(each_expr(stmt)) if e.reads or e.type.is_float]
+    return len(work) <= _BRIEF_OPERATIONS and not any(e.op in (Op.EXTERN, Op.MATH) for e in work)
 
 
 class Profiler:
@@ -59,7 +70,7 @@ class Profiler:
             self._sharing = around | {self._current} if around or isinstance(stmt.body, Produce) else around
         elif self._sharing and isinstance(stmt, For | Store):
             owners = self._written(stmt) & self._sharing
-            if len(owners) == 1:
+            if len(owners) == 1 and not _is_brief(stmt):
                 self._current, self._sharing = min(owners), frozenset()
         calls_out = stmt.is_apart if isinstance(stmt, Produce) else getattr(stmt, "kind", None) is LoopKind.Parallel
         marks = calls_out or self._current != before[0]
@@ -72,19 +83,22 @@ class Profiler:
         if marks:
             self._mark(self._current)
 
-    def pin(self, stored: Value) -> None:
+    def pin(self, buffer: str, stored: Value) -> None:
         """A value that lives in a register would otherwise be computed where it is used, under another Func's name."""
-        if self._is_straight and not stored.is_constant:
-            self.code.line(
-                f"store volatile {stored}, {self.code.alloca(stored.type)}, align 8, {self.code.tag('<pin>')}"
-            )
+        if self._is_straight and not stored.is_constant and buffer in self._stack[self._number(buffer)]:
+            code, alignment = self.code, self.code.machine.vector_bytes if stored.lanes else 8
+            place = code.alloca(stored.type, alignment)
+            code.line(f"store volatile {stored}, {place}, align {alignment}, {code.tag('<pin>')}")
 
     def _written(self, stmt: Stmt) -> set[int]:
         return {self._number(w.buffer) for each in each_stmt(stmt) if isinstance(each, Store) for w in each.writes}
 
     def _mark(self, number: int) -> None:
-        marker = self._markers[self.code.scope.function]
-        self.code.line(f"store volatile i32 {number}, {marker}, {self.code.tag('<marker>')}")
+        ending = f", {self._markers[self.code.scope.function]}, {self.code.tag('<marker>')}"
+        lines = self.code.scope.lines
+        if lines and lines[-1].endswith(ending):
+            lines.pop()  # nothing ran under it
+        lines.append(f"store volatile i32 {number}{ending}")
 
     def _number(self, buffer: str) -> int:
         """The memory of an inlined Func counts as its consumer's."""

@@ -157,6 +157,10 @@ class Statements:
         loop, size = self.code.label("loop"), self.code.size_type
         is_risky = self.code.machine.careless_pipeliner and _may_carry_memory(inner.body, counter)
         note = f", !llvm.loop {UNPIPELINED}" if is_risky else ""
+        # LLVM takes any loop for 32 turns, and would give a short one's values the registers that a long one needs.
+        turns = (int(stop.name) - int(start.name)) // inner.step if start.is_constant and stop.is_constant else 0
+        if 1 < turns < 32:
+            note += f', !prof !{{!"branch_weights", i32 {turns - 1}, i32 1}}'
         return [
             *(f"br label %{loop}.enter", f"{loop}.enter:", f"br label %{loop}", f"{loop}:"),
             f"%{loop}.at = phi {size} [{start.name}, %{loop}.enter], [%{loop}.next, %{loop}.again]",

@@ -20,7 +20,7 @@ _READ_MODIFY_WRITE = {Op.ADD: "add", Op.AND: "and", Op.OR: "or", Op.XOR: "xor", 
 
 
 class Stores:
-    def __init__(self, buffers: Buffers, gathers: Gathers, on_store: Callable[[Value], None]) -> None:
+    def __init__(self, buffers: Buffers, gathers: Gathers, on_store: Callable[[str, Value], None]) -> None:
         self.gathers, self.on_store = gathers, on_store
         self.buffers, self.code, self.values = buffers, buffers.code, buffers.values
         self.contended: frozenset[str] = frozenset()  # buffers whose elements other threads may update too
@@ -55,7 +55,7 @@ class Stores:
             for write in writes:
                 pending += self._pieces(write)
         for place, value in pending:
-            self.on_store(value)
+            self.on_store(place.buffer.name, value)
             if place.buffer.name in self.streamed and value.lanes and not self.buffers.mask:
                 self._stream(place, value)
             else:

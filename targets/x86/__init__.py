@@ -81,6 +81,8 @@ class X86Backend(SystemsBackend):
             registers=32 if level.float_bytes == 64 else 16,
             cache_bytes=(32 << 10, (1024 if level.float_bytes == 64 else 512) << 10, 32 << 20),
             memory_cycles=0.15,
+            # At LLVM's 16 bytes, a short loop may straddle two fetch blocks and run a fifth slower.
+            llvm_options=("-x86-experimental-pref-innermost-loop-alignment=5",),
             streaming_fence="llvm.x86.sse.sfence",
             instructions=tuple(instructions(level.narrow_bytes, has_sse41, dot_bytes)),
             lookups=tuple(lookups(level.narrow_bytes, has_sse41, has_vbmi)),

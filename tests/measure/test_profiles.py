@@ -38,14 +38,15 @@ def test_the_costly_func_of_thirty_in_an_innermost_loop_is_found(sampler):
     assert json.loads(result.to_json())["funcs"][14]["name"] == largest.name
 
 
-def test_funcs_in_fused_and_parallel_loops_are_told_apart(monkeypatch):
+@pytest.mark.parametrize("fused_at", [y, x], ids=["rows", "points"])
+def test_funcs_in_fused_and_parallel_loops_are_told_apart(monkeypatch, fused_at):
     monkeypatch.setenv("HL_NUM_THREADS", "3")
     costly, cheap, out = hl.funcs("costly cheap out")
     costly[x, y], cheap[x, y] = sines(hl.f32(x + y), 10), hl.f32(x - y)
     out[x, y] = costly[x, y] + cheap[x, y]
     for func in (costly, cheap):
         func.compute_root().parallel(y)
-    costly.compute_with(cheap, y)
+    costly.compute_with(cheap, fused_at)
     result = profile(out, [400, 300], seconds=0.3)
     largest = max(result.funcs, key=lambda func: func.share)
     assert (largest.name, 1 < largest.threads <= 3) == (costly.name(), True)
