@@ -47,6 +47,8 @@ class HexagonBackend(ElfBackend):
                 "-hexagon-vector-combine=false",
                 # Tracking the halves of a pair leaves registers of no class, which abort LLVM.
                 "-enable-subreg-liveness=false",
+                # This pass hands a whole pair to an instruction that takes half, if the pair is of a narrower class.
+                "-disable-hsdr",
             ),
             # HVX floats came with v68, and no emulator can check them.
             float_vectors=False,
