@@ -11,7 +11,16 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from farm.compiler.errors import HalideError
@@ -23,6 +32,7 @@ MAX_JOBS = 20_000
 MAX_REPORTED = 20
 SAMPLE_SUFFIXES = (".png", ".jpg", ".jpeg", ".npy")
 DEFAULT_TIMEOUT = 300.0
+LEAST_MEMORY = 256 << 20
 
 
 def _one_of(plural: str, *choices: str) -> AfterValidator:
@@ -56,6 +66,12 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _enough_memory(size: ByteSize) -> int:
+    if not LEAST_MEMORY <= size < 2**60:
+        raise ValueError(f"a job needs at least {LEAST_MEMORY >> 20}MiB. Give the unit too, as in 2GB.")
+    return int(size)
+
+
 def _tolerance_from_number(value: object) -> object:
     if not isinstance(value, str):
         return value
@@ -63,6 +79,7 @@ def _tolerance_from_number(value: object) -> object:
 
 
 _Words = Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+_Bytes = Annotated[ByteSize, AfterValidator(_enough_memory)]
 _Seconds = Annotated[float, Field(gt=0, le=1_000_000, allow_inf_nan=False)]
 
 
@@ -100,6 +117,7 @@ class _Generator(_Section):
     depends: Annotated[list[str], BeforeValidator(_listed)] = []
     tolerance: _AnyTolerance | None = None
     timeout: _Seconds | None = None
+    memory: _Bytes | None = None
 
 
 class _Package(_Section):
@@ -120,6 +138,7 @@ class _Manifest(_Section):
     generators: list[_Generator] = Field(min_length=1)
     tolerance: _AnyTolerance = _Tolerance()
     timeout: _Seconds = DEFAULT_TIMEOUT
+    memory: _Bytes | None = None
     package: _Package | None = None
     publish: list[_Registry] = []
 
@@ -136,6 +155,8 @@ _SHAPE_FIXES = {
     "list_type": "must be a list. Start each item with `- `, or write [a, b].",
     "dict_type": "must be a mapping. Write `{key: value}`, with a space after the colon.",
     "string_type": "must be a single value. Quote text that holds `: ` or a bracket.",
+    "byte_size": "must be a size, such as 2GB or 512MiB.",
+    "byte_size_unit": "has an unknown unit. Write, for example, 2GB or 512MiB.",
     "too_short": "is empty. Give it at least one item.",
 }
 
@@ -272,6 +293,7 @@ class _Reader:
             timeout=item.timeout or manifest.timeout,
             lines=dict(sorted(lines.items())),
             schedule=item.schedule,
+            memory=item.memory or manifest.memory,
         )
 
     def sample(self, text: str, place: Place) -> None:

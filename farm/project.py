@@ -97,6 +97,7 @@ class Entry:
     timeout: float
     lines: Mapping[str, int]  # of "" (the entry), "name", "params.radius" and so on
     schedule: str | None = None  # manual, auto or tuned; None takes the best that there is
+    memory: int | None = None  # bytes
 
     @property
     def files(self) -> list[str]:

@@ -1,122 +1,149 @@
-"""The build cache. Blobs are stored by their digest, and results by the digest of all that was asked for.
-
-    blobs/SHA256                an artifact, or a record
-    results/KEY/READS           the digest of a record: one for each state of the files that the generator read
-
-Everything is verified as it is read, so damage costs a rebuild and never gives a wrong result.
-"""
+"""The build cache: results by the digest of all that was asked for, valid while all that they read is unchanged."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
-from farm.build.atomic import write_files
-from farm.build.job import Check, File, Job, Listed, Outcome, Task, digest, digest_of_json
-from farm.build.reads import World
-from farm.build.toolchain import installed_tools, toolchain
+from farm.build.job import Check, File, Job, Listed, Outcome, Task, digest_of_json
+from farm.build.reads import World, describe
+from farm.build.stores import FolderStore, Record, pointer_name
+from farm.build.toolchain import installed_tools, toolchain, toolchain_for
 
 NOT_CHECKED = Check("skipped", "--no-check was given")
+Question = Mapping[str, object]  # by the words that name each part when it has changed
 
 
 class Cache:
-    """With no folder it holds nothing. A failure to write is kept in `trouble`, since the build itself is good."""
+    """With no folder it holds nothing. A failure to write is kept in `trouble`, since the build itself is good.
 
-    def __init__(self, folder: Path | None, world: World) -> None:
-        self.folder = folder
+    `checks_here` is False if checks run on other nodes, which may have gained an emulator unseen.
+    """
+
+    def __init__(self, folder: Path | None, world: World, checks_here: bool = True) -> None:
+        self.local = FolderStore(folder) if folder else None
         self.world = world
         self.trouble: str | None = None
-        self._toolchain = digest_of_json(toolchain())
+        self._checks_here = checks_here
 
-    def _blob(self, sha256: str) -> bytes | None:
-        assert self.folder is not None
-        try:
-            contents = (self.folder / "blobs" / sha256).read_bytes()
-        except (OSError, ValueError):
-            return None
-        return contents if digest(contents) == sha256 else None
-
-    def records(self, question: object) -> Iterator[dict[str, Any]]:
+    def records(self, question: Question) -> Iterator[Record]:
         """Each stored answer whose reads still hold."""
-        if self.folder is None:
-            return
-        folder = self.folder / "results" / digest_of_json([self._toolchain, question])
-        try:
-            pointers = [(folder / name).read_text("latin-1") for name in sorted(os.listdir(folder)) if name[0] != "."]
-        except OSError:
-            return
-        for pointer in pointers:
-            if (text := self._blob(pointer)) and self.world.matches((record := json.loads(text))["reads"]):
+        for record in self.local.records(digest_of_json(question)) if self.local else ():
+            if self.world.matches(record["reads"]):
                 yield record
 
-    def store(self, question: object, record: Mapping[str, Any], files: tuple[File, ...] = ()) -> None:
-        if self.folder is None:
-            return
-        text = json.dumps(record, default=sorted).encode()
-        writes = {self.folder / "blobs" / file.sha256: file.contents for file in files}
-        writes[self.folder / "blobs" / digest(text)] = text
-        key = digest_of_json([self._toolchain, question])
-        writes[self.folder / "results" / key / digest_of_json(record["reads"])] = digest(text).encode()
+    def store(self, question: Question, record: Record, files: tuple[File, ...] = ()) -> Record | None:
+        if self.local:
+            with self._writing():
+                return self.local.add(record | {"key": digest_of_json(question)}, {f.sha256: f.contents for f in files})
+        return None
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            write_files(writes)
+            yield
         except OSError as error:
-            self.trouble = f"cannot write to the cache in {self.folder}: {error.strerror}. Set FARM_CACHE to move it."
+            folder = self.local and self.local.folder
+            self.trouble = f"cannot write to the cache in {folder}: {error.strerror}. Set FARM_CACHE to move it."
 
-    def _question(self, task: Task, job: Job) -> object:
+    def question(self, task: Task, job: Job) -> Question:
         entry = job.entry
-        source = [task, entry.source, self.world.state(f"file:{entry.source}")]
+        source = {"the task": task, "its source": entry.source, entry.source: self.world.state(f"file:{entry.source}")}
         if task == "survey":
-            return source
-        check = [entry.inputs, asdict(entry.tolerance)]
-        return [
-            source,
-            job.generator,
-            job.name,
-            job.params,
-            [asdict(spec) for spec in job.target.specs],
-            entry.shapes,
-            entry.depends,
-            [entry.schedule, {target: asdict(locked) for target, locked in job.locked.items()}],
-            check,
-        ]
+            return {**toolchain(), **source}
+        return {
+            **toolchain_for(job.target.spec.arch),
+            **source,
+            "its generator": [job.generator, job.name],
+            "its params": job.params,
+            "its target": [vars(spec) for spec in job.target.specs],
+            "its shapes": entry.shapes,
+            "its `depends`": entry.depends,
+            "its `schedule`": entry.schedule,
+            "its entry in farm.lock": {target: vars(locked) for target, locked in job.locked.items()},
+            "its inputs": entry.inputs,
+            "its tolerance": vars(entry.tolerance),
+        }
 
-    def find(self, task: Task, job: Job, checks_here: bool = True) -> Outcome | None:
-        """`checks_here` is False if the check would run on other nodes, which may have gained an emulator unseen."""
-        for record in self.records(self._question(task, job)):
-            check = Check(**record["check"])
-            may_run_now = record["tools"] is not None and (not checks_here or record["tools"] != installed_tools())
-            if task == "survey" or not job.check:
-                check = NOT_CHECKED
-            elif check == NOT_CHECKED or may_run_now:
+    def suits(self, record: Record, job: Job) -> bool:
+        """Whether its check went as far as one would now."""
+        may_run_now = record["tools"] is not None and (not self._checks_here or record["tools"] != installed_tools())
+        return not job.check or not (may_run_now or record["check"] == vars(NOT_CHECKED))
+
+    def find(
+        self, task: Task, job: Job, is_delivered: Callable[[Job, str, str], bool] = lambda *_: False
+    ) -> tuple[Outcome, Record] | None:
+        """A file comes without its contents if `is_delivered`, given its suffix and digest, says they are in place."""
+        for record in self.records(self.question(task, job)):
+            if not self.local or (task != "survey" and not self.suits(record, job)):
                 continue
             files = [
                 File(kind, suffix, sha256, contents)
                 for kind, suffix, sha256 in record["files"]
-                if (contents := self._blob(sha256)) is not None
+                if (contents := b"" if is_delivered(job, suffix, sha256) else self.local.blob(sha256)) is not None
             ]
             if len(files) == len(record["files"]):
-                return Outcome(
-                    files=tuple(files),
-                    check=check,
-                    generators=tuple(Listed(**listed) for listed in record["generators"]),
-                    timings=record["timings"],
-                    remarks=tuple(record["remarks"]),
-                    schedule=record["schedule"],
-                    warnings=tuple(record["warnings"]),
-                    node=record["node"],
-                    stages=record["stages"],
-                    loop_nest=record["loop_nest"],
-                )
+                with contextlib.suppress(OSError):
+                    os.utime(f"{self.local.folder}/{pointer_name(record)}")  # trimming goes by last use
+                return _outcome(record, tuple(files), job.check), record
         return None
 
-    def keep(self, task: Task, job: Job, outcome: Outcome, checked_here: bool = True) -> None:
+    def keep(self, task: Task, job: Job, outcome: Outcome) -> Record | None:
+        self.world.note(outcome.reads)
+        question = self.question(task, job)
+        if self.local and task == "build":
+            parts = {part: digest_of_json(value)[:16] for part, value in question.items()}
+            last = {"parts": parts, "reads": outcome.reads, "failed": outcome.error is not None}
+            with self._writing():
+                self.local.put({_last_name(job): json.dumps(last | {"repeatable": outcome.repeatable}).encode()})
         if outcome.error is not None or not outcome.repeatable:
-            return
+            return None
         record = asdict(replace(outcome, files=(), printed=""))
         record["files"] = [(file.kind, file.suffix, file.sha256) for file in outcome.files]
-        record["tools"] = (installed_tools() if checked_here else "") if outcome.awaits_tools else None
-        self.store(self._question(task, job), record, outcome.files)
+        record["tools"] = (installed_tools() if self._checks_here else "") if outcome.awaits_tools else None
+        return self.store(question, record, outcome.files)
+
+    def why_not_found(self, job: Job) -> str:
+        """By comparison with the last time that the job was built in this project."""
+        if self.local is None:
+            return "--no-cache was given"
+        question = self.question("build", job)
+        if records := list(self.records(question)):
+            is_damaged = any(self.suits(record, job) for record in records)
+            return "its cached files are damaged or gone" if is_damaged else "its check has not run yet"
+        try:
+            last = json.loads(self.local.get(_last_name(job)) or b"")
+            parts, reads, failed, repeatable = (last[key] for key in ("parts", "reads", "failed", "repeatable"))
+        except (ValueError, KeyError, TypeError):
+            return "it has not been built here before"
+        changed = [part for part, value in question.items() if parts.get(part) != digest_of_json(value)[:16]]
+        changed += [describe(read) for read, state in reads.items() if self.world.state(read) != state]
+        if names := list(dict.fromkeys(changed)):
+            return f"{', '.join(names[:5])}{f' and {len(names) - 5} more' * (len(names) > 5)} changed"
+        if failed:
+            return "it failed last time"
+        return "its cache entry is damaged or gone" if repeatable else "it starts a program, so it is never cached"
+
+
+def _last_name(job: Job) -> str:
+    return f"last/{digest_of_json([job.root, job.name, job.target.text])}"
+
+
+def _outcome(record: Record, files: tuple[File, ...], is_checked: bool) -> Outcome:
+    return Outcome(
+        files=files,
+        check=Check(**record["check"]) if is_checked else NOT_CHECKED,
+        generators=tuple(Listed(**listed) for listed in record["generators"]),
+        timings=record["timings"],
+        remarks=tuple(record["remarks"]),
+        schedule=record["schedule"],
+        warnings=tuple(record["warnings"]),
+        node=record["node"],
+        stages=record["stages"],
+        loop_nest=record["loop_nest"],
+        attempts=0,
+    )

@@ -1,8 +1,4 @@
-"""Runs jobs on a Ray cluster. This is the only module that imports Ray.
-
-Nodes share no files with the driver. So the driver first runs each generator in a sandbox of its own, to learn what
-it reads, and sends exactly that with the job.
-"""
+"""A connection to Ray. This is the only module that imports it."""
 
 from __future__ import annotations
 
@@ -10,25 +6,20 @@ import contextlib
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from farm.build.executor import CANCELLED, LocalExecutor
-from farm.build.job import Job, Outcome, Task
-from farm.build.node import run_on_node
-from farm.build.reads import PACKAGES, World
-from farm.build.toolchain import toolchain
 from farm.plugins.cache_root import cache_root
 from farm.project import UsageError
 
-MAX_IN_FLIGHT = 512
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, it works on Linux
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -92,108 +83,117 @@ def _reach(address: str) -> dict[str, str]:
     return {name: os.environ.get(name, value) for name, value in _LOOPBACK_ONLY.items()} if is_loopback else {}
 
 
-def _remote_job(*arguments: Any) -> Outcome:
-    import ray
-
-    outcome = run_on_node(*arguments)
-    return replace(outcome, node=f"{socket.gethostname()}/{ray.get_runtime_context().get_node_id()[:8]}")
-
-
-def _last_line(error: Exception) -> str:
-    return str(error).strip().rpartition("\n")[2] or type(error).__name__
+@dataclass(frozen=True)
+class Node:
+    id: str
+    name: str
+    cores: float
+    memory: float
+    labels: Mapping[str, str]
 
 
-class RayExecutor:
-    """`address` is a running cluster's, or `local` for a private Ray that lasts until `close`."""
+class Lost(Exception):
+    """A call gave no answer, since its worker or node ended or could not load it."""
 
-    def __init__(self, address: str, local: LocalExecutor, world: World) -> None:
-        self._local = local
-        self._world = world
-        self._cancelled = threading.Event()
-        self._job_environment: dict[str, str] = {}
+
+def _cause(error: Exception) -> str:
+    """Ray's messages run to many lines, with the cause first unless they hold a traceback."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[-1] if any(line.startswith("Traceback") or line.startswith('  File "') for line in lines) else lines[0]
+
+
+class Cluster:
+    """`address` is a running cluster's, or `local` for a private Ray of that many `cores`, until `close`."""
+
+    def __init__(self, address: str, cores: int) -> None:
+        self.address = address
+        self.job_environment: dict[str, str] = {}
+        self._remotes: dict[Callable[..., Any], Any] = {}
         with contextlib.ExitStack() as cleanup:
-            self._connect(address, cleanup)
+            self._connect(cores, cleanup)
             self._cleanup = cleanup.pop_all()
 
-    def _connect(self, address: str, cleanup: contextlib.ExitStack) -> None:
+    def _connect(self, cores: int, cleanup: contextlib.ExitStack) -> None:
         options: dict[str, Any] = {}
-        if address == "local":
+        if self.address == "local":
             # Ray's sockets lie in here, and a socket's path may hold about a hundred bytes.
             parent = None if len(tempfile.gettempdir()) < 16 else "/tmp"
             home = tempfile.TemporaryDirectory(prefix="farm-", dir=parent, ignore_cleanup_errors=True)
-            self._job_environment = {"HOME": str(Path.home())}
+            self.job_environment = {"HOME": str(Path.home())}
             variables = private_environment(Path(cleanup.enter_context(home)))
-            options = {"num_cpus": self._local.slots, "num_gpus": 0, "include_dashboard": False}
-            options["object_store_memory"] = 256 << 20
+            options = {"num_cpus": cores, "num_gpus": 0, "include_dashboard": False, "object_store_memory": 256 << 20}
         else:
-            variables = {**_QUIET, **_reach(address)}
+            variables = {**_QUIET, **_token_mode(), **_reach(self.address)}
         cleanup.enter_context(_environment(variables))
         import ray
 
         cleanup.callback(ray.shutdown)
+        terminate = signal.getsignal(signal.SIGTERM)
         try:
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+            ray.init(self.address, log_to_driver=False, logging_level=logging.ERROR, **options)
         except Exception as error:
-            raise UsageError(f"cannot use the Ray cluster `{address}`: {error or type(error).__name__}") from None
-        self.slots = min(_cores(), MAX_IN_FLIGHT)
-        if not self.slots:
-            raise UsageError(f"the Ray cluster at {address} has no node with a CPU. Add one, or build without it.")
-        # Ray retries only a lost worker or node. A job's own failure comes back as an Outcome.
-        self._remote = ray.remote(num_cpus=1, max_retries=2, scheduling_strategy="SPREAD")(_remote_job)
+            cause = " ".join(str(error).split()) or type(error).__name__
+            if "token" in cause.lower():
+                cause = "it did not accept our token. Put the cluster's in RAY_AUTH_TOKEN or ~/.ray/auth_token."
+            raise UsageError(f"cannot use the Ray cluster `{self.address}`: {cause}") from None
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, terminate)  # Ray's own handler would exit without stopping the jobs
 
-    def nodes(self) -> list[str]:
-        return sorted(_node_cores())
-
-    def run(self, task: Task, job: Job, alone_on: str | None = None) -> Outcome:
-        """With `alone_on`, one of `nodes`, the job waits until it can have all of that node's cores."""
-        traced = self._local.run("trace", job)
-        if traced.error is not None:
-            return traced
-        try:
-            outcome = self._submit(task, replace(job, bundle=self._world.bundle(traced.reads)), alone_on)
-        except Exception as error:
-            return Outcome(error=f"the cluster could not run the job: {_last_line(error)}")
-        differing = [
-            read.partition(":")[2]
-            for read, state in outcome.reads.items()
-            if read != PACKAGES and traced.reads.get(read, state) != state
-        ]
-        if differing and outcome.error is None:
-            fix = "Name files relative to the manifest or to the generator's `__file__`, so that they travel."
-            return Outcome(error=f"on {outcome.node} the generator saw another {differing[-1]}. {fix}")
-        return replace(outcome, reads=traced.reads)
-
-    def _submit(self, task: Task, job: Job, alone_on: str | None) -> Outcome:
+    def nodes(self) -> list[Node]:
+        """Those that are alive and have a core."""
         import ray
 
-        remote = self._remote
-        if alone_on:
-            there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(alone_on, soft=False)
-            remote = remote.options(num_cpus=_node_cores().get(alone_on, 1), scheduling_strategy=there)
-        pending = remote.remote(task, job, toolchain(), self._job_environment)
-        while not ray.wait([pending], timeout=0.5)[0]:
-            # Ray would wait for ever, in silence, for a node to join.
-            if self._cancelled.is_set() or not _cores():
-                ray.cancel(pending, force=True)
-                return CANCELLED if self._cancelled.is_set() else Outcome(error="the cluster has lost all its CPUs.")
-        outcome: Outcome = ray.get(pending)
-        return outcome
+        return [
+            Node(id_, f"{each['NodeManagerHostname']}/{id_[:8]}", cores, has.get("memory", 0), each["Labels"])
+            for each in ray.nodes()
+            for id_, has in [(each["NodeID"], each["Resources"])]
+            if each["Alive"] and (cores := has.get("CPU", 0)) >= 1
+        ]
 
-    def cancel(self) -> None:
-        self._cancelled.set()
-        self._local.cancel()
+    def share(self, value: object) -> object:
+        """Stands for `value` as an argument of any number of calls. Each node fetches it once."""
+        import ray
+
+        return ray.put(value)
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[object, ...],
+        among: Collection[Node],
+        needs: tuple[float, int | None],
+        keeps_waiting: Callable[[], bool],
+    ) -> Any:
+        """On one of the nodes, once it has the cores and memory that the call `needs` to spare. Raises Lost."""
+        import ray
+
+        if function not in self._remotes:
+            self._remotes[function] = ray.remote(max_retries=0, scheduling_strategy="SPREAD")(function)
+        selector = {"ray.io/node-id": f"in({','.join(node.id for node in among)})"}
+        try:
+            remote = self._remotes[function].options(num_cpus=needs[0], memory=needs[1], label_selector=selector)
+            pending = remote.remote(*arguments)
+            # Ray would wait for ever, in silence, for a node that fits.
+            while not ray.wait([pending], timeout=0.5)[0]:
+                if not keeps_waiting():
+                    ray.cancel(pending, force=True)
+                    raise Lost("no node answered")
+            return ray.get(pending)
+        except ray.exceptions.RayError as error:
+            raise Lost(_cause(error)) from None
 
     def close(self) -> None:
         self._cleanup.close()
 
 
-def _node_cores() -> dict[str, float]:
+def own_node_id() -> str:
+    """In a call."""
     import ray
 
-    return {node["NodeID"]: cores for node in ray.nodes() if node["Alive"] and (cores := node["Resources"].get("CPU"))}
+    return str(ray.get_runtime_context().get_node_id())
 
 
-def _cores() -> int:
-    import ray
-
-    return int(ray.cluster_resources().get("CPU", 0))
+def _token_mode() -> dict[str, str]:
+    """Ray sends a token only if it is also told to."""
+    has_token = "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ
+    return {"RAY_AUTH_MODE": "token"} if has_token and "RAY_AUTH_MODE" not in os.environ else {}

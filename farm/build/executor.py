@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from farm.build.job import Job, Outcome, Task
@@ -19,11 +22,17 @@ class Executor(Protocol):
     def cancel(self) -> None:
         """Make every `run` return soon."""
 
-    def close(self) -> None:
-        """Called once no `run` is left."""
-
 
 CANCELLED = Outcome(error="the build was stopped")
+MOST_ATTEMPTS = 3
+
+
+def retried(attempt: Callable[[], Outcome]) -> Outcome:
+    """Tries again if a process or a node was lost. A job's own failure would only happen again."""
+    for number in range(1, MOST_ATTEMPTS + 1):
+        if (outcome := attempt()).fault != "lost":
+            return replace(outcome, attempts=number)
+    return replace(outcome, attempts=MOST_ATTEMPTS, error=f"{outcome.error}\nIt was tried {MOST_ATTEMPTS} times.")
 
 
 def usable_cores() -> int:
@@ -49,6 +58,9 @@ class LocalExecutor:
                 self._idle.insert(0, self._started[-1])
 
     def run(self, task: Task, job: Job) -> Outcome:
+        return retried(partial(self._attempt, task, job))
+
+    def _attempt(self, task: Task, job: Job) -> Outcome:
         with self._free:
             with self._lock:
                 if self._cancelled:
@@ -70,6 +82,7 @@ class LocalExecutor:
                 sandbox.stop()
 
     def close(self) -> None:
+        """Called once no `run` is left."""
         self.cancel()
         for sandbox in self._started:
             sandbox.close()

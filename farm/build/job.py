@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from farm.build.lock import Locked
@@ -89,7 +89,7 @@ class Check:
     versions: dict[str, dict[str, Any]] | None = None  # of a library for several targets, each one's own check
 
     def stated(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not None}
+        return {key: value for key, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -121,3 +121,6 @@ class Outcome:
     stages: Sequence[Mapping[str, Any]] = ()  # see `farm.build.stages`
     loop_nest: str = ""
     findings: Mapping[str, Any] = field(default_factory=dict)  # of a Study
+    # Where the error is not the job's own: its process or node was `lost`, or it is `unplaced` as no node can take it.
+    fault: Literal["lost", "unplaced"] | None = None
+    attempts: int = 1  # none if it came from the cache

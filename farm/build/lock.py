@@ -65,4 +65,4 @@ def record(manifest: Path, name: str, target: str, entry: Locked) -> None:
     lock.setdefault(name, {})[target] = entry
     jobs = {job: {key: asdict(lock[job][key]) for key in sorted(lock[job])} for job in sorted(lock)}
     text = json.dumps({"version": VERSION, "jobs": jobs}, indent=1)
-    write_files({manifest.parent / LOCK_NAME: f"{text}\n".encode()})
+    write_files({manifest.parent / LOCK_NAME: f"{text}\n".encode()}, durable=True)

@@ -3,24 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from farm.build.job import Job, Outcome, Task
+from farm.build.cluster import own_node_id
+from farm.build.job import Bundle, Job, Outcome, Task
 from farm.build.sandbox import Sandbox
-from farm.build.toolchain import toolchain
+from farm.build.toolchain import toolchain_for
+from farm.compiler.errors import HalideError
+from farm.plugins.target_spec import TargetSpec
+
+NATIVE, EMULATED, UNABLE = "native", "emulated", "unable"
 
 # A worker process serves many jobs, one at a time. Its sandbox ends when it does.
 _sandbox: Sandbox | None = None
 
 
-def run_on_node(task: Task, job: Job, drivers_toolchain: Mapping[str, str], environment: Mapping[str, str]) -> Outcome:
-    global _sandbox
-    own = toolchain()
-    if differences := [
+def differences(arch: str, drivers_toolchain: Mapping[str, str]) -> list[str]:
+    """In what makes the bytes. Runners may differ, since that is what unlike nodes are for."""
+    own = toolchain_for(arch)
+    return [
         f"{part} is {own.get(part, 'missing')} there and {version} here"
         for part, version in drivers_toolchain.items()
-        if own.get(part) != version
-    ]:
-        return Outcome(error=f"the node would build other bytes: {'; '.join(differences)}. Install the same on both.")
+        if own.get(part) != version and not part.startswith("farm.runners:")
+    ]
+
+
+def ability(spec: TargetSpec) -> str:
+    """How this node would run the target's code."""
+    from farm.plugins.discovery import runner_for
+
+    try:
+        runner = runner_for(spec)
+    except HalideError:
+        return UNABLE
+    return UNABLE if runner is None or runner.missing(spec) else EMULATED if runner.emulated else NATIVE
+
+
+def run_on_node(task: Task, job: Job, bundle: Bundle, environment: Mapping[str, str]) -> Outcome:
+    global _sandbox
     if _sandbox is None or not _sandbox.alive:
         _sandbox = Sandbox(environment)
-    return _sandbox.run(task, job)
+    return replace(_sandbox.run(task, replace(job, bundle=bundle)), node=own_node_id())

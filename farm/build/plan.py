@@ -13,6 +13,7 @@ from pathlib import Path
 from farm.build.cache import Cache
 from farm.build.job import Job, Listed, Outcome
 from farm.build.lock import Lock, Locked, read_lock
+from farm.build.toolchain import toolchain
 from farm.compiler.codegen.header import is_reserved
 from farm.compiler.errors import HalideError
 from farm.plugins.host import host_target
@@ -31,10 +32,8 @@ class Planned:
 def load_project(manifest: Path, cache: Cache) -> Project:
     """The reader takes longer to import than a cached build takes in all, so its answer is cached too."""
     if not os.path.isfile(manifest):
-        raise UsageError(
-            f"there is no manifest {manifest}. Name one, or write it: `generators: [{{source: blur.py}}]`."
-        )
-    question = ["manifest", cache.world.state(f"file:{manifest.name}"), asdict(host_target())]
+        raise UsageError(f"there is no manifest {manifest}. Name one, or start a project with `farm init`.")
+    question = {**toolchain(), "manifest": cache.world.state(f"file:{manifest.name}"), "host": asdict(host_target())}
     for record in cache.records(question):
         project = Project.from_json(record["project"])
         if all(os.path.isfile(manifest.parent / name) for entry in project.entries for name in entry.files):

@@ -55,20 +55,35 @@ def state_of(kind: str, subject: str) -> str:
     return digest_of_json(sorted({name for path in sys.path for name in _names(path) if name.endswith(".dist-info")}))
 
 
+def describe(read: str) -> str:
+    kind, _, subject = read.partition(":")
+    words = {"file": subject, "list": f"the folder {subject}", "env": f"the variable {subject}"}
+    return words.get(kind, "the installed packages")
+
+
 class World:
     """The state of things as the driver finds them. Each is looked at once in a build."""
 
     def __init__(self, root: str) -> None:
         self.root = root
         self._states: dict[str, str] = {}
+        self._seen_by_jobs: dict[str, str] = {}
 
-    def _locate(self, read: str) -> tuple[str, str]:
+    @property
+    def seen(self) -> dict[str, str]:
+        """All that the build depended on."""
+        return self._seen_by_jobs | self._states
+
+    def note(self, reads: Mapping[str, str]) -> None:
+        self._seen_by_jobs.update(reads)
+
+    def locate(self, read: str) -> tuple[str, str]:
         kind, _, subject = read.partition(":")
         return kind, os.path.normpath(os.path.join(self.root, subject)) if kind in ("file", "list") else subject
 
     def state(self, read: str) -> str:
         if read not in self._states:
-            self._states[read] = state_of(*self._locate(read))
+            self._states[read] = state_of(*self.locate(read))
         return self._states[read]
 
     def matches(self, reads: Mapping[str, str]) -> bool:
@@ -80,7 +95,7 @@ class World:
         folders = {self.root}
         environment: dict[str, str | None] = {}
         for read, state in reads.items():
-            kind, subject = self._locate(read)
+            kind, subject = self.locate(read)
             if kind == "env":
                 environment[subject] = os.environ.get(subject)
             elif kind == "list":

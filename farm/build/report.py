@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from farm.build.atomic import write_files
+from farm.build.atomic import sweep, write_files
 from farm.build.job import Check, Job, Outcome, digest
 from farm.build.page import page
 from farm.build.reads import file_state
+from farm.project import UsageError
 
 Status = Literal["built", "cached", "failed"]
 REPORT_NAME, PAGE_NAME = "report.json", "report.html"
@@ -55,6 +57,8 @@ class JobReport:
     spans: tuple[Span, ...] = ()
     findings: dict[str, Any] = field(default_factory=dict)  # in JSON, fields of the job itself
     warnings: tuple[str, ...] = ()
+    attempts: int = 0  # none if it was cached
+    why: str | None = None  # it was not taken from the cache
 
 
 @dataclass(frozen=True)
@@ -68,11 +72,13 @@ class Report:
         return all(job.status != "failed" for job in self.jobs)
 
     def to_json(self) -> str:
-        jobs = [{**asdict(job), "check": job.check.stated()} for job in self.jobs]
+        """With a job on each line. Indenting them all would take longer than the rest of a cached build."""
+        head = {"version": 1, "ok": self.ok, "seconds": self.seconds, "warnings": self.warnings}
+        jobs = [{**vars(job), "check": job.check.stated()} for job in self.jobs]
         for job in jobs:
             job.update(job.pop("findings"))
-        document = {"version": 1, "ok": self.ok, "seconds": self.seconds, "warnings": self.warnings, "jobs": jobs}
-        return json.dumps(document, indent=1)
+        lines = ",\n".join(json.dumps(job, default=vars) for job in jobs)
+        return f'{json.dumps(head)[:-1]}, "jobs": [\n{lines}\n]}}'
 
 
 def write_report(folder: Path, report: Report) -> None:
@@ -80,6 +86,7 @@ def write_report(folder: Path, report: Report) -> None:
     write_files({folder / name: text.encode(errors="backslashreplace") for name, text in texts.items()})
 
 
+@cache
 def folder_name(target: str) -> str:
     """The target as it is spelled, unless that would not be one short, ordinary name."""
     target = re.sub(r"\s*,\s*", "+", target)  # a comma would split a path that is passed on to a linker
@@ -87,30 +94,54 @@ def folder_name(target: str) -> str:
     return safe if safe == target else f"{safe}-{digest(target.encode())[:8]}"
 
 
-def deliver(folder: Path, job: Job, outcome: Outcome, was_cached: bool) -> JobReport:
-    """Write a job's artifacts. Those that have not changed keep their dates, so that `make` has nothing to do."""
-    paths = {f"{folder_name(job.target.text)}/{job.name}{file.suffix}": file for file in outcome.files}
-    error = outcome.error
-    try:
-        stale = {folder / path: file for path, file in paths.items() if file_state(str(folder / path)) != file.sha256}
-        write_files({path: file.contents for path, file in stale.items()})
-    except OSError as failure:
-        error, paths = f"cannot write to {folder / folder_name(job.target.text)}: {failure.strerror}.", {}
-    return JobReport(
-        name=job.name,
-        target=job.target.text,
-        status="failed" if error is not None else "cached" if was_cached else "built",
-        error=error,
-        node=outcome.node,
-        schedule=outcome.schedule or job.entry.schedule or "manual",
-        source=job.entry.source,
-        params=dict(job.params),
-        artifacts=tuple(ArtifactReport(file.kind, path, file.sha256) for path, file in paths.items()),
-        check=outcome.check,
-        timings={name: round(seconds, 4) for name, seconds in outcome.timings.items()},
-        remarks=outcome.remarks,
-        printed=outcome.printed,
-        stages=outcome.stages,
-        loop_nest=outcome.loop_nest,
-        warnings=outcome.warnings,
-    )
+class OutputFolder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._in_place: set[tuple[str, str]] = set()
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"cannot make the folder {path}: {error.strerror}. Choose another with -o.") from None
+
+    def sweep(self) -> None:
+        for folder in (self._path, *self._path.glob("*/")):
+            sweep(folder)
+
+    def holds(self, job: Job, suffix: str, sha256: str) -> bool:
+        """Whether that artifact is already here."""
+        name = _artifact_name(job, suffix)
+        if (name, sha256) not in self._in_place and file_state(f"{self._path}/{name}") == sha256:
+            self._in_place.add((name, sha256))
+        return (name, sha256) in self._in_place
+
+    def deliver(self, job: Job, outcome: Outcome) -> JobReport:
+        """Write a job's artifacts. Those that have not changed keep their dates, so that `make` has nothing to do."""
+        files, error = {_artifact_name(job, file.suffix): file for file in outcome.files}, outcome.error
+        try:
+            stale = {name: file for name, file in files.items() if not self.holds(job, file.suffix, file.sha256)}
+            write_files({self._path / name: file.contents for name, file in stale.items()})
+        except OSError as failure:
+            error, files = f"cannot write {failure.filename}: {failure.strerror}.", {}
+        return JobReport(
+            name=job.name,
+            target=job.target.text,
+            status="failed" if error is not None else "built" if outcome.attempts else "cached",
+            error=error,
+            node=outcome.node,
+            schedule=outcome.schedule or job.entry.schedule or "manual",
+            source=job.entry.source,
+            params=dict(job.params),
+            artifacts=tuple(ArtifactReport(file.kind, name, file.sha256) for name, file in files.items()),
+            check=outcome.check,
+            timings={name: round(seconds, 4) for name, seconds in outcome.timings.items()},
+            remarks=outcome.remarks,
+            printed=outcome.printed,
+            stages=outcome.stages,
+            loop_nest=outcome.loop_nest,
+            warnings=outcome.warnings,
+            attempts=outcome.attempts,
+        )
+
+
+def _artifact_name(job: Job, suffix: str) -> str:
+    return f"{folder_name(job.target.text)}/{job.name}{suffix}"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import time
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,9 +16,10 @@ from farm.build.executor import Executor, LocalExecutor
 from farm.build.job import Job, Outcome, Task
 from farm.build.plan import Planned, load_project, plan
 from farm.build.reads import World
-from farm.build.report import JobReport, Report, Span, deliver, write_report
-from farm.plugins.cache_root import cache_root
-from farm.project import UsageError
+from farm.build.report import JobReport, OutputFolder, Report, Span, write_report
+from farm.build.sharing import SharedCache
+from farm.build.site import Site
+from farm.plugins.cache_root import cache_root, shared_cache
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Request:
     cluster: str | None = None
     use_cache: bool = True
     check: bool = True
+    shared_cache: str | None = None  # in place of the environment's
+
+    def world(self) -> World:
+        return World(os.path.realpath(self.manifest.parent))
 
 
 class Progress:
@@ -46,36 +52,44 @@ class Progress:
 
 def build(request: Request, progress: Progress | None = None) -> Report:
     """Raises UsageError before anything is written. A job's failure is in the report."""
-    started, progress = time.perf_counter(), progress or Progress()
-    cache, is_local = _open_cache(request), request.cluster is None
-    with contextlib.ExitStack() as cleanup:
-        local = cleanup.enter_context(contextlib.closing(LocalExecutor()))
-        planned = _plan(request, cache, local)
-        _make_folder(request.output)
-        reports: dict[int, JobReport] = {}
-        to_run: dict[int, Job] = {}
-        for index, each in enumerate(planned):
-            if known := each.failure or cache.find("build", each.job, is_local):
-                reports[index] = deliver(request.output, each.job, shortened(known), was_cached=True)
-            else:
-                to_run[index] = each.job
+    with contextlib.closing(Site(request.cluster)) as site:
+        return build_at(site, request.world(), request, progress or Progress())
 
+
+def build_at(site: Site, world: World, request: Request, progress: Progress) -> Report:
+    started, cache = time.perf_counter(), open_cache(request, world)
+    planned = _plan(request, cache, site.local)
+    output = OutputFolder(request.output)
+    reports = {
+        index: output.deliver(each.job, shortened(each.failure)) for index, each in enumerate(planned) if each.failure
+    }
+    to_run = {index: each.job for index, each in enumerate(planned) if index not in reports}
+
+    with contextlib.closing(SharedCache(request.shared_cache or shared_cache(), cache)) as shared:
+
+        def take_cached() -> None:
+            for index, job in list(to_run.items()):
+                if found := cache.find("build", job, output.holds):
+                    reports[index] = output.deliver(to_run.pop(index), shortened(found[0]))
+                    shared.offer(found[1])
+
+        take_cached()
+        if shared.fetch(list(to_run.values())):
+            take_cached()
         if to_run:
+            output.sweep()
             progress.running(len(to_run))
-            executor: Executor = local
-            if request.cluster is not None:
-                from farm.build.cluster import RayExecutor
+            reasons = {index: cache.why_not_found(job) for index, job in to_run.items()}
+            with contextlib.closing(run_all(site.pool(world), "build", to_run, progress.started)) as outcomes:
+                for index, outcome in outcomes:
+                    shared.offer(cache.keep("build", to_run[index], outcome))
+                    delivered = replace(output.deliver(to_run[index], shortened(outcome)), why=reasons[index])
+                    reports[index] = with_span(delivered, "build", outcome, started)
+                    progress.finished(reports[index])
+        shared.finish()
 
-                executor = cleanup.enter_context(contextlib.closing(RayExecutor(request.cluster, local, cache.world)))
-            outcomes = run_all(executor, "build", to_run, progress.started)
-            for index, outcome in cleanup.enter_context(contextlib.closing(outcomes)):
-                cache.keep("build", to_run[index], outcome, is_local)
-                reports[index] = deliver(request.output, to_run[index], shortened(outcome), was_cached=False)
-                reports[index] = with_span(reports[index], "build", outcome, started)
-                progress.finished(reports[index])
-
-    seconds = round(time.perf_counter() - started, 3)
-    report = Report(seconds, tuple(reports[i] for i in sorted(reports)), (cache.trouble,) if cache.trouble else ())
+    warnings = tuple(filter(None, (cache.trouble, shared.trouble, *site.warnings)))
+    report = Report(round(time.perf_counter() - started, 3), tuple(reports[i] for i in sorted(reports)), warnings)
     write_report(request.output, report)
     return report
 
@@ -83,19 +97,18 @@ def build(request: Request, progress: Progress | None = None) -> Report:
 def list_jobs(request: Request) -> list[Job]:
     """What `build` would build."""
     with contextlib.closing(LocalExecutor()) as local:
-        return [each.job for each in _plan(request, _open_cache(request), local)]
+        return [each.job for each in _plan(request, open_cache(request, request.world()), local)]
 
 
-def _open_cache(request: Request) -> Cache:
-    world = World(os.path.realpath(request.manifest.parent))
-    return Cache(cache_root() / "builds" if request.use_cache else None, world)
+def open_cache(request: Request, world: World) -> Cache:
+    return Cache(cache_root() / "builds" if request.use_cache else None, world, checks_here=request.cluster is None)
 
 
 def _plan(request: Request, cache: Cache, local: LocalExecutor) -> list[Planned]:
     project = load_project(request.manifest, cache)
 
     def survey(jobs: Sequence[Job]) -> list[Outcome]:
-        found = {index: outcome for index, job in enumerate(jobs) if (outcome := cache.find("survey", job))}
+        found = {index: known[0] for index, job in enumerate(jobs) if (known := cache.find("survey", job))}
         if unknown := {index: job for index, job in enumerate(jobs) if index not in found}:
             local.warm_up(sum(len(entry.targets) for entry in project.entries))
             with contextlib.closing(run_all(local, "survey", unknown, Progress().started)) as outcomes:
@@ -107,13 +120,6 @@ def _plan(request: Request, cache: Cache, local: LocalExecutor) -> list[Planned]
     return plan(request.manifest, project, survey, request.generators, request.targets, request.check)
 
 
-def _make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot make the folder {folder}: {error.strerror}. Choose another with -o.") from None
-
-
 def with_span(report: JobReport, step: str, outcome: Outcome, started: float) -> JobReport:
     start_s, end_s = (round(moment - started, 4) for moment in outcome.running)
     return replace(report, spans=(*report.spans, Span(step, outcome.node, start_s, end_s)))
@@ -122,14 +128,14 @@ def with_span(report: JobReport, step: str, outcome: Outcome, started: float) ->
 def shortened(outcome: Outcome) -> Outcome:
     """With paths as the user would type them here."""
     here = os.getcwd() + os.sep
-    if here == "//":
+    if here == "//" or not (outcome.error or outcome.warnings):
         return outcome
     warnings = tuple(warning.replace(here, "") for warning in outcome.warnings)
     return replace(outcome, error=outcome.error and outcome.error.replace(here, ""), warnings=warnings)
 
 
 def run_all(
-    executor: Executor, task: Task, jobs: dict[int, Job], on_start: Callable[[Job], None]
+    executor: Executor, task: Task, jobs: Mapping[int, Job], on_start: Callable[[Job], None]
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Each outcome as it arrives. Leaving early, as Ctrl-C does, stops the jobs."""
 
@@ -138,11 +144,18 @@ def run_all(
         began = time.perf_counter()
         return replace(executor.run(task, job), running=(began, time.perf_counter()))
 
+    waiting = iter(jobs.items())
+    pending: dict[Future[Outcome], int] = {}
     with ThreadPoolExecutor(executor.slots) as pool:
         try:
-            pending = {pool.submit(run, job): index for index, job in jobs.items()}
-            for future in as_completed(pending):
-                yield pending.pop(future), future.result()
+            while True:
+                # Enough to keep the cores busy. More would pile up their artifacts behind a slow disk.
+                for index, job in itertools.islice(waiting, 2 * executor.slots - len(pending)):
+                    pending[pool.submit(run, job)] = index
+                if not pending:
+                    return
+                for future in wait(pending, return_when=FIRST_COMPLETED).done:
+                    yield pending.pop(future), future.result()
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
             executor.cancel()

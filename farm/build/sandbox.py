@@ -51,6 +51,7 @@ class Sandbox:
             self._log.seek(0)
             last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
             outcome = Outcome(error=f"farm's worker process ended with status {status}. {last_words}".strip())
+            outcome = replace(outcome, fault="lost")
         return replace(outcome, node=socket.gethostname())
 
     def stop(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from farm.build.plan import select_targets
 from farm.build.run import Request, list_jobs
 from farm.compiler.errors import HalideError
-from farm.plugins.discovery import backend_for, backends, runner_for
+from farm.plugins.discovery import backend_for, example_targets, runner_for
 from farm.plugins.target_names import format_target
 from farm.project import Target
 
@@ -33,7 +33,7 @@ def survey_targets(manifest: Path | None, generators: Sequence[str], patterns: S
         request = Request(manifest or Request.manifest, generators=generators)
         targets = {job.target.text: job.target for job in list_jobs(request)}
     else:
-        texts = ["host", *(text for backend in backends().values() for text in backend.examples())]
+        texts = ["host", *example_targets()]
         texts += [pattern for pattern in patterns if not any(sign in pattern for sign in "*?[")]
         targets = {text: Target.parse(text) for text in texts}
     return [_support(target) for target in select_targets(list(targets.values()), patterns)]
@@ -46,6 +46,9 @@ def _support(target: Target) -> Support:
         runner = runner_for(target.spec)
     except HalideError as error:
         return Support(*names, can_build=False, can_run=False, missing=str(error))
+    except Exception as error:
+        fault = f"the {target.spec.arch} back end failed: {type(error).__name__}: {error}. Repair or uninstall it."
+        return Support(*names, can_build=False, can_run=False, missing=fault)
     described = machine.triple, machine.vector_bytes
     if runner is None:
         return Support(*names, True, False, *described, missing="nothing on this machine can run it")

@@ -53,6 +53,13 @@ def toolchain() -> dict[str, str]:
 
 
 @cache
+def toolchain_for(arch: str) -> dict[str, str]:
+    """Without the other architectures' back ends."""
+    own = f"farm.backends:{arch}"
+    return {part: state for part, state in toolchain().items() if part == own or not part.startswith("farm.backends:")}
+
+
+@cache
 def installed_tools() -> str:
     """Changes whenever a program or a Python package is installed, such as an emulator."""
     folders = [(folder, os.stat(folder).st_mtime_ns) for folder in os.get_exec_path() if os.path.isdir(folder)]

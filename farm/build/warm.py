@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import resource
 import signal
@@ -31,9 +32,18 @@ def serve(driver: Connection) -> None:
             driver.send(outcome)
 
 
-def _child(task: Task, job: Job, scratch: str, results: Connection, output: int) -> NoReturn:
+def _end_with(lifeline: int) -> None:
+    """Has the kernel signal our whole group when the pipe's other end closes, even if its holder was killed."""
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _child(task: Task, job: Job, scratch: str, results: Connection, output: int, lifeline: int) -> NoReturn:
     try:
         os.setpgid(0, 0)
+        _end_with(lifeline)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.dup2(output, 1)
@@ -51,9 +61,11 @@ def _child(task: Task, job: Job, scratch: str, results: Connection, output: int)
 def _supervise(task: Task, job: Job, scratch: str, driver: Connection) -> Outcome:
     results, results_end = Pipe(duplex=False)
     output, output_end = os.pipe()
+    lifeline, our_end = os.pipe()
     if (child := os.fork()) == 0:
         driver.close()
-        _child(task, job, scratch, results_end, output_end)
+        os.close(our_end)
+        _child(task, job, scratch, results_end, output_end, lifeline)
     try:
         with contextlib.suppress(OSError):
             os.setpgid(child, child)  # as the child does; whichever is first, the group exists before it is needed
@@ -66,8 +78,12 @@ def _supervise(task: Task, job: Job, scratch: str, driver: Connection) -> Outcom
             os.killpg(child, signal.SIGKILL)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         results.close()
-        os.close(output)
-    if outcome is None:
+        for pipe in (output, lifeline, our_end):
+            os.close(pipe)
+    if outcome is None and status == -signal.SIGKILL:
+        error = f"{job.entry.source}: the job's process was killed, by someone or by a system that is short of memory."
+        outcome = Outcome(error=error, fault="lost")
+    elif outcome is None:
         how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         outcome = Outcome(error=f"{job.entry.source}: the job's process {how} before it finished.")
     elif outcome == _TIMED_OUT:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import resource
 import signal
 import sys
 import tempfile
@@ -23,13 +24,14 @@ from farm.build.samples import Samples, load_samples
 from farm.build.scheduling import choose, completed
 from farm.build.stages import loop_nest, stage_graph
 from farm.build.subject import Subject
+from farm.build.units import scaled
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm, BufferParam
 from farm.compiler.ir.schedule import Schedule
 from farm.hl import GeneratorParam
 from farm.hl.drivers.loading import bind_halide, instantiate, load_generators
 from farm.plugins.contracts import Library
-from farm.plugins.discovery import backend_for, backends, runner_for
+from farm.plugins.discovery import backend_for, backends, plugin_among, runner_for
 from farm.plugins.host import absent_features
 from farm.plugins.library import build_library, options_for
 from farm.plugins.multitarget import build_multitarget
@@ -47,13 +49,16 @@ def preload() -> None:
     bind_halide()
     for module in ("farm.compiler.compile", "farm.compiler.codegen.llvm", "numpy.random"):
         importlib.import_module(module)
-    # A broken plugin is reported by the jobs that need it.
-    with contextlib.suppress(HalideError):
-        backends()
+    backends()
 
 
 def too_slow(job: Job) -> str:
     return f"the job was stopped at its limit of {job.entry.timeout:g} s. If it needs longer, set `timeout`."
+
+
+def _memory_limit(job: Job) -> int:
+    """Half the machine's by default, so that a greedy job fails before the system has to choose what to kill."""
+    return job.entry.memory or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
 def perform(task: Task, job: Job) -> Outcome:
@@ -67,6 +72,8 @@ def perform(task: Task, job: Job) -> Outcome:
     base = os.path.join(tempfile.gettempdir(), "driver") if job.bundle else ""
     recorder = Recorder(job.root, base)
     try:
+        with contextlib.suppress(ValueError):  # a lower limit is already set
+            resource.setrlimit(resource.RLIMIT_DATA, (_memory_limit(job),) * 2)
         if job.bundle:
             _unpack(job.bundle, base)
         os.chdir(base + job.root)
@@ -200,17 +207,21 @@ def _describe(error: BaseException, job: Job) -> str:
         return str(error)
     if isinstance(error, SyntaxError) and error.filename and is_users(error.filename):
         return f"{error.filename}:{error.lineno or 1}: {type(error).__name__}: {error.msg}"
-    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    users = [f"{file}:{line}" for file, line in frames if is_users(file)]
+    frames = list(traceback.walk_tb(error.__traceback__))
+    users = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames if is_users(frame.f_code.co_filename)]
     if isinstance(error, HalideError | _OutOfTime):
         text = str(error)
+    elif isinstance(error, MemoryError):
+        text = f"the job reached its limit of {scaled(_memory_limit(job))}B of memory. If it needs more, set `memory`."
     elif isinstance(error, SystemExit):
         text = (
             f'the generator called sys.exit({error.code!r}). Put a script\'s code under `if __name__ == "__main__":`.'
         )
     else:
         text = f"{type(error).__name__}: {error}"
-        if not users and not isinstance(error, OSError | MemoryError | SyntaxError):
-            file, line = frames[-1]
-            text = f"farm itself failed, at {'/'.join(Path(file).parts[-2:])}:{line}: {text}. Please report it."
+        if not users and not isinstance(error, OSError | SyntaxError):
+            culprit = plugin_among(frame.f_globals.get("__name__", "") for frame, _ in frames) or "farm itself"
+            last, line = frames[-1]
+            file = "/".join(Path(last.f_code.co_filename).parts[-2:])
+            text = f"{culprit} failed, at {file}:{line}: {text}. Please report it."
     return f"{users[-1] if users else job.place('params' if 'GeneratorParam' in text else '')}: {text}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import shlex
 import signal
 import sys
 import traceback
@@ -40,6 +41,10 @@ Targets = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout, and all else on stderr.")]
 Manifest = Annotated[Path, typer.Argument(help="The manifest, or its folder.")]
 Output = Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")]
+Cluster = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", envvar="RAY_ADDRESS", help="A Ray cluster, or `local` for a private one."),
+]
 Sizes = Annotated[
     list[str] | None,
     typer.Option("--size", metavar="[NAME=]WxH", help="The outputs' extents, or one buffer's. Repeatable."),
@@ -100,12 +105,14 @@ def build(
     generators: Generators = None,
     targets: Targets = None,
     output: Output = Path("farm-out"),
-    cluster: Annotated[
-        str | None,
-        typer.Option(metavar="ADDRESS", envvar="RAY_ADDRESS", help="A Ray cluster, or `local` for a private one."),
-    ] = None,
+    cluster: Cluster = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither use nor keep cached jobs.")] = False,
     no_check: Annotated[bool, typer.Option("--no-check", help="Do not run what is built.")] = False,
+    shared_cache: Annotated[
+        str | None, typer.Option(metavar="FOLDER|URL", help="A team's cache. The default is FARM_SHARED_CACHE.")
+    ] = None,
+    why: Annotated[bool, typer.Option("--why", help="Say why each job was not taken from the cache.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Build again after each save, until Ctrl-C.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Compile, link, run and check each generator for each target."""
@@ -113,9 +120,13 @@ def build(
         from farm.build import run
         from farm.cli.display import BuildDisplay
 
-        filters = generators or (), targets or ()
-        request = run.Request(_manifest_in(manifest), output, *filters, cluster or None, not no_cache, not no_check)
-        with contextlib.closing(BuildDisplay()) as display:
+        if watch and as_json:
+            raise UsageError("--json prints one document, and --watch never ends. Read report.json after each build.")
+        choices = generators or (), targets or (), cluster or None, not no_cache, not no_check, shared_cache
+        request = run.Request(_manifest_in(manifest), output, *choices)
+        with contextlib.closing(BuildDisplay(why)) as display:
+            if watch:
+                display.follow(request)
             report = run.build(request, display)
         display.summarise(report, output)
     if as_json:
@@ -129,6 +140,7 @@ def bench(
     generators: Generators = None,
     targets: Targets = None,
     output: Output = Path("farm-out"),
+    cluster: Cluster = None,
     sizes: Sizes = None,
     func: Annotated[str | None, typer.Option(metavar="NAME", help="Time this inner Func alone.")] = None,
     seconds: Annotated[float, typer.Option(help="The longest to wait for a job's time to settle.")] = 3.0,
@@ -141,7 +153,7 @@ def bench(
         from farm.cli.measuring import MeasurementDisplay, check_seconds, parse_sizes
         from farm.measure.run import bench_jobs
 
-        request = Request(_manifest_in(manifest), output, generators or (), targets or ())
+        request = Request(_manifest_in(manifest), output, generators or (), targets or (), cluster or None)
         with contextlib.closing(MeasurementDisplay()) as display:
             report = bench_jobs(request, display, parse_sizes(sizes or ()), func, check_seconds(seconds), compare)
         display.show_benchmarks(report, output)
@@ -157,10 +169,7 @@ def tune(
     targets: Targets = None,
     output: Output = Path("farm-out"),
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="The wall time to spend on each job.")] = 60.0,
-    cluster: Annotated[
-        str | None,
-        typer.Option(metavar="ADDRESS", envvar="RAY_ADDRESS", help="A Ray cluster, or `local` for a private one."),
-    ] = None,
+    cluster: Cluster = None,
     sizes: Sizes = None,
     as_json: AsJson = False,
 ) -> None:
@@ -191,6 +200,7 @@ def profile(
     generators: Generators = None,
     targets: Targets = None,
     output: Output = Path("farm-out"),
+    cluster: Cluster = None,
     sizes: Sizes = None,
     sampler: Annotated[Sampler, typer.Option(help="What takes the samples: a thread, or a signal.")] = Sampler.thread,
     seconds: Annotated[float, typer.Option(help="How long to run each job.")] = 2.0,
@@ -202,7 +212,7 @@ def profile(
         from farm.cli.measuring import MeasurementDisplay, check_seconds, parse_sizes
         from farm.measure.run import profile_jobs
 
-        request = Request(_manifest_in(manifest), output, generators or (), targets or ())
+        request = Request(_manifest_in(manifest), output, generators or (), targets or (), cluster or None)
         with contextlib.closing(MeasurementDisplay()) as display:
             report = profile_jobs(request, display, parse_sizes(sizes or ()), sampler.value, check_seconds(seconds))
         display.show_profiles(report, output)
@@ -252,12 +262,71 @@ def list_targets(
     with _plain_errors(as_json):
         from farm.build.targets import survey_targets
         from farm.cli.display import show_targets
+        from farm.plugins.discovery import broken_plugins
 
         found = survey_targets(manifest and _manifest_in(manifest), generators or (), targets or ())
+        warnings = broken_plugins()
         if not as_json:
-            show_targets(found)
+            show_targets(found, warnings)
     if as_json:
-        print(json.dumps({"version": 1, "ok": True, "targets": [asdict(support) for support in found]}, indent=1))
+        print(
+            json.dumps({"version": 1, "ok": True, "warnings": warnings, "targets": list(map(asdict, found))}, indent=1)
+        )
+
+
+@app.command()
+def cache(
+    manifest: Annotated[Path | None, typer.Argument(help="Say which of this manifest's jobs are cached.")] = None,
+    generators: Generators = None,
+    targets: Targets = None,
+    trim: Annotated[str | None, typer.Option(metavar="SIZE", help="Keep this much of what was used last.")] = None,
+    older_than: Annotated[float | None, typer.Option(metavar="DAYS", help="Remove what was not used since.")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Remove the jobs named, or else all but the trials.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what the cache holds, or trim it."""
+    with _plain_errors(as_json, "The cache is still sound."):
+        from farm.build.run import Request
+        from farm.cli.caching import show_cache, tend
+
+        request = Request(
+            _manifest_in(manifest or Request.manifest), generators=generators or (), targets=targets or ()
+        )
+        found = tend(request if manifest or generators or targets else None, trim, older_than, clear)
+        if not as_json:
+            show_cache(found)
+    if as_json:
+        print(json.dumps({"version": 1, "ok": True, **found}, indent=1))
+
+
+@app.command()
+def init(
+    manifest: Annotated[Path, typer.Argument(help="The project's folder, or its manifest.")] = Path("pipeline.yaml"),
+    generators: Annotated[
+        list[str] | None, typer.Option("-g", "--generator", metavar="NAME", help="Repeatable.")
+    ] = None,
+    targets: Annotated[list[str] | None, typer.Option("-t", "--target", metavar="TARGET", help="Repeatable.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a project that builds: a generator, its manifest and a schema for editors."""
+    with _plain_errors(as_json):
+        from farm.cli.display import printable
+        from farm.starter import start_project
+
+        path = manifest if manifest.suffix.lower() in (".yaml", ".yml") else manifest / "pipeline.yaml"
+        files = list(map(str, start_project(path, generators or (), targets or ())))
+        named = "" if path == Path("pipeline.yaml") else f" {shlex.quote(str(manifest))}"
+        print(printable(f"Wrote {', '.join(files)}. Now run: farm build{named}"))
+    if as_json:
+        print(json.dumps({"version": 1, "ok": True, "files": files}))
+
+
+@app.command()
+def schema() -> None:
+    """Print the manifest's JSON Schema, for editors."""
+    from farm.starter import SCHEMA
+
+    print(SCHEMA.read_text(encoding="utf-8"), end="")
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,7 @@ from rich.text import Text
 
 from farm.build.job import Check, Job
 from farm.build.report import PAGE_NAME, REPORT_NAME, JobReport, Report
-from farm.build.run import Progress
+from farm.build.run import Progress, Request
 
 if TYPE_CHECKING:
     import rich.progress
@@ -61,7 +62,8 @@ def _count(check: Check) -> str:
 class BuildDisplay(Progress):
     """A live bar on a terminal, and otherwise a line for each job as it ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, says_why: bool = False) -> None:
+        self._says_why = says_why
         self._errors = new_console(stderr=True)
         self._bar: rich.progress.Progress | None = None
         self._lock = threading.Lock()
@@ -109,6 +111,19 @@ class BuildDisplay(Progress):
         if self._bar is not None:
             self._bar.stop()
 
+    def follow(self, request: Request) -> None:
+        """Shows each build of a watch, until Ctrl-C."""
+        from farm.build.watch import watch
+
+        with closing(watch(request, self)) as results:
+            for result in results:
+                self.close()
+                if isinstance(result, Report):
+                    self.summarise(result, request.output)
+                else:
+                    self._say(str(result), "bold red")
+                self._say("Watching for changes. Ctrl-C stops.", "dim")
+
     def summarise(self, report: Report, output: Path) -> None:
         rows = [job for job in report.jobs if len(report.jobs) <= MAX_ROWS or job.check.status != "passed"]
         counted = any(job.check.count for job in rows)
@@ -122,6 +137,7 @@ class BuildDisplay(Progress):
         if rows:
             new_console().print(table)
 
+        self.tell(report, "not cached", [job.why if self._says_why else None for job in report.jobs], "cyan")
         self.tell(report, "printed", [job.printed for job in report.jobs], "dim")
         skips = [job.check.reason if job.check.status == "skipped" else job.check.note for job in report.jobs]
         self.tell(report, "not checked", [None if j.error else s for j, s in zip(report.jobs, skips, strict=True)])
@@ -152,7 +168,7 @@ class BuildDisplay(Progress):
             self._say(message)
 
 
-def show_targets(found: Sequence[Support]) -> None:
+def show_targets(found: Sequence[Support], warnings: Sequence[str]) -> None:
     table = new_table("target", "triple", "vectors", "build", "run")
     for support in found:
         runs = Text(_how(support.runner, support.emulated), "green") if support.can_run else Text("no", "yellow")
@@ -163,3 +179,5 @@ def show_targets(found: Sequence[Support]) -> None:
     for missing in dict.fromkeys(support.missing for support in found if support.missing):
         names = ", ".join(support.target for support in found if support.missing == missing)
         console.print(printable(f"{names}: {missing}"), soft_wrap=True)
+    for warning in warnings:
+        new_console(stderr=True).print(printable(warning), style="yellow", soft_wrap=True)

@@ -36,7 +36,7 @@ def change(before: Record | None, now: Record) -> dict[str, Any]:
     """A `verdict` of faster, slower or same, with the `ratio` of now to before; or else none, with the `reason`."""
     if before is None:
         return {"verdict": "none", "reason": "the earlier report has no figure for it"}
-    for field in ("output", "sizes", "threads"):
+    for field in ("output", "sizes", "threads", "processor"):
         if before.get(field) != now.get(field):
             return {"verdict": "none", "reason": f"it ran with {field} {before.get(field)} before"}
     if "count" in now:

@@ -13,6 +13,7 @@ from farm.build import run
 from farm.build.executor import LocalExecutor
 from farm.build.job import Study
 from farm.build.report import JobReport, Report, write_report
+from farm.build.site import Site
 from farm.measure.changes import change, read_benchmarks
 from farm.measure.explanation import chosen_views
 from farm.measure.sizes import Extents
@@ -67,24 +68,26 @@ def _measure(
     study: Callable[[JobReport], Study],
     completed: Callable[[JobReport], JobReport] = lambda job: job,
 ) -> Report:
-    started = time.perf_counter()
-    built = run.build(request, progress)
-    jobs = {(job.name, job.target.text): job for job in run.list_jobs(request)}
-    reports = list(built.jobs)
-    pending = [index for index, report in enumerate(reports) if report.status != "failed"]
-    progress.running(len(pending))
-    with contextlib.closing(LocalExecutor()) as executor:
+    started, world = time.perf_counter(), request.world()
+    with contextlib.closing(Site(request.cluster)) as site:
+        built = run.build_at(site, world, request, progress)
+        jobs = {(job.name, job.target.text): job for job in run.list_jobs(request)}
+        reports = list(built.jobs)
+        pending = [index for index, report in enumerate(reports) if report.status != "failed"]
+        progress.running(len(pending))
+        perform = remote.run_alone if (remote := site.remote(world)) else site.local.run
         for index in pending:
             report = reports[index]
             progress.started(job := jobs[report.name, report.target])
             began = time.perf_counter()
-            outcome = replace(run.shortened(executor.run(study(report), job)), running=(began, time.perf_counter()))
+            outcome = replace(run.shortened(perform(study(report), job)), running=(began, time.perf_counter()))
             report = run.with_span(report, "measure", outcome, started)
             if outcome.error is None:
                 reports[index] = completed(replace(report, findings=dict(outcome.findings)))
             else:
                 reports[index] = replace(report, status="failed", error=outcome.error)
             progress.finished(reports[index])
-    result = replace(built, seconds=round(time.perf_counter() - started, 3), jobs=tuple(reports))
+    warnings = tuple(dict.fromkeys((*built.warnings, *site.warnings)))
+    result = Report(round(time.perf_counter() - started, 3), tuple(reports), warnings)
     write_report(request.output, result)
     return result

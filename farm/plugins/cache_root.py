@@ -8,6 +8,12 @@ from pathlib import Path
 
 def cache_root() -> Path:
     """`FARM_CACHE`, or else `farm` in the user's cache directory. It may not exist yet."""
-    if chosen := os.environ.get("FARM_CACHE"):
+    if (chosen := os.environ.get("FARM_CACHE")) and "://" not in chosen:
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "farm"
+
+
+def shared_cache() -> str | None:
+    """`FARM_SHARED_CACHE`, or else `FARM_CACHE` if that is a URL and so cannot hold the rest."""
+    moved = os.environ.get("FARM_CACHE", "")
+    return os.environ.get("FARM_SHARED_CACHE") or (moved if "://" in moved else None)

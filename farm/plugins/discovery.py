@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from functools import cache
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from farm.compiler.errors import HalideError
+from farm.plugins.host import host_target
+from farm.plugins.target_names import parse_target
 from farm.plugins.target_spec import TargetSpec
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
     from farm.plugins.contracts import Backend, Runner
+
+Answer = TypeVar("Answer")
 
 _BACKENDS, _RUNNERS = "farm.backends", "farm.runners"
 _CONTRACTS = {
@@ -31,19 +37,20 @@ def _installed(group: str) -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in sorted(entry_points(group=group), key=lambda e: (e.name, e.value))}
 
 
-@cache
-def _load(group: str, name: str) -> object:
+def _blamed(group: str, name: str, fault: str) -> PluginError:
     entry = _installed(group)[name]
     package = entry.dist.name if entry.dist else entry.module
-    blame = f"The {group} plugin {name!r} ({entry.value})"
+    return PluginError(f"The {group} plugin {name!r} ({entry.value}) {fault} or uninstall {package}.")
+
+
+@cache
+def _load(group: str, name: str) -> object:
     try:
-        plugin = entry.load()
-    except Exception as error:
-        raise PluginError(
-            f"{blame} failed to load: {type(error).__name__}: {error}. Repair or uninstall {package}."
-        ) from error
+        plugin = _installed(group)[name].load()
+    except (Exception, SystemExit) as error:
+        raise _blamed(group, name, f"failed to load: {type(error).__name__}: {error}. Repair") from error
     if lacking := [member for member in _CONTRACTS[group] if not hasattr(plugin, member)]:
-        raise PluginError(f"{blame} lacks {', '.join(lacking)}. Update or uninstall {package}.")
+        raise _blamed(group, name, f"lacks {', '.join(lacking)}. Update")
     return plugin
 
 
@@ -54,9 +61,64 @@ def backend_for(target: TargetSpec) -> Backend:
     return cast("Backend", _load(_BACKENDS, target.arch))
 
 
+def _sound(group: str) -> tuple[dict[str, Any], list[PluginError]]:
+    """The plugins that load, and what is wrong with the rest."""
+    plugins, errors = {}, []
+    for name in _installed(group):
+        try:
+            plugins[name] = _load(group, name)
+        except PluginError as error:
+            errors.append(error)
+    return plugins, errors
+
+
 def backends() -> dict[str, Backend]:
-    """Every back end, by architecture."""
-    return {name: cast("Backend", _load(_BACKENDS, name)) for name in _installed(_BACKENDS)}
+    """Every back end that loads, by architecture."""
+    return _sound(_BACKENDS)[0]
+
+
+def _ask(group: str, name: str, question: Callable[[], Answer]) -> Answer:
+    """For what is asked of every plugin, whoever's target it is."""
+    try:
+        return question()
+    except Exception as error:
+        raise _blamed(group, name, f"failed: {type(error).__name__}: {error}. Repair") from error
+
+
+def example_targets() -> list[str]:
+    """Those of every back end that can give some."""
+    texts: list[str] = []
+    for name in backends():
+        with suppress(PluginError):
+            texts += _examples(name)
+    return texts
+
+
+def _examples(name: str) -> list[str]:
+    return _ask(_BACKENDS, name, lambda: [text for text in backends()[name].examples() if parse_target(text)])
+
+
+def broken_plugins() -> list[str]:
+    """A sentence on each."""
+    errors = [error for group in _CONTRACTS for error in _sound(group)[1]]
+    for name in backends():
+        try:
+            _examples(name)
+        except PluginError as error:
+            errors.append(error)
+    return list(dict.fromkeys(error.message for error in (*errors, *_able_runners(host_target())[1])))
+
+
+def _able_runners(target: TargetSpec) -> tuple[list[tuple[Runner, str | None]], list[PluginError]]:
+    """Each with what it is missing."""
+    able, (runners, broken) = [], _sound(_RUNNERS)
+    for name, runner in runners.items():
+        try:
+            if _ask(_RUNNERS, name, partial(runner.handles, target)):
+                able.append((runner, _ask(_RUNNERS, name, partial(runner.missing, target))))
+        except PluginError as error:
+            broken.append(error)
+    return able, broken
 
 
 def runner_for(target: TargetSpec) -> Runner | None:
@@ -64,18 +126,17 @@ def runner_for(target: TargetSpec) -> Runner | None:
 
     A broken plugin is reported only if no other can do the job.
     """
-    able, broken = [], []
-    for name in _installed(_RUNNERS):
-        try:
-            runner = cast("Runner", _load(_RUNNERS, name))
-        except PluginError as error:
-            broken.append(error)
-        else:
-            if runner.handles(target):
-                able.append(runner)
+    able, broken = _able_runners(target)
     if broken and not able:
         raise broken[0]
-    if ready := [runner for runner in able if runner.missing(target) is None]:
+    if ready := [runner for runner, lack in able if lack is None]:
         return min(ready, key=lambda runner: runner.emulated)
     # An emulator can be installed, and a better processor cannot.
-    return max(able, key=lambda runner: runner.emulated, default=None)
+    return max((runner for runner, _ in able), key=lambda runner: runner.emulated, default=None)
+
+
+def plugin_among(modules: Iterable[str]) -> str | None:
+    """Names an outside plugin whose package holds one of these modules."""
+    packages = {module.partition(".")[0] for module in modules} - {"farm"}
+    entries = (entry for group in _CONTRACTS for entry in _installed(group).values())
+    return next((f"the plugin {entry.value}" for entry in entries if entry.module.partition(".")[0] in packages), None)

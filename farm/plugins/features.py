@@ -55,7 +55,10 @@ def instead_of_offloading(target: TargetSpec) -> str:
 def require_supported(
     target: TargetSpec, bits: Collection[int], systems: Collection[str], features: Collection[str], tunes: bool = False
 ) -> None:
-    """Raise unless everything that the target names is among what a back end supports."""
+    """Raise unless everything that the target names is among what a back end supports.
+
+    `features` may include `vector_bits`, for any width.
+    """
     if target.bits not in bits:
         raise refusal(target, f"{target.bits}-bit {target.arch} is not supported. Use {target.arch}-{max(bits)}.")
     if target.os not in systems:
@@ -74,7 +77,7 @@ def require_supported(
     unsupported = sorted(target.features.difference(PORTABLE_FEATURES, PROFILER_FEATURES, features, of_system))
     if target.processor and not tunes:
         unsupported.append(target.processor)
-    if target.vector_bits:
+    if target.vector_bits and "vector_bits" not in features:
         unsupported.append(f"vector_bits_{target.vector_bits}")
     if "large_buffers" in target.features and target.bits == 32:
         unsupported.append("large_buffers")

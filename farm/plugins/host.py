@@ -54,6 +54,12 @@ def _first_processor() -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in fields}
 
 
+def processor_name() -> str:
+    """A virtual machine may hide the name, but not the numbers."""
+    info, wanted = _first_processor(), ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+    return " ".join(info[key] for key in wanted if key in info) or platform.machine()
+
+
 def absent_features(target: TargetSpec) -> list[str]:
     """The features of a target of this machine's architecture whose instructions this processor lacks."""
     info = _first_processor()

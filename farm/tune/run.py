@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,11 +10,10 @@ from functools import partial
 from typing import Any
 
 from farm.build import run
-from farm.build.executor import LocalExecutor
 from farm.build.job import Job
 from farm.build.lock import LOCK_NAME, read_lock, record
-from farm.build.reads import World
 from farm.build.report import JobReport, Report, write_report
+from farm.build.site import Site
 from farm.measure.sizes import Extents
 from farm.tune.search import CannotTune, NothingRuns, Standing, Tuner, Workers
 
@@ -28,18 +26,15 @@ class Progress(run.Progress):
 def tune(request: run.Request, budget: float, sizes: Mapping[str, Extents], progress: Progress) -> Report:
     """Raises UsageError before anything is written. A job's failure is in the report."""
     started, jobs = time.perf_counter(), run.list_jobs(request)
-    with contextlib.ExitStack() as cleanup:
-        local = cleanup.enter_context(contextlib.closing(LocalExecutor()))
-        local.warm_up(local.slots)
-        workers = Workers(local, local, ())
-        if request.cluster is not None:
-            from farm.build.cluster import RayExecutor
-
-            world = World(os.path.realpath(request.manifest.parent))
-            cluster = cleanup.enter_context(contextlib.closing(RayExecutor(request.cluster, local, world)))
-            workers = Workers(local, cluster, [partial(cluster.run, alone_on=node) for node in cluster.nodes()])
-        found = {(job.name, job.target.text): _tune(request, job, workers, budget, sizes, progress) for job in jobs}
-    built = run.build(replace(request, cluster=None), progress)
+    with contextlib.closing(Site(request.cluster)) as site:
+        site.local.warm_up(site.local.slots)
+        remote = site.remote(request.world())
+        found = {}
+        for job in jobs:
+            nodes = [partial(remote.run_alone, on=node) for node in remote.nodes()] if remote else []
+            workers = Workers(site.local, remote or site.local, nodes)
+            found[job.name, job.target.text] = _tune(request, job, workers, budget, sizes, progress)
+        built = run.build_at(site, request.world(), request, progress)
     reports = tuple(_with(job, found[job.name, job.target]) for job in built.jobs)
     report = replace(built, seconds=round(time.perf_counter() - started, 3), jobs=reports)
     write_report(request.output, report)

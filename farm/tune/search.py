@@ -35,7 +35,7 @@ _BARREN_ROUNDS = 5
 
 
 class CannotTune(Exception):
-    """The job has a mistake in it."""
+    """The job has a mistake in it, or the nodes that it needs have gone."""
 
 
 class NothingRuns(Exception):
@@ -114,12 +114,24 @@ class Tuner:
         if not able:
             raise NothingRuns(here["lack"])
         # The processor comes before the load, so that a resumed run chooses the same kind.
-        at = min(
+        at, *rest = sorted(
             able, key=lambda n: (not able[n]["can_time"], n == len(nodes) - 1, able[n]["processor"], able[n]["load"])
         )
-        self._alone, self._is_timed = nodes[at], able[at]["can_time"]
+        self._is_timed = able[at]["can_time"]
         self._processor = able[at]["processor"] if self._is_timed else ""
+        alike = [
+            n
+            for n in rest
+            if not self._is_timed or (able[n]["can_time"], able[n]["processor"]) == (True, self._processor)
+        ]
+        self._measurers = [nodes[n] for n in (at, *alike)]
         self._counts_anywhere = not self._is_timed and len(able) == len(nodes)
+
+    def _alone(self, study: Study, job: Job) -> Outcome:
+        """If the node has gone, the next with the same processor takes over."""
+        while (outcome := self._measurers[0](study, job)).fault == "unplaced" and len(self._measurers) > 1:
+            del self._measurers[0]
+        return outcome
 
     def _seeds(self) -> dict[str, Candidate]:
         """By where each comes from. The first is what `farm build` uses today."""
@@ -194,6 +206,8 @@ class Tuner:
         self._built = {key: outcome for key, outcome in self._built.items() if key in keys}
 
     def _record(self, candidate: Candidate, outcome: Outcome) -> None:
+        if outcome.fault == "unplaced":
+            raise CannotTune(f"{outcome.error}\nFinished trials are kept, and the next `farm tune` carries on.")
         if outcome.error and time.monotonic() >= self._deadline:
             return  # the budget cut it short, which says nothing about it
         compiled = self._built.get(candidate.key, outcome)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import math
 import os
-import platform
-import resource
 import statistics
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 from random import Random
 from typing import Any, ClassVar
 
@@ -27,6 +24,7 @@ from farm.measure.rig import Rig, Unmeasurable, failures_explained
 from farm.measure.sizes import Extents, Sizes, extents_of
 from farm.plugins.contracts import Artifact, Counter, Library
 from farm.plugins.discovery import runner_for
+from farm.plugins.host import processor_name
 from farm.plugins.runners.wasm import WasmRunner
 from farm.project import Tolerance
 from farm.tune.mutations import candidate_of, mutated_plan, plan_of
@@ -56,18 +54,8 @@ class Probe(_Unscheduled):
         if runner and not (lack or can_time or isinstance(runner, Counter)):
             lack = f"farm can neither time nor count code under {runner.name}"
         threads = os.environ.get("HL_NUM_THREADS") or usable_cores()
-        processor = f"{_processor()}, {threads} threads"
+        processor = f"{processor_name()}, {threads} threads"
         return {"lack": lack, "can_time": can_time, "processor": processor, "load": os.getloadavg()[0] / usable_cores()}
-
-
-def _processor() -> str:
-    """A virtual machine may hide the name, but not the numbers."""
-    wanted, found = ("model name", "cpu family", "model", "CPU implementer", "CPU part"), {}
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines():
-            key, _, value = line.partition(":")
-            found[key.strip()] = value.strip()
-    return " ".join(found[key] for key in wanted if key in found) or platform.machine()
 
 
 @dataclass(frozen=True)
@@ -142,7 +130,6 @@ class Compile(_Unscheduled):
 
     def perform(self, subject: Subject) -> dict[str, Any]:
         """It is checked here too, unless this node cannot run it."""
-        _limit_memory()
         started = time.process_time()
         library = replace(subject, schedule=from_data(self.schedule)).build()
         built = Built(self.schedule, tuple(each for each in library.artifacts if each.kind != "assembly"))
@@ -160,13 +147,6 @@ class Compile(_Unscheduled):
         )
         if check.status != "passed":
             raise HalideError(f"its check {'failed' if check.status == 'failed' else 'cannot run'}: {check.reason}")
-
-
-def _limit_memory() -> None:
-    """So that a greedy candidate fails before the system has to choose what to kill."""
-    half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_DATA, (half, resource.getrlimit(resource.RLIMIT_DATA)[1]))
 
 
 @dataclass(frozen=True)
@@ -203,7 +183,6 @@ class Measure(_Unscheduled):
     unchecked: Compile | None
 
     def perform(self, subject: Subject) -> dict[str, Any]:
-        _limit_memory()
         with failures_explained():
             rig = self.built.rig(subject)
             if self.unchecked:

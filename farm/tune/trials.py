@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,8 +39,8 @@ class Store:
     """Trials compare only within one `context`, which stands for the pipeline, its sizes and what measured it."""
 
     def __init__(self, path: Path, context: str) -> None:
-        self._context = context
-        try:
+        self._path, self._context = path, context
+        with self._explained():
             path.parent.mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(path, timeout=60, isolation_level=None)  # each statement commits
             self._database.execute(
@@ -47,15 +49,25 @@ class Store:
             )
             query = "SELECT candidate, cost, error, node, compile_s FROM trials WHERE context = ? ORDER BY rowid"
             rows = self._database.execute(query, (context,)).fetchall()
-        except (sqlite3.Error, OSError) as error:
-            raise UsageError(f"cannot keep trials in {path}: {error}. Delete it, or set FARM_CACHE.") from None
-        earlier = (Trial(Candidate(**json.loads(text)), *rest) for text, *rest in rows)
+            earlier = [Trial(Candidate(**json.loads(text)), *rest) for text, *rest in rows]
         self.trials = {trial.candidate.key: trial for trial in earlier}
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.OperationalError, OSError) as error:
+            raise UsageError(f"cannot keep trials in {self._path}: {error}. Make room, or set FARM_CACHE.") from None
+        except (sqlite3.Error, ValueError, TypeError) as error:
+            raise UsageError(
+                f"the trials in {self._path} are damaged: {error}. Restore the file, or delete it."
+            ) from None
 
     def add(self, trial: Trial) -> None:
         key, text = trial.candidate.key, json.dumps(asdict(trial.candidate))
         row = (self._context, key, text, trial.cost, trial.error, trial.node, trial.compile_s)
-        self._database.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        with self._explained():
+            self._database.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         self.trials[key] = trial
 
     def ranked(self) -> list[Trial]:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -31,7 +32,12 @@ class Workspace:
     def __init__(self, folder, cache):
         self.folder = folder
         self.environment = {**os.environ, "FARM_CACHE": str(cache)}
-        self.environment.pop("RAY_ADDRESS", None)
+        for name in ("RAY_ADDRESS", "FARM_SHARED_CACHE"):
+            self.environment.pop(name, None)
+
+    @property
+    def cache(self):
+        return Path(self.environment["FARM_CACHE"])
 
     def write(self, name, text):
         path = self.folder / name
@@ -54,12 +60,16 @@ class Workspace:
         return subprocess.Popen(command, cwd=self.folder, env={**self.environment, **environment}, text=True, **pipes)
 
     def build(self, *arguments, status=0, **environment):
+        return self.finish(self.start(*arguments, **environment), status)
+
+    def finish(self, process, status=0):
         """The report's jobs by name, or by (name, target) if there are several targets."""
-        with self.start(*arguments, **environment) as process:
+        with process:
             printed, self.stderr = process.communicate()
-        assert status in (None, process.returncode), self.stderr
+        assert status in (None, process.returncode), self.stderr + printed[-2000:]
         assert "Traceback" not in self.stderr
-        jobs = json.loads(printed)["jobs"]
+        self.report = json.loads(printed)
+        jobs = self.report["jobs"]
         several = len({job["target"] for job in jobs}) > 1
         return {(job["name"], job["target"]) if several else job["name"]: job for job in jobs}
 
@@ -81,6 +91,15 @@ def new_workspace(tmp_path_factory, shared_cache):
 @pytest.fixture
 def workspace(new_workspace):
     return new_workspace()
+
+
+@pytest.fixture(scope="session")
+def full_disk(tmp_path_factory, need):
+    """Gives the variables under which every write below a folder fails, once the file `full` lies in it."""
+    need(shutil.which("gcc"), "gcc")
+    library = tmp_path_factory.mktemp("shim") / "full_disk.so"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("full_disk.c")], check=True)
+    return lambda folder: {"LD_PRELOAD": str(library), "FULL_DISK": str(folder)}
 
 
 @pytest.fixture(scope="session")

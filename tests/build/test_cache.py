@@ -50,6 +50,14 @@ def test_a_change_to_anything_that_a_job_read_rebuilds_that_job_only(workspace):
         workspace.write(name, "")
     second = workspace.build(AMOUNT="2")
     assert statuses(second) == {**statuses(first), "untouched": "cached"}
+    assert {name: second[name]["why"] for name in ("untouched", "edited", "imports", "lists", "variable", "param")} == {
+        "untouched": None,
+        "edited": "edited.py changed",
+        "imports": "lib/inner.py changed",
+        "lists": "the folder parts changed",
+        "variable": "the variable AMOUNT changed",
+        "param": "its params changed",
+    }
     for name in ("edited", "imports", "imports_late", "reads", "probes", "lists", "variable", "param"):
         assert second[name]["artifacts"] != first[name]["artifacts"], name
 
@@ -66,6 +74,7 @@ def test_flags_damage_and_moving(workspace):
     workspace.folder = Path(shutil.move(workspace.folder, workspace.folder.with_name("moved é")))
     shutil.rmtree(workspace.folder / "farm-out")
     assert statuses(workspace.build()) == {"plain": "cached", "spawns": "built"}
+    assert "starts a program" in workspace.build("-g", "spawns")["spawns"]["why"]
     artifact = checked["artifacts"][1]
     good = (workspace.folder / "farm-out" / artifact["path"]).read_bytes()
 
@@ -85,3 +94,17 @@ def test_an_edit_to_farm_itself_changes_the_key(tmp_path, monkeypatch):
     with (runtime / "parallel.c").open("a") as source:
         source.write("\n")
     assert toolchain.toolchain.__wrapped__()["farm"] != before["farm"]
+
+
+def test_a_pointer_to_another_jobs_record_is_not_followed(workspace):
+    workspace.generator("plain")
+    workspace.manifest({"source": "plain.py", "matrix": {"add": [1, 2]}})
+    first = workspace.build()
+    pointers = sorted(workspace.cache.glob("builds/results/*/*"))
+    texts = [path.read_bytes() for path in pointers]
+    for path, text in zip(pointers, texts[1:] + texts[:1], strict=True):
+        path.write_bytes(text)
+    second = workspace.build()
+    assert [(job["status"], job["artifacts"]) for job in second.values()] == [
+        ("built", job["artifacts"]) for job in first.values()
+    ]

@@ -1,43 +1,28 @@
-import contextlib
-import os
 import socket
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
-from farm.build.cluster import private_environment
-from farm.build.job import Job
-from farm.build.node import run_on_node
-from farm.build.toolchain import toolchain
-
-TWO_NODES = """
-import sys
-from ray.cluster_utils import Cluster
-
-cluster = Cluster()
-try:
-    for _ in range(2):
-        cluster.add_node(num_cpus=1, include_dashboard=False)
-    print(cluster.address, flush=True)
-    sys.stdin.read()
-finally:
-    cluster.shutdown()
-"""
+from tests.build.ray_nodes import Nodes
 
 
-@contextlib.contextmanager
-def two_nodes(environment):
-    """The address, and the variables that let a driver in. Ray is never imported into the test process."""
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
-        private = {**private_environment(Path(home)), "FARM_CACHE": environment["FARM_CACHE"]}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        command = [sys.executable, "-c", TWO_NODES]
-        with subprocess.Popen(command, cwd=home, env={**os.environ, **private}, text=True, **pipes) as cluster:
-            yield next(line.strip() for line in cluster.stdout if line.startswith("127.0.0.1:")), private
+@pytest.fixture(scope="module")
+def nodes(shared_cache, tmp_path_factory):
+    """A plain node; one labelled for ARM; one with no emulator; and one with another llvmlite."""
+    other = tmp_path_factory.mktemp("other") / "llvmlite-0.1.dist-info"
+    other.mkdir()
+    (other / "METADATA").write_text("Metadata-Version: 2.1\nName: llvmlite\nVersion: 0.1\n")
+    with Nodes(shared_cache) as nodes:
+        nodes.plain = nodes.add()
+        nodes.arm = nodes.add(labels={"farm/arch": "arm64"})
+        nodes.bare = nodes.add(environment={"PATH": str(other)})
+        nodes.odd = nodes.add(environment={"PYTHONPATH": str(other.parent)})
+        yield nodes
+
+
+def short(node):
+    return node.rpartition("/")[2][:8]
 
 
 def fill(workspace):
@@ -54,20 +39,61 @@ def fill(workspace):
     workspace.manifest(entry, "broken", "aborts", targets=["host", "wasm32-wasi"])
 
 
-def test_tuning_compiles_on_every_node(workspace):
+def test_tuning_compiles_on_every_node_that_fits(workspace, nodes):
     workspace.generator("spread", then="self.dst.set_estimates([(0, 512), (0, 64)]).vectorize(x, 16)")
     workspace.manifest("spread")
-    with two_nodes(workspace.environment) as (address, admitted):
-        job = workspace.build("--budget", "1", "--cluster", address, verb="tune", **admitted)["spread"]
+    job = workspace.build("--budget", "15", "--cluster", nodes.address, verb="tune", **nodes.admitted)["spread"]
     assert (job["schedule"], job["tune"]["status"], job["tune"]["failures"]) == ("tuned", "timed", [])
-    assert len(job["tune"]["nodes"]) == 2
+    used = set(map(short, job["tune"]["nodes"]))
+    assert len(used) >= 2 and short(nodes.odd) not in used
+
+
+def test_checks_and_timings_go_to_the_nodes_that_suit_them(workspace, nodes, qemu):
+    workspace.generator("routed")
+    workspace.manifest({"source": "routed.py", "matrix": {"add": [1, 2]}}, targets=["arm-64-linux", "arm-32-linux"])
+    jobs = workspace.build("--cluster", nodes.address, "--size", "64x8", verb="bench", **nodes.admitted)
+    for (_, target), job in jobs.items():
+        able = [nodes.arm] if target == "arm-64-linux" else [nodes.arm, nodes.plain]
+        assert {short(span["node"]) for span in job["spans"]} <= set(map(short, able))
+        # The label is a claim. The node is in truth this machine, and the report says so.
+        assert (job["check"]["status"], job["check"]["emulated"], job["bench"]["status"]) == ("passed", True, "counted")
+    (warning,) = workspace.report["warnings"]
+    assert short(nodes.odd) in warning and "llvmlite is 0.1 there" in warning
+
+
+def test_a_job_that_no_node_can_take_fails_with_each_nodes_reason(workspace, nodes):
+    workspace.generator("greedy")
+    workspace.manifest({"source": "greedy.py", "memory": "900TB"})
+    error = workspace.build("--cluster", nodes.address, status=1, **nodes.admitted)["greedy"]["error"]
+    assert error.startswith("no node can take the job")
+    assert (error.count("asks for more"), error.count("llvmlite is 0.1 there")) == (3, 1)
+
+
+def test_jobs_of_one_entry_that_read_different_files_each_get_their_own(workspace, nodes):
+    value = "int(open(f'{self.add}.txt').read()) if os.path.exists(f'{self.add}.txt') else 0"
+    workspace.generator("picks", f"({value})", "import os")
+    for number in (1, 2, 3):
+        workspace.write(f"{number}.txt", str(10 * number))
+    workspace.manifest({"source": "picks.py", "matrix": {"add": [1, 2, 3]}})
+    expected = {name: job["artifacts"] for name, job in workspace.build("--no-cache").items()}
+    found = workspace.build("--cluster", nodes.address, **nodes.admitted)
+    assert {name: job["artifacts"] for name, job in found.items()} == expected
+    workspace.write("2.txt", "7")
+    assert workspace.build()["picks_add_2"]["why"] == "2.txt changed"
+
+
+def test_a_wrong_token_is_one_line(workspace, nodes):
+    workspace.generator("plain")
+    workspace.manifest("plain")
+    workspace.build("--cluster", nodes.address, status=2, **nodes.admitted | {"RAY_AUTH_TOKEN": "f00d"})
+    assert "did not accept our token" in workspace.report["error"]
 
 
 def artifacts(jobs):
     return {key: job["artifacts"] for key, job in jobs.items() if key[0].startswith("travels")}
 
 
-def test_clusters_give_the_same_bytes_as_local_cores_from_any_directory(new_workspace):
+def test_clusters_give_the_same_bytes_as_local_cores_from_any_directory(new_workspace, nodes):
     here, private, shared = (new_workspace(name) for name in ("here", "some where", "deeper é"))
     for workspace in (here, private, shared):
         fill(workspace)
@@ -75,9 +101,8 @@ def test_clusters_give_the_same_bytes_as_local_cores_from_any_directory(new_work
     assert len(expected) == 4 and all(expected.values())
 
     on_private = private.build("--cluster", "local", status=1)
-    with two_nodes(shared.environment) as (address, admitted):
-        on_shared = shared.build(status=1, RAY_ADDRESS=address, **admitted)
-    assert len({on_shared[key]["node"] for key in expected}) == 2
+    on_shared = shared.build(status=1, RAY_ADDRESS=nodes.address, PYTHONHASHSEED="7", **nodes.admitted)
+    assert len({on_shared[key]["node"] for key in expected}) >= 2
 
     for workspace, jobs in ((private, on_private), (shared, on_shared)):
         assert artifacts(jobs) == expected
@@ -86,6 +111,7 @@ def test_clusters_give_the_same_bytes_as_local_cores_from_any_directory(new_work
             assert not jobs[key]["printed"].startswith(str(workspace.folder)), "it must run from the copy that was sent"
         assert jobs["broken", "host"]["error"].startswith("broken.py:13: ")
         assert "SIGABRT" in jobs["aborts", "host"]["error"]
+        assert jobs["aborts", "host"]["attempts"] == jobs["broken", "host"]["attempts"] == 1
         assert {job["status"] for job in workspace.build("-g", "travels").values()} == {"cached"}
 
 
@@ -96,8 +122,3 @@ def test_an_address_where_nothing_answers_is_a_usage_error(workspace):
         unserved.bind(("127.0.0.1", 0))
         workspace.build("--cluster", f"127.0.0.1:{unserved.getsockname()[1]}", status=2)
     assert "no Ray cluster answers" in workspace.stderr
-
-
-def test_a_node_with_another_toolchain_is_named():
-    outcome = run_on_node("build", Job.__new__(Job), {**toolchain(), "llvmlite": "0.1"}, {})
-    assert f"llvmlite is {toolchain()['llvmlite']} there and 0.1 here" in outcome.error

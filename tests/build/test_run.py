@@ -29,8 +29,8 @@ def test_the_root_manifest_builds_and_checks_everywhere(workspace, qemu):
 
     dates = {path: path.stat().st_mtime_ns for path in output.glob("*/*")}
     again = workspace.build(str(ROOT / "pipeline.yaml"), PYTHONPROFILEIMPORTTIME="1")
-    assert [{**job, "status": "built"} for job in again.values()] == [{**job, "spans": []} for job in jobs.values()]
-    assert {job["status"] for job in again.values()} == {"cached"}
+    cached = {"status": "cached", "spans": [], "attempts": 0, "why": None}
+    assert list(again.values()) == [job | cached for job in jobs.values()]
     assert dates == {path: path.stat().st_mtime_ns for path in output.glob("*/*")}
     imported = {line.rpartition("|")[2].strip() for line in workspace.stderr.splitlines()}
     assert "typer" in imported

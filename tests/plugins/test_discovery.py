@@ -39,13 +39,25 @@ def test_anyones_back_end_is_found(install):
 
 
 @pytest.mark.parametrize("group", ["farm.backends", "farm.runners"])
-@pytest.mark.parametrize(("source", "cause"), [("1 / 0", "ZeroDivisionError"), ("plugin = 3", "lacks")])
+@pytest.mark.parametrize(
+    ("source", "cause"), [("1 / 0", "ZeroDivisionError"), ("raise SystemExit", "SystemExit"), ("plugin = 3", "lacks")]
+)
 def test_a_broken_plugin_is_named_and_spoils_nothing_else(install, group, source, cause):
     install(group, source)
     find = discovery.backend_for if group == "farm.backends" else discovery.runner_for
     with pytest.raises(discovery.PluginError, match=f"'riscv'.*acme_plugin.*{cause}.*uninstall acme"):
         find(parse_target("riscv-64-linux"))
     assert find(parse_target("host")) is not None
+    assert "arm-64-linux" in discovery.example_targets()
+    assert [cause in text for text in discovery.broken_plugins()] == [True]
+
+
+@pytest.mark.parametrize("group", ["farm.backends", "farm.runners"])
+def test_a_plugin_whose_methods_fail_spoils_nothing_else(install, group):
+    install(group, "class Plugin:\n    def __getattr__(self, name): return lambda *_: 1 / 0\nplugin = Plugin()")
+    assert discovery.runner_for(parse_target("host")).name == "native"
+    assert "arm-64-linux" in discovery.example_targets()
+    assert ["ZeroDivisionError" in text for text in discovery.broken_plugins()] == [True]
 
 
 def test_describing_a_target_loads_neither_llvm_nor_other_plugins():

@@ -11,28 +11,28 @@ enum { READ = 3, WRITE = 4, MPROTECT = 125, MUNMAP = 91, YIELD = 158, MADVISE = 
 enum { READ = 63, WRITE = 64, MPROTECT = 226, MUNMAP = 215, YIELD = 124, MADVISE = 233, AFFINITY = 123, CLOCK = 113, EXIT = 94 };
 #endif
 
-/* _start passes the first stack pointer to `begin`. `spawn` is clone: the new thread finds a function and its argument
-   at the top of its stack. */
+/* _start passes the first stack pointer to `farm_begin`. `trap` makes a system call. `spawn` is clone: the new thread finds a
+   function and its argument at the top of its stack. For other processors, the runner supplies all three. */
 long trap(long, long, long, long, long, long, long number);
 long spawn(long flags, void *stack);
 __asm__(".text\n.p2align 4\n.globl _start, trap, spawn\n"
 #if defined(__x86_64__)
-        "_start: mov %rsp, %rdi\n and $-16, %rsp\n call begin\n"
+        "_start: mov %rsp, %rdi\n and $-16, %rsp\n call farm_begin\n"
         "trap: mov %rcx, %r10\n mov 8(%rsp), %rax\n syscall\n ret\n"
         "spawn: mov $56, %eax\n syscall\n test %rax, %rax\n jz 1f\n ret\n"
         "1: pop %rax\n pop %rdi\n call *%rax\n mov $60, %eax\n syscall\n"
 #elif defined(__aarch64__)
-        "_start: mov x0, sp\n bl begin\n"
+        "_start: mov x0, sp\n bl farm_begin\n"
         "trap: mov x8, x6\n svc 0\n ret\n"
         "spawn: mov x8, 220\n svc 0\n cbz x0, 1f\n ret\n"
         "1: ldp x1, x0, [sp]\n blr x1\n mov x8, 93\n svc 0\n"
 #elif defined(__arm__)
-        "_start: mov r0, sp\n bl begin\n"
+        "_start: mov r0, sp\n bl farm_begin\n"
         "trap: mov ip, sp\n push {r4, r5, r7, lr}\n ldm ip, {r4, r5, r7}\n svc 0\n pop {r4, r5, r7, pc}\n"
         "spawn: push {r7, lr}\n mov r7, #120\n svc 0\n cmp r0, #0\n popne {r7, pc}\n"
         "ldr r1, [sp]\n ldr r0, [sp, #4]\n blx r1\n mov r7, #1\n svc 0\n"
 #elif defined(__hexagon__)
-        "_start: r0 = r29\n r29 = and(r29, #-16)\n call begin\n"
+        "_start: r0 = r29\n r29 = and(r29, #-16)\n call farm_begin\n"
         "trap: r6 = memw(r29+#0)\n trap0(#1)\n jumpr r31\n"
         "spawn: r6 = #220\n trap0(#1)\n p0 = cmp.eq(r0, #0)\n if (!p0) jumpr r31\n"
         "r1 = memw(r29+#0)\n r0 = memw(r29+#4)\n callr r1\n r6 = #93\n trap0(#1)\n"
@@ -118,7 +118,7 @@ int pthread_create(uintptr_t *handle, const void *attributes, void *(*function)(
     return (long)(*handle = spawn_on(stack + GUARD + bytes, function, argument)) < 0;
 }
 
-__attribute__((used)) static void begin(char **stack) {
+__attribute__((used)) void farm_begin(char **stack) {
     environment = stack + (intptr_t)stack[0] + 2;
     call(EXIT, farm_harness_main(), 0, 0);
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,36 +31,42 @@ def _find(program: str) -> str | None:
 
 
 class QemuRunner(HarnessRunner):
+    """For another processor, subclass it with other `emulators` and the harness's `start_up`."""
+
     name = "qemu"
     emulated = True
+    emulators: Mapping[tuple[str, int], tuple[str, str]] = _EMULATORS
+    start_up = ""  # assembly that defines `_start`, `trap` and `spawn` as bare_linux.c describes, if that lacks them
 
     def handles(self, target: TargetSpec) -> bool:
         return (
             host_target().os == "linux"
-            and (target.arch, target.bits) in _EMULATORS
+            and (target.arch, target.bits) in self.emulators
             and target.os in ("linux", "android", "noos", "qurt")
             and not any(feature.startswith(_NOT_EMULATED) for feature in target.features)
         )
 
     def missing(self, target: TargetSpec) -> str | None:
-        program, _ = _EMULATORS[target.arch, target.bits]
+        program, _ = self.emulators[target.arch, target.bits]
         return None if _find(program) else f"{program} is not installed: sudo apt-get install qemu-user"
 
     def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], entry: str) -> bytes:
         flags = ("-static", *elf_entry(entry))
         source, home = ("as_qurt.c", replace(target, os="linux")) if target.os == "qurt" else ("bare_linux.c", target)
         harness = {"harness.o": toolchain.compile_source(SOURCES / source, backend.c_flags(home))}
+        if self.start_up:
+            harness["start.o"] = toolchain.assemble(self.start_up, backend.machine(target))
         return link_with_routines(
             backend.platform(target), harness | inputs, lambda files, _: toolchain.link_elf(files, flags)
         )
 
     def command(self, target: TargetSpec, program: Path) -> Sequence[str]:
-        emulator, model = _EMULATORS[target.arch, target.bits]
+        emulator, model = self.emulators[target.arch, target.bits]
         return (_find(emulator) or emulator, "-cpu", model, str(program))
 
     def count(self, library: Library, arguments: Sequence[BufferArgument | float]) -> Count:
         target = library.target
-        with counter_options(_EMULATORS[target.arch, target.bits][0]) as options:
+        with counter_options(self.emulators[target.arch, target.bits][0]) as options:
             return self.count_with(
                 options, library, arguments, "packets" if target.arch == "hexagon" else "instructions"
             )

@@ -1,4 +1,4 @@
-"""LLVM aborted after splitting a register pair that a short table was padded with."""
+"""A register pair that pads a short table does not abort LLVM."""
 
 import halide as hl
 

@@ -1,0 +1,93 @@
+"""A team's cache. Entries are copied between it and this machine's, which is the only one that a build reads."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from farm.build.cache import Cache
+from farm.build.job import Job, digest_of_json
+from farm.build.stores import FolderStore, ObjectStore, Record, Store
+
+_TRANSFERS = 16
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+class SharedCache:
+    """With no `location` it does nothing. Its first failure ends the transfers, and is kept in `trouble`."""
+
+    def __init__(self, location: str | None, cache: Cache) -> None:
+        self._location = location if cache.local else None
+        self._cache = cache
+        self._store: Store | None = None
+        self._lock = threading.Lock()
+        self._uploads = ThreadPoolExecutor(_TRANSFERS)
+        self.trouble: str | None = None
+
+    def fetch(self, jobs: Sequence[Job]) -> bool:
+        """Whether it had any of them."""
+        if not self._location:
+            return False
+        threads = ThreadPoolExecutor(_TRANSFERS)
+        try:
+            return sum(threads.map(self._fetch, jobs)) > 0
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def offer(self, record: Record | None) -> None:
+        """Uploads one of the local cache's records in the background, unless that has been done before."""
+        if self._location and record and self._local.get(self._receipt(record)) is None:
+            self._uploads.submit(self._upload, record)
+
+    def finish(self) -> None:
+        self._uploads.shutdown()
+
+    def close(self) -> None:
+        self._uploads.shutdown(cancel_futures=True)
+
+    @property
+    def _local(self) -> Store:
+        assert self._cache.local is not None
+        return self._cache.local
+
+    def _receipt(self, record: Record) -> str:
+        return f"shared/{digest_of_json([self._location, record['sha256']])}"
+
+    def _fetch(self, job: Job) -> bool:
+        with self._attempt("read"):
+            key = digest_of_json(self._cache.question("build", job))
+            for record in () if self.trouble else self._opened().records(key):
+                is_wanted = self._cache.world.matches(record["reads"]) and self._cache.suits(record, job)
+                if is_wanted and self._opened().copy(record, self._local):
+                    self._local.put({self._receipt(record): b""})
+                    return True
+        return False
+
+    def _upload(self, record: Record) -> None:
+        with self._attempt("write to"):
+            if not self.trouble and self._local.copy(record, self._opened()):
+                self._local.put({self._receipt(record): b""})
+
+    def _opened(self) -> Store:
+        assert self._location is not None
+        with self._lock:
+            if self._store is None and "://" in self._location:
+                self._store = ObjectStore(f"{self._location.rstrip('/')}/builds")
+            self._store = self._store or FolderStore(Path(self._location).expanduser() / "builds")
+            return self._store
+
+    @contextlib.contextmanager
+    def _attempt(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # each store's client has its own kinds
+            cause = str(getattr(error, "strerror", None) or error).strip().rstrip(".") or type(error).__name__
+            text = f"cannot {verb} the shared cache {self._location}: {cause}. The build went on without it."
+            self.trouble = self.trouble or without_credentials(text)

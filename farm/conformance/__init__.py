@@ -1,0 +1,5 @@
+"""Tests that any plugin should pass. Inherit one in a pytest or unittest class, and set its attributes."""
+
+from farm.conformance.targets import BackendChecks, RunnerChecks
+
+__all__ = ["BackendChecks", "RunnerChecks"]
