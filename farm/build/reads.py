@@ -23,6 +23,7 @@ from farm.build.job import Bundle, digest, digest_of_json
 ABSENT = "absent"
 FOLDER = "folder"
 PACKAGES = "packages:"
+_IMPORT_PATH = tuple(sys.path)  # before Ray adds its own copies of packages
 
 
 def file_state(path: str) -> str:
@@ -52,7 +53,9 @@ def state_of(kind: str, subject: str) -> str:
         return digest_of_json(_names(subject))
     if kind == "env":
         return digest(os.fsencode(os.environ[subject])) if subject in os.environ else ABSENT
-    return digest_of_json(sorted({name for path in sys.path for name in _names(path) if name.endswith(".dist-info")}))
+    return digest_of_json(
+        sorted({name for path in _IMPORT_PATH for name in _names(path) if name.endswith(".dist-info")})
+    )
 
 
 def describe(read: str) -> str:

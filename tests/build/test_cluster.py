@@ -112,7 +112,7 @@ def test_clusters_give_the_same_bytes_as_local_cores_from_any_directory(new_work
         assert jobs["broken", "host"]["error"].startswith("broken.py:13: ")
         assert "SIGABRT" in jobs["aborts", "host"]["error"]
         assert jobs["aborts", "host"]["attempts"] == jobs["broken", "host"]["attempts"] == 1
-        assert {job["status"] for job in workspace.build("-g", "travels").values()} == {"cached"}
+        assert {job["why"] for job in workspace.build("-g", "travels").values()} == {None}
 
 
 def test_an_address_where_nothing_answers_is_a_usage_error(workspace):

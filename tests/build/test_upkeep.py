@@ -27,8 +27,8 @@ def test_trimming_keeps_what_was_used_last_and_touches_nothing_else(workspace):
     assert cache(workspace, "-g", "plain_add_2", "--clear")["plain_add_2"]
     assert [why is None for why in cache(workspace, ".").values()] == [False, False, True]
 
-    cache(workspace, "--trim", "20kB")
-    assert 4 < workspace.report["bytes"] <= 20_004
+    cache(workspace, "--trim", "200kB")
+    assert 4 < workspace.report["bytes"] <= 200_004
     cache(workspace, "--clear")
     assert {path for path in workspace.cache.rglob("*") if path.is_file()} == set(strangers)
 

@@ -35,6 +35,8 @@ class RiscvBackend(ElfBackend):
             pointer_bits=64,
             vector_bytes=bits // 8,
             masked_access=frozenset((1, 2, 4, 8) if bits else ()),
+            # qemu 7.2 aborts on a vector conversion from floats, and what cannot be checked is not shipped.
+            float_vectors=False,
             fused_multiply_add=True,
             number_min_max=True,
             rounds_floats=False,
