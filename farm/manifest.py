@@ -24,6 +24,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from farm.compiler.errors import HalideError
+from farm.plugins.discovery import package_types
 from farm.project import Entry, Package, Project, Registry, Target, Tolerance, UsageError, scalar_sample, suggest
 from farm.yaml_document import DocumentError, Node, Place, parse_document
 
@@ -46,7 +47,7 @@ def _one_of(plural: str, *choices: str) -> AfterValidator:
 
 def _matching(pattern: str, fix: str) -> AfterValidator:
     def validate(text: str) -> str:
-        if not re.fullmatch(pattern, text):
+        if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"`{text}` cannot be used. {fix}")
         return text
 
@@ -57,9 +58,20 @@ def _upload_url(url: str) -> str:
     parts = urlsplit(url if "://" in url else f"//{url}")
     if "@" in parts.netloc:
         raise ValueError("credentials never go in the manifest. Remove the part of the URL before `@`.")
-    if not parts.hostname or re.search(r"\s", url):
+    if parts.query or parts.fragment:
+        raise ValueError("a registry's URL has no `?` or `#`, and credentials never go in the manifest.")
+    if (
+        not parts.hostname
+        or re.search(r"\s", url)
+        or parts.scheme not in ("", "http", "https", "oci")
+        or parts.port == 0
+    ):
         raise ValueError("this is not a URL. Write one such as https://packages.example.com/.")
     return url
+
+
+def _bare(scope: str) -> str:
+    return scope.removeprefix("@")
 
 
 def _listed(value: object) -> object:
@@ -125,10 +137,16 @@ class _Package(_Section):
     version: Annotated[str, _matching(r"[0-9][A-Za-z0-9.+_-]*", "Write a version such as 1.2.0.")]
     license: str | None = None
     description: str | None = None
+    group: Annotated[str, _matching(r"[A-Za-z][\w-]*(\.[A-Za-z][\w-]*)*", "Write one such as com.example.")] | None = (
+        None
+    )
+    scope: (
+        Annotated[str, _matching(r"@?[A-Za-z0-9][\w.-]*", "Write one such as acme."), AfterValidator(_bare)] | None
+    ) = None
 
 
 class _Registry(_Section):
-    type: Annotated[str, _one_of("types", "pypi", "npm", "maven", "oci")]
+    type: Annotated[str, _one_of("types", *package_types())]
     url: Annotated[str, AfterValidator(_upload_url)]
 
 
@@ -239,7 +257,10 @@ class _Reader:
         return Project(
             tuple(self.entry(manifest, index, shared) for index in range(len(manifest.generators))),
             Package(**manifest.package.model_dump()) if manifest.package else None,
-            tuple(Registry(**registry.model_dump()) for registry in manifest.publish),
+            tuple(
+                Registry(each.type, each.url, self.root.find(("publish", index)).line)
+                for index, each in enumerate(manifest.publish)
+            ),
         )
 
     def targets(self, texts: list[str], place: Place) -> tuple[Target, ...]:

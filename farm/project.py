@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -111,12 +111,15 @@ class Package:
     version: str
     license: str | None
     description: str | None
+    group: str | None = None  # Maven's
+    scope: str | None = None  # npm's
 
 
 @dataclass(frozen=True)
 class Registry:
     type: str
     url: str
+    line: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)

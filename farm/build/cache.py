@@ -145,5 +145,7 @@ def _outcome(record: Record, files: tuple[File, ...], is_checked: bool) -> Outco
         node=record["node"],
         stages=record["stages"],
         loop_nest=record["loop_nest"],
+        arguments=record["arguments"],
+        reads=record["reads"],
         attempts=0,
     )

@@ -18,6 +18,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from farm.plugins.cache_root import cache_root
+from farm.plugins.credentials import is_credential
 from farm.project import UsageError
 
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, it works on Linux
@@ -51,16 +52,16 @@ def private_environment(home: Path) -> dict[str, str]:
 
 @contextlib.contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
+    """With no registry's credentials, since the processes that Ray starts inherit it."""
+    before = dict(os.environ)
     os.environ.update(variables)
+    for name in filter(is_credential, before):
+        del os.environ[name]
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def _reach(address: str) -> dict[str, str]:

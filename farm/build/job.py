@@ -120,6 +120,7 @@ class Outcome:
     running: tuple[float, float] = (0, 0)  # from when to when, on the driver's `perf_counter`
     stages: Sequence[Mapping[str, Any]] = ()  # see `farm.build.stages`
     loop_nest: str = ""
+    arguments: Sequence[Mapping[str, Any]] = ()  # see `farm.build.signature`
     findings: Mapping[str, Any] = field(default_factory=dict)  # of a Study
     # Where the error is not the job's own: its process or node was `lost`, or it is `unplaced` as no node can take it.
     fault: Literal["lost", "unplaced"] | None = None

@@ -32,7 +32,7 @@ def page(report: Report) -> str:
 <style>{Path(__file__).with_suffix(".css").read_text(encoding="utf-8")}</style>
 <h1>farm report</h1>
 <p class="{"faint" if report.ok else "failed"}">{totals} in {report.seconds:.1f} s</p>
-{_notes(report.warnings)}
+{_notes([report.error, *report.warnings])}
 <div class="wide">{_grid(report.jobs)}</div>
 <h2>Timeline, by node</h2>
 <div class="wide">{drawn}</div>

@@ -19,6 +19,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from farm.build.job import Bundle, digest, digest_of_json
+from farm.plugins.credentials import job_variable
 
 ABSENT = "absent"
 FOLDER = "folder"
@@ -52,10 +53,16 @@ def state_of(kind: str, subject: str) -> str:
     if kind == "list":
         return digest_of_json(_names(subject))
     if kind == "env":
-        return digest(os.fsencode(os.environ[subject])) if subject in os.environ else ABSENT
+        return ABSENT if (value := job_variable(subject)) is None else digest(os.fsencode(value))
     return digest_of_json(
         sorted({name for path in _IMPORT_PATH for name in _names(path) if name.endswith(".dist-info")})
     )
+
+
+def files_read(reads: Mapping[str, str]) -> dict[str, str]:
+    """The digest of each, by its path from the manifest's folder."""
+    files = {read[5:]: state for read, state in reads.items() if read[:5] == "file:" and state not in (ABSENT, FOLDER)}
+    return {path: state for path, state in sorted(files.items()) if not os.path.isabs(path)}
 
 
 def describe(read: str) -> str:
@@ -100,7 +107,7 @@ class World:
         for read, state in reads.items():
             kind, subject = self.locate(read)
             if kind == "env":
-                environment[subject] = os.environ.get(subject)
+                environment[subject] = job_variable(subject)
             elif kind == "list":
                 for path in (os.path.join(subject, name) for name in _names(subject)):
                     folders.add(path if os.path.isdir(path) else subject)

@@ -16,7 +16,7 @@ from farm.build.executor import CANCELLED, LocalExecutor, retried
 from farm.build.job import Job, Outcome, Task
 from farm.build.node import run_on_node
 from farm.build.placement import Placement, Unplaceable
-from farm.build.reads import PACKAGES, World
+from farm.build.reads import ABSENT, PACKAGES, World
 
 MOST_IN_FLIGHT = 2048  # each has a thread on the driver
 
@@ -73,8 +73,10 @@ class ClusterExecutor:
         sent = self._sent[key]
         outcome = send(sent)
         if traced is None:
-            if outcome.fault or (outcome.error is None and self._saw_the_same({**sent.reads, **outcome.reads})):
-                return replace(outcome, reads={read: self._world.state(read) for read in (*outcome.reads, *sent.reads)})
+            if outcome.fault or (outcome.error is None and self._saw_the_same(outcome.reads)):
+                # With the places where the driver's Python looked for a module in vain.
+                reads = [*outcome.reads, *(read for read, state in sent.reads.items() if state == ABSENT)]
+                return replace(outcome, reads={read: self._world.state(read) for read in reads})
             if (traced := self._local.run("trace", job)).error is not None:
                 return traced
             if traced.reads != sent.reads:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from farm.build.atomic import sweep, write_files
 from farm.build.job import Check, Job, Outcome, digest
 from farm.build.page import page
-from farm.build.reads import file_state
+from farm.build.reads import file_state, files_read
 from farm.project import UsageError
 
 Status = Literal["built", "cached", "failed"]
@@ -57,6 +57,8 @@ class JobReport:
     spans: tuple[Span, ...] = ()
     findings: dict[str, Any] = field(default_factory=dict)  # in JSON, fields of the job itself
     warnings: tuple[str, ...] = ()
+    arguments: Sequence[Mapping[str, Any]] = ()
+    sources: Mapping[str, str] = field(default_factory=dict)  # the digest of each file that it read
     attempts: int = 0  # none if it was cached
     why: str | None = None  # it was not taken from the cache
 
@@ -66,14 +68,17 @@ class Report:
     seconds: float
     jobs: tuple[JobReport, ...]
     warnings: tuple[str, ...] = ()
+    error: str | None = None  # of the command, beyond its jobs'
+    more: Mapping[str, Any] = field(default_factory=dict)  # in JSON, fields of the report itself
 
     @property
     def ok(self) -> bool:
-        return all(job.status != "failed" for job in self.jobs)
+        return self.error is None and all(job.status != "failed" for job in self.jobs)
 
     def to_json(self) -> str:
         """With a job on each line. Indenting them all would take longer than the rest of a cached build."""
-        head = {"version": 1, "ok": self.ok, "seconds": self.seconds, "warnings": self.warnings}
+        head = {"version": 1, "ok": self.ok, "seconds": self.seconds, "warnings": self.warnings, **self.more}
+        head |= {"error": self.error} if self.error else {}
         jobs = [{**vars(job), "check": job.check.stated()} for job in self.jobs]
         for job in jobs:
             job.update(job.pop("findings"))
@@ -139,6 +144,8 @@ class OutputFolder:
             stages=outcome.stages,
             loop_nest=outcome.loop_nest,
             warnings=outcome.warnings,
+            arguments=outcome.arguments,
+            sources=files_read(outcome.reads),
             attempts=outcome.attempts,
         )
 

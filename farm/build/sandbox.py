@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 
 from farm.build.job import Job, Outcome, Task
 from farm.plugins.cache_root import cache_root
+from farm.plugins.credentials import is_credential
 
 # One BLAS thread, because a process with threads cannot fork safely. One hash seed, so that a generator that
 # walks a set gives the same bytes each time.
@@ -26,10 +27,11 @@ class Sandbox:
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         ours, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        inherited = {name: value for name, value in os.environ.items() if not is_credential(name)}
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "farm.build.warm", str(theirs.fileno())],
-                env={**os.environ, **_ENVIRONMENT, "FARM_CACHE": str(cache_root()), **(environment or {})},
+                env={**inherited, **_ENVIRONMENT, "FARM_CACHE": str(cache_root()), **(environment or {})},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,

@@ -22,6 +22,7 @@ from farm.build.job import Bundle, Check, File, Job, Listed, Outcome, Task, dige
 from farm.build.recorder import Recorder, is_users
 from farm.build.samples import Samples, load_samples
 from farm.build.scheduling import choose, completed
+from farm.build.signature import signature
 from farm.build.stages import loop_nest, stage_graph
 from farm.build.subject import Subject
 from farm.build.units import scaled
@@ -138,6 +139,7 @@ def _perform(task: Task, job: Job, recorder: Recorder) -> Outcome:
     kinds = [version.kind for version in versions]
     outcome = replace(outcome, schedule="tuned" if "tuned" in kinds else kinds[0], warnings=tuple(warnings))
     outcome = replace(outcome, stages=stage_graph(frozen.algorithm, frozen.schedule))
+    outcome = replace(outcome, arguments=signature(frozen.algorithm))
     if len(outcome.stages) <= _MOST_STAGES_IN_A_SHOWN_NEST:
         machine = backend_for(job.target.spec).machine(job.target.spec)
         outcome = replace(outcome, loop_nest=loop_nest(frozen.algorithm, frozen.schedule, machine))

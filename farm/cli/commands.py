@@ -12,13 +12,16 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from farm import __version__
 from farm.compiler.errors import HalideError
 from farm.project import UsageError
+
+if TYPE_CHECKING:
+    from farm.build.report import Report
 
 JOB_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -95,6 +98,12 @@ def _plain_errors(
     raise typer.Exit(status)
 
 
+def _finish(report: Report, as_json: bool) -> NoReturn:
+    if as_json:
+        print(report.to_json())
+    raise typer.Exit(0 if report.ok else JOB_FAILED)
+
+
 def _manifest_in(path: Path) -> Path:
     return path / "pipeline.yaml" if path.is_dir() else path
 
@@ -129,9 +138,7 @@ def build(
                 display.follow(request)
             report = run.build(request, display)
         display.summarise(report, output)
-    if as_json:
-        print(report.to_json())
-    raise typer.Exit(0 if report.ok else JOB_FAILED)
+    _finish(report, as_json)
 
 
 @app.command()
@@ -157,9 +164,7 @@ def bench(
         with contextlib.closing(MeasurementDisplay()) as display:
             report = bench_jobs(request, display, parse_sizes(sizes or ()), func, check_seconds(seconds), compare)
         display.show_benchmarks(report, output)
-    if as_json:
-        print(report.to_json())
-    raise typer.Exit(0 if report.ok else JOB_FAILED)
+    _finish(report, as_json)
 
 
 @app.command()
@@ -184,9 +189,73 @@ def tune(
         with contextlib.closing(TuningDisplay(check_budget(budget))) as display:
             report = run.tune(request, budget, parse_sizes(sizes or ()), display)
         display.show(report, output)
-    if as_json:
-        print(report.to_json())
-    raise typer.Exit(0 if report.ok else JOB_FAILED)
+    _finish(report, as_json)
+
+
+@app.command()
+def package(
+    manifest: Manifest = Path("pipeline.yaml"),
+    generators: Generators = None,
+    targets: Targets = None,
+    output: Output = Path("farm-out"),
+    cluster: Cluster = None,
+    as_json: AsJson = False,
+) -> None:
+    """Build, and then make wheels, an npm package, an AAR, C archives and an XCFramework, as the targets allow."""
+    with _plain_errors(as_json):
+        from farm.build.run import Request
+        from farm.cli.publishing import PublishingDisplay
+        from farm.publish import run
+
+        request = Request(_manifest_in(manifest), output, generators or (), targets or (), cluster or None)
+        with contextlib.closing(PublishingDisplay()) as display:
+            report = run.package(request, display)
+        display.show(report, output)
+    _finish(report, as_json)
+
+
+@app.command()
+def publish(
+    manifest: Manifest = Path("pipeline.yaml"),
+    generators: Generators = None,
+    targets: Targets = None,
+    output: Output = Path("farm-out"),
+    cluster: Cluster = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go where, and upload nothing.")] = False,
+    unchecked: Annotated[bool, typer.Option("--allow-unchecked", help="Even if a check was skipped.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Build and package, and then upload whatever the manifest's registries lack."""
+    with _plain_errors(as_json, "The next `farm publish` sends only what is missing."):
+        from farm.build.run import Request
+        from farm.cli.publishing import PublishingDisplay
+        from farm.publish import run
+
+        request = Request(_manifest_in(manifest), output, generators or (), targets or (), cluster or None)
+        with contextlib.closing(PublishingDisplay()) as display:
+            report = run.publish(request, display, display.announce, dry_run, unchecked)
+        display.show(report, output)
+    _finish(report, as_json)
+
+
+@app.command(
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["--help"]}
+)
+def generate(
+    context: typer.Context,
+    source: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A generator's file.")],
+    depfile: Annotated[Path | None, typer.Option(metavar="FILE", help="List what it read there, for make.")] = None,
+) -> None:
+    """Compile one generator for a build system, with Halide's flags: -g NAME -o DIR target=T. Nothing is checked."""
+    from farm.cli import generating
+
+    generating.generate(source, context.args, depfile)
+
+
+@app.command()
+def cmake() -> None:
+    """Print the folder to give CMake as Farm_DIR, for farm_add_library()."""
+    print(Path(__file__).parent.parent / "cmake")
 
 
 class Sampler(StrEnum):
@@ -216,9 +285,7 @@ def profile(
         with contextlib.closing(MeasurementDisplay()) as display:
             report = profile_jobs(request, display, parse_sizes(sizes or ()), sampler.value, check_seconds(seconds))
         display.show_profiles(report, output)
-    if as_json:
-        print(report.to_json())
-    raise typer.Exit(0 if report.ok else JOB_FAILED)
+    _finish(report, as_json)
 
 
 @app.command()

@@ -20,7 +20,7 @@ _WIDTH, _HEIGHT = 67, 5
 _INPUT_TOO_SMALL = -4  # Halide's error code
 
 
-def _built(target: str, define: pipelines.Definition) -> Library:
+def built_for(target: str, define: pipelines.Definition) -> Library:
     spec, src, out = parse_target(target), hl.ImageParam(hl.UInt(8), 2, "src"), hl.Func("out")
     define(src, out)
     frozen = freeze([out], [src], hl.Target(target))
@@ -56,7 +56,7 @@ class BackendChecks:
             raise AssertionError("it ignored a feature that it cannot know")
 
     def test_it_makes_the_usual_artifacts_and_the_same_bytes_each_time(self) -> None:
-        first, second = (_built(self.target, pipelines.COPY).artifacts for _ in range(2))
+        first, second = (built_for(self.target, pipelines.COPY).artifacts for _ in range(2))
         assert {"header", "static", "assembly"} <= {artifact.kind for artifact in first}
         assert all(artifact.contents and artifact.suffix.startswith(".") for artifact in first)
         assert len({artifact.suffix for artifact in first}) == len(first), "two artifacts share a suffix"
@@ -77,7 +77,7 @@ class RunnerChecks:
 
     def test_results_match_the_reference(self) -> None:
         for name, define in pipelines.SOUND.items():
-            library = _built(self.target, define)
+            library = built_for(self.target, define)
             source, _ = arguments = _arguments(library)
             result = self._runner().run(library, arguments)
             assert result.code == 0, f"{name} returned {result.code}: {result.message}"
@@ -89,18 +89,18 @@ class RunnerChecks:
             assert result.seconds is None or not self._runner().emulated, "an emulator's time is no timing"
 
     def test_it_answers_a_bounds_query(self) -> None:
-        library = _built(self.target, pipelines.COPY)
+        library = built_for(self.target, pipelines.COPY)
         needed, _ = self._runner().query(library, _arguments(library))
         assert needed == ((1, _WIDTH), (0, _HEIGHT))
 
     def test_it_passes_on_the_pipelines_error(self) -> None:
-        library = _built(self.target, pipelines.COPY)
+        library = built_for(self.target, pipelines.COPY)
         result = self._runner().run(library, _arguments(library, input_width=_WIDTH))
         assert (result.code, "src" in result.message) == (_INPUT_TOO_SMALL, True)
 
     def test_a_stray_read_is_an_error_and_not_a_crash(self) -> None:
         if self.has_guard_pages:
-            library = _built(self.target, pipelines.STRAY_READ)
+            library = built_for(self.target, pipelines.STRAY_READ)
             try:
                 self._runner().run(library, _arguments(library))
             except RunError:

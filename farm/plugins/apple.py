@@ -11,7 +11,7 @@ from farm.plugins.packing import Makers, objects_of
 from farm.plugins.target_spec import TargetSpec
 
 
-def _oldest_release(target: TargetSpec) -> str:
+def oldest_release(target: TargetSpec) -> str:
     """The one that the triple names, or else an old one that has this processor."""
     if named := re.search(r"-(?:macosx?|ios)(\d+(?:\.\d+)*)", target.triple):
         return named[1] if "." in named[1] else f"{named[1]}.0"
@@ -26,7 +26,7 @@ def is_simulator(target: TargetSpec) -> bool:
 
 def triple(processor: str, target: TargetSpec) -> str:
     system = "macosx" if target.os == "osx" else "ios"
-    return f"{processor}-apple-{system}{_oldest_release(target)}{'-simulator' if is_simulator(target) else ''}"
+    return f"{processor}-apple-{system}{oldest_release(target)}{'-simulator' if is_simulator(target) else ''}"
 
 
 def runtime_module(target: TargetSpec, machine: Machine) -> str:
@@ -41,7 +41,7 @@ def makers(target: TargetSpec, machine: Machine, name: str, code: Code) -> Maker
         return code.object if len(objects) == 1 else toolchain.compile_together(code.bitcode, runtime, machine)
 
     def dylib() -> bytes:
-        system = f"{'aarch64' if target.arch == 'arm' else 'x86_64'}-macos.{_oldest_release(target)}"
+        system = f"{'aarch64' if target.arch == 'arm' else 'x86_64'}-macos.{oldest_release(target)}"
         return toolchain.link_dylib(objects, system, f"{name}.dylib")
 
     common = {"object": (".o", whole_object), "static": (".a", lambda: toolchain.archive(objects))}

@@ -16,13 +16,16 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
     from farm.plugins.contracts import Backend, Runner
+    from farm.plugins.packages import Packager, Publisher
 
 Answer = TypeVar("Answer")
 
-_BACKENDS, _RUNNERS = "farm.backends", "farm.runners"
+_BACKENDS, _RUNNERS, _PACKAGERS, _PUBLISHERS = "farm.backends", "farm.runners", "farm.packagers", "farm.publishers"
 _CONTRACTS = {
     _BACKENDS: ("examples", "machine", "runtime", "link"),
     _RUNNERS: ("name", "emulated", "handles", "missing", "query", "run"),
+    _PACKAGERS: ("wants", "takes", "pack"),
+    _PUBLISHERS: ("open",),
 }
 
 
@@ -140,3 +143,21 @@ def plugin_among(modules: Iterable[str]) -> str | None:
     packages = {module.partition(".")[0] for module in modules} - {"farm"}
     entries = (entry for group in _CONTRACTS for entry in _installed(group).values())
     return next((f"the plugin {entry.value}" for entry in entries if entry.module.partition(".")[0] in packages), None)
+
+
+def package_types() -> list[str]:
+    return list(_installed(_PACKAGERS))
+
+
+def _named(group: str, name: str) -> object:
+    if name not in _installed(group):
+        raise PluginError(f"No {group} plugin named {name!r} is installed.")
+    return _load(group, name)
+
+
+def packager_for(type_: str) -> Packager:
+    return cast("Packager", _named(_PACKAGERS, type_))
+
+
+def publisher_for(type_: str) -> Publisher:
+    return cast("Publisher", _named(_PUBLISHERS, type_))

@@ -30,6 +30,12 @@ FEATURE_BITS = {
 _MUST_AGREE = frozenset({"user_context", "no_runtime", "jit"}) | PROFILER_FEATURES
 
 
+def feature_words(target: TargetSpec) -> list[int]:
+    """What to ask `halide_can_use_target_features`."""
+    mask = sum(1 << FEATURE_BITS[token] for token in target.features if token in FEATURE_BITS)
+    return [mask & (1 << 64) - 1, mask >> 64]
+
+
 def check_versions(specs: Sequence[TargetSpec]) -> None:
     """Raise unless one library can hold code for all these targets, and choose among them as it runs."""
     last = specs[-1]

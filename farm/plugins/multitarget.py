@@ -16,7 +16,7 @@ from farm.compiler.lower.smallest import for_all, smallest_outputs
 from farm.compiler.options import Options
 from farm.plugins.contracts import Library
 from farm.plugins.discovery import backend_for
-from farm.plugins.features import FEATURE_BITS
+from farm.plugins.features import feature_words
 from farm.plugins.library import check_name, library_from_module, options_for
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
@@ -48,8 +48,7 @@ def dispatcher(algorithms: Sequence[Algorithm], specs: Sequence[TargetSpec], opt
         if n == len(specs) - 1:
             body += call
             break
-        mask = sum(1 << FEATURE_BITS[token] for token in spec.features if token in FEATURE_BITS)
-        words = ", ".join(f"i64 u0x{mask >> 64 * word & (1 << 64) - 1:X}" for word in range(_MASK_WORDS))
+        words = ", ".join(f"i64 u0x{word:X}" for word in feature_words(spec))
         top.append(f"@features{n} = private constant [{_MASK_WORDS} x i64] [{words}]")
         body += [
             f"  %answer{n} = call i32 @halide_can_use_target_features(i32 {_MASK_WORDS}, ptr @features{n})",

@@ -17,11 +17,11 @@ from farm.hl.drivers import loading
 from farm.hl.drivers.autoscheduling import AutoschedulerParams, load_plugin
 from farm.hl.drivers.generators import GeneratorContext, generator_named, registry
 from farm.hl.drivers.module import compile_standalone_runtime
-from farm.hl.drivers.output_files import FileName, named_after, require_writable_kinds
+from farm.hl.drivers.output_files import FileName, named_after, require_writable_kinds, write_files
 from farm.hl.drivers.output_kinds import SUFFIXES, OutputFileType
 from farm.hl.drivers.target import Target
 from farm.hl.freeze import Frozen
-from farm.plugins.target_names import parse_target
+from farm.plugins.target_names import format_target, parse_target
 from farm.plugins.target_spec import TargetSpec
 
 _SHORT_KINDS = {"h": "c_header", "o": "object", "html": "stmt_html", "cpp": "c_source", "py.c": "python_extension"}
@@ -59,7 +59,7 @@ def _kinds(listed: str) -> list[OutputFileType]:
             known = ", ".join(kind.name for kind in SUFFIXES)
             raise HalideError(f"Unrecognized emit option: {word} is not one of [{known}].")
         kinds.append(OutputFileType[_SHORT_KINDS.get(word, word)])
-    require_writable_kinds(kinds)
+    require_writable_kinds(kind for kind in kinds if kind is not OutputFileType.schedule)
     return kinds
 
 
@@ -92,7 +92,7 @@ def _time_limit(seconds: float) -> Iterator[None]:
         timer.cancel()
 
 
-def _generate(flags: argparse.Namespace) -> None:
+def _generate(flags: argparse.Namespace) -> list[str]:
     from farm.plugins import toolchain
     from farm.plugins.discovery import backend_for
 
@@ -109,6 +109,8 @@ def _generate(flags: argparse.Namespace) -> None:
     spellings = params.pop("target").split(",")
     specs = [parse_target(spelling) for spelling in spellings]
     kinds = _kinds(flags.e or "c_header,static_library,registration")
+    wants_schedule = OutputFileType.schedule in kinds
+    kinds = [kind for kind in kinds if kind is not OutputFileType.schedule]
     for plugin in filter(None, flags.p.split(",")):
         load_plugin(plugin)
     extra = {key.partition(".")[2]: params.pop(key) for key in list(params) if key.startswith("autoscheduler.")}
@@ -125,11 +127,17 @@ def _generate(flags: argparse.Namespace) -> None:
         files = named_after(Path(flags.o, flags.r), kinds, specs[-1])
         written += (compile_standalone_runtime(files, Target.from_spec(specs[-1])) or {}).values()
     if generator_class:
+        schedules: list[str] = []
 
         def freeze_for(spec: TargetSpec) -> Frozen:
             with GeneratorContext(Target.from_spec(spec), autoscheduler) as context:
                 instance = generator_class(params)
-                return instance._scheduled_pipeline()._freeze(instance._inputs(), context.target(), embed=True)
+                frozen = instance._scheduled_pipeline()._freeze(instance._inputs(), context.target(), embed=True)
+            if wants_schedule:
+                from farm.compiler.schedule_text import schedule_source
+
+                schedules.append(f"# For {format_target(spec)}\n{schedule_source(frozen.algorithm, frozen.schedule)}\n")
+            return frozen
 
         name = flags.f or flags.g
         files = named_after(Path(flags.o, flags.n or name), kinds, specs[-1])
@@ -140,8 +148,12 @@ def _generate(flags: argparse.Namespace) -> None:
 
             compile_multitarget(name, files, specs, spellings, freeze_for)
         written += files.values()
+        if wants_schedule:
+            written.append(Path(flags.o, f"{flags.n or name}.schedule.py"))
+            write_files({written[-1]: "\n".join(schedules).encode()})
     if flags.v == "1":
         print(*(f"Generated file: {path}" for path in written), sep="\n")
+    return [os.path.abspath(path) for path in written]
 
 
 def _fail(error: HalideError) -> NoReturn:
@@ -160,12 +172,17 @@ def main() -> None:
     """Compile a generator as `sys.argv` says: `-g NAME -o DIR target=T [param=value ...]`."""
     if loading.is_loading():
         return  # a file with no `if __name__ == "__main__"`, whose arguments these are not
-    flags = _parser().parse_intermixed_args()
     try:
-        with _time_limit(flags.t):
-            _generate(flags)
+        run_flags()
     except HalideError as error:
         _fail(error)
+
+
+def run_flags() -> list[str]:
+    """Gives the files that it wrote."""
+    flags = _parser().parse_intermixed_args()
+    with _time_limit(flags.t):
+        return _generate(flags)
 
 
 def run_script() -> None:
@@ -183,8 +200,15 @@ def run_script() -> None:
     if not sys.flags.safe_path:
         sys.path[0] = str(Path(script).resolve().parent)
     loading.bind_halide()
-    try:
+    with plain_errors(script):
         runpy.run_path(script, run_name="__main__")
+
+
+@contextmanager
+def plain_errors(script: str) -> Iterator[None]:
+    """A failure ends the process, and shows no frame from before the user's script."""
+    try:
+        yield
     except HalideError as error:
         _fail(error)
     except Exception as error:

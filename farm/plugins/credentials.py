@@ -1,0 +1,21 @@
+"""The variables that hold registries' credentials. Jobs never see them."""
+
+from __future__ import annotations
+
+import os
+import re
+
+_NAMES = re.compile(
+    r"TWINE_(USERNAME|PASSWORD)|NPM_TOKEN|NODE_AUTH_TOKEN|MAVEN_(USERNAME|PASSWORD|GPG_PASSPHRASE)|ORAS_(USER|PASS)"
+    r"|npm_config_.*(_auth|_authToken|_password|otp)",
+    re.IGNORECASE,
+)
+
+
+def is_credential(name: str) -> bool:
+    return _NAMES.fullmatch(name) is not None
+
+
+def job_variable(name: str) -> str | None:
+    """A variable's value, as a job finds it."""
+    return None if is_credential(name) else os.environ.get(name)

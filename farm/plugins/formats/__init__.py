@@ -1,0 +1,1 @@
+"""The built-in package formats, each a packager and a publisher."""

@@ -1,0 +1,86 @@
+"""What a package format's plugins supply. The core owns the order of steps, the files on disk and all output."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from farm.plugins.target_spec import TargetSpec
+
+if TYPE_CHECKING:
+    from farm.plugins.contracts import Artifact
+
+
+class PackageError(Exception):
+    """One line that says what is wrong and how to mend it. It never holds a credential."""
+
+
+@dataclass(frozen=True)
+class Built:
+    """One job's library."""
+
+    name: str
+    target: str  # as the manifest spells it, made safe for a file's name
+    spec: TargetSpec  # of several versions, the last: what a processor must have
+    artifacts: Mapping[str, Artifact]  # by kind
+    arguments: Sequence[Mapping[str, Any]]  # see `farm.build.signature`
+    provenance: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Release:
+    """The manifest's `package`, and the libraries that go in it."""
+
+    name: str
+    version: str
+    libraries: Sequence[Built]
+    description: str | None = None
+    license: str | None = None
+    license_text: bytes | None = None
+    group: str | None = None
+    scope: str | None = None
+
+
+@dataclass(frozen=True)
+class PackageFile:
+    name: str  # with no folder
+    contents: bytes = field(repr=False)
+    facts: Mapping[str, str] = field(default_factory=dict)  # from a packager to its publisher
+
+
+class Standing(StrEnum):
+    ABSENT = "absent"
+    SAME = "same"
+    DIFFERENT = "different"
+
+
+class Packager(Protocol):
+    """Entry point group: `farm.packagers`, named for the manifest's `type`."""
+
+    wants: str  # which targets it takes, in words
+
+    def takes(self, target: TargetSpec) -> bool:
+        """Whether that target's libraries belong in this format."""
+
+    def pack(self, release: Release) -> Sequence[PackageFile]:
+        """In the order of upload, from libraries that it `takes`, and always the same bytes. Raises PackageError."""
+
+
+class Registry(Protocol):
+    """One release's place in one registry. Its methods raise PackageError."""
+
+    def standing(self, file: PackageFile) -> Standing:
+        """It changes nothing. A file whose upload was cut short is absent."""
+
+    def upload(self, file: PackageFile) -> None:
+        """Of one that is absent."""
+
+
+class Publisher(Protocol):
+    """Entry point group: `farm.publishers`, named as its packager is."""
+
+    def open(self, url: str, release: Release, project: Path) -> Registry:
+        """Finds the credentials, perhaps in the project's folder. Raises PackageError if there are none."""

@@ -1,0 +1,1 @@
+"""Turns built libraries into packages, and uploads them."""

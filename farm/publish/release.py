@@ -1,0 +1,54 @@
+"""From a build's report to a Release: the libraries, read back and verified, with where each came from."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from farm import __version__
+from farm.build.job import digest
+from farm.build.report import JobReport, Report, folder_name
+from farm.build.toolchain import toolchain
+from farm.plugins.contracts import Artifact
+from farm.plugins.packages import Built, Release
+from farm.plugins.target_names import format_target
+from farm.project import Package, Target, UsageError
+
+_LICENCE_FILES = ("LICENSE", "LICENSE.txt", "LICENSE.md", "LICENCE", "LICENCE.txt", "COPYING")
+
+
+def described(package: Package, folder: Path) -> Release:
+    """With no libraries yet. `license` is a name, whose text may lie beside the manifest, or else a file."""
+    name, text = package.license, None
+    if name and len(name) < 200 and (folder / name).is_file():
+        name, text = "SEE LICENSE IN LICENSE", (folder / name).read_bytes()
+    elif name:
+        text = next(((folder / file).read_bytes() for file in _LICENCE_FILES if (folder / file).is_file()), None)
+    return Release(package.name, package.version, (), package.description, name, text, package.group, package.scope)
+
+
+def libraries(report: Report, output: Path, root: str) -> list[Built]:
+    return [_built(job, output, root) for job in report.jobs]
+
+
+def _built(job: JobReport, output: Path, root: str) -> Built:
+    target, artifacts = Target.parse(job.target), {}
+    for each in job.artifacts:
+        contents = (output / each.path).read_bytes()
+        if digest(contents) != each.sha256:
+            raise UsageError(f"{output / each.path} changed after it was checked. Run the command again.")
+        artifacts[each.kind] = Artifact(each.kind, Path(each.path).name.removeprefix(job.name), contents)
+    source = os.path.relpath(os.path.join(root, job.source), root)
+    provenance = {
+        "name": job.name,
+        "source": Path(job.source).name if Path(job.source).is_absolute() else job.source,
+        "source_sha256": job.sources.get(source),
+        "also_read": sorted({sha256 for path, sha256 in job.sources.items() if path != source}),
+        "params": job.params,
+        "schedule": job.schedule,
+        "target": ",".join(map(format_target, target.specs)),
+        "compiler": {"farm": __version__, "digest": toolchain()["farm"], "llvmlite": toolchain()["llvmlite"]},
+        "check": {key: value for key, value in job.check.stated().items() if key in ("status", "runner", "emulated")},
+        "artifacts": {each.kind: each.sha256 for each in job.artifacts},
+    }
+    return Built(job.name, folder_name(job.target), target.spec, artifacts, job.arguments, provenance)
