@@ -247,6 +247,8 @@ def find_reduction(function: Function, stage_index: int) -> Reduction | None:
     for element, value in enumerate(stage.values):
         if (operator := update.operator(element)) is not None:
             groups.append(_scalar_group(element, operator, value.type))
+        elif any(e.op is Op.UNDEF for e in nodes((value,))):
+            return None  # a skipped store keeps the old value, which nothing below would see
         elif (offer := update.offer(value, element)) and offer[0].key != element and update.decides(offer[0]):
             offers.setdefault(offer[0], {})[element] = offer[1]
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 
 from farm.compiler.ir.constants import fold_constants
 from farm.compiler.ir.expr import (
@@ -169,6 +170,23 @@ def mod(a: Expr, other: Operand, flag: int = 0) -> Expr:
     return _node(Op.MOD, a.type, (a, b), flag)
 
 
+_ANY_BITS = frozenset((Op.SHL, Op.CAST, Op.SATURATING_CAST, Op.REINTERPRET, Op.SATURATING_ADD, Op.SATURATING_SUB))
+_ANY_BITS |= {Op.AND, Op.OR, Op.XOR, Op.NOT, Op.SHR, Op.ROUNDING_SHIFT_LEFT, Op.ROUNDING_SHIFT_RIGHT}
+
+
+def _may_be_extreme(clamped: Expr) -> bool:
+    """Whether what it clamps may well lie at an end of int32, so that an offset must stay outside the clamp."""
+    pending = list(clamped.args)
+    for e in islice(pending, 16):
+        if e.op in _ANY_BITS or e.op is Op.PARAM:
+            if max(map(abs, value_range(e))) >= 1 << 30:
+                return True
+        elif e.op in (Op.MIN, Op.MAX, Op.SUM):
+            # A parameter that is added to something must leave room for that.
+            pending += [arg for arg in e.args if e.op is not Op.SUM or arg.op is not Op.PARAM]
+    return False
+
+
 def _choices(op: Op, e: Expr) -> list[Expr]:
     """The operands of a nest of minima (or maxima), seen through constant offsets."""
     found: list[Expr] = []
@@ -176,7 +194,7 @@ def _choices(op: Op, e: Expr) -> list[Expr]:
     while pending:
         e, offset = pending.pop()
         core, shift = (e.args[0], e.value) if e.op is Op.SUM and e.ints == (1,) else (e, 0)
-        if core.op is op and len(found) + len(pending) < 5:
+        if core.op is op and len(found) + len(pending) < 5 and not (offset + shift and _may_be_extreme(core)):
             pending += [(arg, offset + shift) for arg in core.args]
         else:
             found.append(add(e, offset) if offset else e)

@@ -25,8 +25,9 @@ def is_never_positive(terms: Terms, constant: int, steps: int = QUICK) -> bool:
 
 
 def upper_limit(e: Expr) -> int | None:
+    """None too for one that comes only from the ends of a type, and that no index could hold."""
     limit = _Search(THOROUGH, deciding=False).limit(*split(e), -math.inf)
-    return None if math.isinf(limit) else int(limit)
+    return int(limit) if abs(limit) < 1 << 30 else None
 
 
 class _Search:

@@ -21,6 +21,7 @@ from farm.compiler.machine import Machine
 
 # A buffer that never needs more than this is given that much, so that its strides are constants.
 SMALL_BYTES = 32 * 1024
+_LARGEST_WINDOW = 1024
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,8 @@ def _fold(program: Program, storage: Storage, asked: StorageDim, has_vectors: bo
         return 0
     if asked.fold is not None and (factor := program.normalise(asked.fold)).op is Op.CONST:
         return max(factor.value, 1)
-    if storage.window is None:
+    # A larger limit comes from a parameter's type, and the real window may be far smaller.
+    if storage.window is None or storage.window > _LARGEST_WINDOW:
         program.remark(f"The storage of {storage.func} is not folded along {asked.var}: its window has no fixed size.")
         return 0
     fold = 1 << (max(storage.window, 1) - 1).bit_length()

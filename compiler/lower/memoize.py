@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 
 from farm.compiler.analysis.intervals import Box
 from farm.compiler.errors import HalideError
@@ -48,7 +49,8 @@ def _dependencies(program: Program, name: str) -> tuple[list[Expr], list[object]
     return list(values), definitions
 
 
-def memoized(program: Program, name: str, box: Box, body: Stmt) -> Stmt:
+def memoized(program: Program, name: str, boxes: Sequence[Box], body: Stmt) -> Stmt:
+    """`boxes` are what each stage computes. A later stage may cover less than the first."""
     schedule, function = program.schedule.of(name), program.functions[name]
     if not schedule.memoized:
         return body
@@ -72,5 +74,10 @@ def memoized(program: Program, name: str, box: Box, body: Stmt) -> Stmt:
     region = [end for buffers in program.outputs.values() for span in program.box_of(buffers[0]) for end in span]
     if program.compute_level(name).func == "":
         region = []
-    key = (*fingerprint, *map(program.normalise, values), *(end for span in box for end in span), *region)
+    key = (
+        *fingerprint,
+        *map(program.normalise, values),
+        *(end for box in dict.fromkeys(boxes) for span in box for end in span),
+        *region,
+    )
     return Memoized(name, key, body, schedule.eviction_key and program.normalise(schedule.eviction_key))

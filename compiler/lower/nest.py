@@ -116,7 +116,9 @@ class _Builder:
             body = block([self._group(group, work) for group in run])
             for name in reversed(members):
                 box = regions[name].stages[0]
-                body = Produce(name, trace_production(program, name, box, memoized(program, name, box, body)))
+                body = Produce(
+                    name, trace_production(program, name, box, memoized(program, name, regions[name].stages, body))
+                )
             productions.append((members, body))
         stmts += overlap_async(program, productions, upstream)
         stmts.append(consumer(work.context))

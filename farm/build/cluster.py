@@ -96,6 +96,10 @@ class Node:
 class Lost(Exception):
     """A call gave no answer, since its worker or node ended or could not load it."""
 
+    def __init__(self, cause: str, is_node: bool = False) -> None:
+        super().__init__(cause)
+        self.is_node = is_node
+
 
 def _cause(error: Exception) -> str:
     """Ray's messages run to many lines, with the cause first unless they hold a traceback."""
@@ -180,6 +184,8 @@ class Cluster:
                     ray.cancel(pending, force=True)
                     raise Lost("no node answered")
             return ray.get(pending)
+        except (ray.exceptions.NodeDiedError, ray.exceptions.TaskUnschedulableError) as error:
+            raise Lost(_cause(error), is_node=True) from None
         except ray.exceptions.RayError as error:
             raise Lost(_cause(error)) from None
 

@@ -18,7 +18,7 @@ from farm.plugins.target_spec import TargetSpec
 
 ARCH_LABEL = "farm/arch"
 _ALIASES = {"arm64": "arm-64", "aarch64": "arm-64", "armv7": "arm-32", "x86_64": "x86-64", "amd64": "x86-64"}
-_FRESH_S, _PROBE_LIMIT_S, _PROBES = 1.0, 60.0, 64
+_FRESH_S, _NEWS_LIMIT_S, _PROBE_LIMIT_S, _PROBES = 1.0, 45.0, 60.0, 64
 
 
 class Unplaceable(Exception):
@@ -74,6 +74,12 @@ class Placement:
 
     def any_alive(self, nodes: Sequence[Node]) -> bool:
         return not {node.id for node in nodes}.isdisjoint(node.id for node in self.nodes())
+
+    def await_news(self, nodes: Sequence[Node]) -> None:
+        """One of them has died. Ray may list it for some seconds more, and a job sent there meanwhile is lost too."""
+        deadline, ids = time.monotonic() + _NEWS_LIMIT_S, {node.id for node in nodes}
+        while ids <= {node.id for node in self.nodes()} and time.monotonic() < deadline and not self._is_cancelled():
+            time.sleep(_FRESH_S / 4)
 
     def fit(self, job: Job) -> list[Node]:
         """Those that would build the same bytes as the driver, and have the memory. Raises Unplaceable."""

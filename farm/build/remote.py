@@ -114,5 +114,7 @@ class ClusterExecutor:
         except Unplaceable as error:
             return Outcome(error=str(error), fault="unplaced")
         except Lost as error:
+            if error.is_node:
+                self._placement.await_news(nodes)
             return Outcome(error=f"the job's worker or node was lost: {error}", fault="lost")
         return replace(outcome, node=next(node.name for node in nodes if node.id == outcome.node))

@@ -118,3 +118,11 @@ def test_other_updates_are_refused_at_the_users_line(update, says):
     f[x] = update(f, r.x)
     with pytest.raises(hl.HalideError, match=rf"test_rfactor.py:\d+: .*{says}"):
         f.update().rfactor(r.x, u)
+
+
+def test_an_assignment_that_may_be_skipped_is_refused():
+    f, r, v = hl.Func("f"), hl.RDom([(0, 6), (0, 2)]), hl.Var("v")
+    f[v] = 5
+    f[v] = hl.select(r.x == v, r.y, hl.undef(hl.Int(32)))
+    with pytest.raises(hl.HalideError, match="can't prove that its operator is associative"):
+        f.update().rfactor(r.y, hl.Var("u"))

@@ -114,9 +114,10 @@ def _allocate(argument: Argument, shape: Sequence[int]) -> Any:
 
 def _scalar(argument: Argument, value: Any) -> Any:
     dtype = np.dtype(argument["dtype"])
-    if not isinstance(value, (numbers.Real if dtype.kind == "f" else numbers.Integral, np.bool_)):
+    kinds: tuple[type, ...] = (numbers.Real if dtype.kind == "f" else numbers.Integral, np.bool_)
+    if not issubclass(type(value), kinds):
         raise TypeError(f"{argument['name']} must be a {dtype} number, not a {type(value).__name__}.")
-    if dtype.kind in "iu" and not np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:
+    if dtype.kind in "iu" and not (limits := np.iinfo(argument["dtype"])).min <= int(value) <= limits.max:
         raise OverflowError(f"{argument['name']} is a {dtype}, which cannot hold {value}.")
     return np.array(value, dtype)
 

@@ -81,7 +81,7 @@ def _wheel(release: Release, tag: str, libraries: Sequence[Built]) -> PackageFil
             contents = shared_library(library)
             file = f"_libraries/{library.target}/{name}{library.artifacts['shared'].suffix}"
             members[f"{module}/{file}"] = contents
-            build = {"file": file, "target": library.target, "features": feature_words(library.spec)}
+            build: dict[str, Any] = {"file": file, "target": library.target, "features": feature_words(library.spec)}
             build |= {"user_context": "user_context" in library.spec.features, "arguments": library.arguments}
             builds.setdefault(name, []).append(build)
     signatures = {name: group[0].arguments for name, group in sorted(functions.items())}
