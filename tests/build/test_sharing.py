@@ -1,18 +1,14 @@
 import contextlib
 import shutil
-import socket
 import subprocess
 import time
 
 import pytest
 import s3fs
 
+from tests.publish.servers import free_port
+
 SECRET = "not-a-real-secret"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def s3_variables(port, secret=SECRET):

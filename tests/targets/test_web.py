@@ -1,28 +1,19 @@
 """The JavaScript wrapper in Node, and the demo page in Chromium."""
 
 import json
-import os
-import queue
 import runpy
 import shutil
-import signal
 import subprocess
 import sys
-import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 
+from tests.browser import posted_by
+
 WEB, EXAMPLES = Path(__file__).with_name("web"), Path(__file__).parents[2] / "examples"
 DEMO = runpy.run_path(str(EXAMPLES / "web" / "serve.py"))
-# With these it looks up no name, and talks only to the test's server.
-CHROMIUM_FLAGS = (
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *("--disable-component-update", "--disable-sync", "--no-proxy-server", "--enable-logging=stderr"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    *(("--no-sandbox",) if os.geteuid() == 0 else ()),
-)
 
 
 @pytest.mark.parametrize(("features", "mode"), [("user_context", "alone"), ("wasm_threads", "threads")])
@@ -50,27 +41,9 @@ def site(tmp_path_factory):
 
 
 @pytest.mark.parametrize("is_isolated", [True, False])
-def test_the_demo_page_in_chromium(need, site, tmp_path, is_isolated):
+def test_the_demo_page_in_chromium(need, site, is_isolated):
     need(shutil.which("chromium"), "chromium")
-    posts = queue.Queue()
-
-    class Handler(DEMO["IsolatingHandler"] if is_isolated else SimpleHTTPRequestHandler):
-        def do_POST(self):
-            posts.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), lambda *request: Handler(*request, directory=site)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        page = f"http://127.0.0.1:{server.server_port}/probe.html"
-        command = ["chromium", *CHROMIUM_FLAGS, f"--user-data-dir={tmp_path}", page]
-        with subprocess.Popen(command, start_new_session=True) as browser:
-            try:
-                seen = posts.get(timeout=90)
-            finally:
-                os.killpg(browser.pid, signal.SIGKILL)
-                server.shutdown()
-
+    seen = posted_by(site, "probe.html", DEMO["IsolatingHandler"] if is_isolated else SimpleHTTPRequestHandler)
     assert seen["said"].endswith(f"Threads: {seen['cores'] if is_isolated else 1}")
     red, green, blue, alpha = seen["plain"]
     assert alpha == 255 and len({red, green, blue}) == 3
