@@ -297,7 +297,8 @@ class ScheduleMaker:
         own.emit("compute_with", partner.name, shared[depth - 1], f"hl.LoopAlignStrategy.{alignment}")
         self._flush(own)
         own.loops = [replace(loop, name="") for loop in model.loops]
-        if own is node.stages[0]:
+        # If the partner has updates, a level would name their loops too.
+        if own is node.stages[0] and len(partner.stages) == 1:
             node.shared = tuple((partner.name, loop) for loop in model.loops[::-1][:depth])
         return True
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,9 +18,12 @@ from farm.plugins.cache_root import cache_root
 def generate(source: Path, flags: Sequence[str], depfile: Path | None) -> None:
     """Prints and exits as `hl.main()` does."""
     sys.argv = [str(source), *flags]
-    with command_line.plain_errors(str(source.absolute())), Recorder(os.sep) as recorder:
-        loading.load_generators(source)
-        written = command_line.run_flags()
+    # The recorder passes over temporary files, and the project may lie among them.
+    with tempfile.TemporaryDirectory(prefix="farm-") as tempfile.tempdir:
+        recorder = Recorder(os.sep)
+        with command_line.plain_errors(str(source.absolute())), recorder:
+            loading.load_generators(source)
+            written = command_line.run_flags()
     if depfile and written:
         paths = [os.sep + path for path in files_read(recorder.reads)]
         # farm's own cache is read too, and may be deleted.

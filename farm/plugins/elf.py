@@ -17,6 +17,7 @@ _SHARED_FLAGS = (
     *("-shared", "--gc-sections", "--hash-style=both", "--eh-frame-hdr", "--build-id=sha1", "-Bsymbolic-non-weak"),
     *("-z", "relro", "-z", "now", "-z", "noexecstack", "-z", "nodelete", "-z", "max-page-size=65536"),
 )
+_MUSL_NAMES = {("x86", 64): "x86_64", ("arm", 64): "aarch64", ("arm", 32): "armv7"}
 
 
 def c_library(target: TargetSpec) -> str:
@@ -29,7 +30,8 @@ def c_library(target: TargetSpec) -> str:
 def system_libraries(target: TargetSpec) -> tuple[str, ...]:
     return {
         "android": ("libm.so", "libc.so"),
-        "musl": ("libc.so",),
+        # Its loader takes any `libc.*` for itself. This is Alpine's name, which wheels must use.
+        "musl": (f"libc.musl-{_MUSL_NAMES.get((target.arch, target.bits), f'{target.arch}{target.bits}')}.so.1",),
         "gnu": ("libm.so.6", "libpthread.so.0", "libc.so.6"),
     }[c_library(target)]
 

@@ -9,7 +9,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from farm.cli.commands import app
-from tests.targets.test_web import CHROMIUM_FLAGS
+from tests.browser import CHROMIUM_FLAGS
 
 SHARE, BUILD, MEASURE, FAILURE = (0xFF, 0x9A, 0x4D), (0x2F, 0x66, 0xC4), (0x17, 0x71, 0x3A), (0xB3, 0x26, 0x1E)
 

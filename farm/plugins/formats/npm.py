@@ -75,7 +75,7 @@ class NpmRegistry:
     def __init__(self, url: str, release: Release, project: Path) -> None:
         if not (program := shutil.which("npm")):
             raise PackageError("npm is not installed: sudo apt-get install npm")
-        self._program, self._project, self._environment = program, project, dict(os.environ)
+        self._program, self._project = program, project
         self._name, self._version = npm_name(release), npm_version(release)
         self._options = ["--json", "--no-update-notifier", "--logs-max=0", "--fetch-retries=0", f"--registry={url}"]
         self._options += [f"--{self._name.partition('/')[0]}:registry={url}"] if release.scope else []
@@ -86,17 +86,19 @@ class NpmRegistry:
             "--no-dry-run",
             "--no-workspaces",
         ]
-        if token := os.environ.get("NPM_TOKEN") or os.environ.get("NODE_AUTH_TOKEN"):
-            self._environment[f"npm_config_{url.partition(':')[2]}:_authToken"] = token
+        self._token_line = None
+        if variable := next(filter(os.environ.get, ("NPM_TOKEN", "NODE_AUTH_TOKEN")), None):
+            self._token_line = f"{url.partition(':')[2]}:_authToken=${{{variable}}}\n"
         # It fails first for want of credentials, and then on a refusal. Some registries do not know the question.
         self._run("whoami", tolerated="E404|E405|E400")
 
     def _run(self, *arguments: str, tolerated: str = "") -> Any:
         with tempfile.TemporaryDirectory(prefix="farm-") as cache:
             command = [self._program, *arguments, *self._options, f"--cache={cache}"]
-            done = subprocess.run(
-                command, cwd=self._project, env=self._environment, stdin=subprocess.DEVNULL, capture_output=True
-            )
+            if self._token_line:  # npm reads those variables only where a settings file names them
+                Path(cache, "npmrc").write_text(self._token_line, encoding="utf-8")
+                command.append(f"--globalconfig={cache}/npmrc")
+            done = subprocess.run(command, cwd=self._project, stdin=subprocess.DEVNULL, capture_output=True)
         try:
             answer = json.loads(done.stdout or b"null")
         except ValueError:
@@ -107,10 +109,10 @@ class NpmRegistry:
         code = str(error.get("code", f"status {done.returncode}"))
         if re.fullmatch(tolerated, code):
             return None
-        if code == "ENEEDAUTH":
-            raise PackageError(f"there are no credentials for it. Set {_ADVICE}.")
-        if code in ("E401", "E403"):
-            raise PackageError(f"the login was refused, or may not publish this name ({code[1:]}). Check {_ADVICE}.")
+        if code == "ENEEDAUTH" and not self._token_line:
+            raise PackageError(f"there are no credentials for it, or none that it knows. Set {_ADVICE}.")
+        if code in ("E401", "E403", "ENEEDAUTH"):
+            raise PackageError(f"the login was refused, or may not publish this name ({code}). Check {_ADVICE}.")
         if code in ("ECONNREFUSED", "ECONNRESET", "ENOTFOUND", "ETIMEDOUT", "EAI_AGAIN", "FETCH_ERROR"):
             raise PackageError(f"cannot reach it: {code}. Check the URL and the network.")
         raise PackageError(f"npm {arguments[0]} failed with {code}: {' '.join(error.get('summary', '').split())[:300]}")
