@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import stat
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,15 +29,15 @@ _IMPORT_PATH = tuple(sys.path)  # before Ray adds its own copies of packages
 
 
 def file_state(path: str) -> str:
-    if os.path.isdir(path):
-        return FOLDER
     try:
+        status = os.stat(path)
         # Opening a named pipe or a device could block, or consume what the generator came for.
-        if not os.path.isfile(path):
-            return ABSENT
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
+        if not stat.S_ISREG(status.st_mode):
+            return FOLDER if stat.S_ISDIR(status.st_mode) else ABSENT
+        with open(path, "rb", buffering=0) as file:
+            # `file_digest` takes longer to clear its buffer than a small file takes to read.
+            return digest(file.read()) if status.st_size < 1 << 20 else hashlib.file_digest(file, "sha256").hexdigest()
+    except (OSError, ValueError):
         return ABSENT
 
 
