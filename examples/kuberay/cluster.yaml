@@ -1,3 +1,4 @@
+# For KubeRay 1.5 or later.
 # First: kubectl create secret generic farm-token --from-literal=token="$(openssl rand -hex 32)"
 apiVersion: ray.io/v1
 kind: RayCluster
@@ -23,8 +24,8 @@ spec:
       replicas: 4
       minReplicas: 1
       maxReplicas: 4
-      rayStartParams:
-        labels: farm/arch=x86-64
+      labels: {farm/arch: x86-64}
+      rayStartParams: {}
       template:
         spec:
           nodeSelector: {kubernetes.io/arch: amd64}
@@ -38,8 +39,8 @@ spec:
       replicas: 1
       minReplicas: 1
       maxReplicas: 1
-      rayStartParams:
-        labels: farm/arch=arm-64
+      labels: {farm/arch: arm-64}
+      rayStartParams: {}
       template:
         spec:
           nodeSelector: {kubernetes.io/arch: arm64}

@@ -141,6 +141,7 @@ class Cluster:
             if "token" in cause.lower():
                 cause = "it did not accept our token. Put the cluster's in RAY_AUTH_TOKEN or ~/.ray/auth_token."
             raise UsageError(f"cannot use the Ray cluster `{self.address}`: {cause}") from None
+        os.environ.update(self.job_environment)  # only Ray's own processes need the private home
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, terminate)  # Ray's own handler would exit without stopping the jobs
 
