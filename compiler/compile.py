@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from farm.compiler.codegen.abi import entry_points, with_vector_unit
+from farm.compiler.codegen.launches import DeviceCode
 from farm.compiler.codegen.pipeline import generate
 from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.ir.schedule import Schedule
@@ -22,6 +23,7 @@ class Compiled:
     llvm: str  # defines the pipeline's function, its `_argv` and its `_metadata`
     remarks: tuple[str, ...]  # on what costs speed
     lowered: Lowered
+    device_code: str = ""  # the kernels, if any, which `llvm` holds too
 
 
 def compile_to_llvm(
@@ -36,8 +38,9 @@ def compile_to_llvm(
     sys.setrecursionlimit(max(usual_limit, 8 * MOST_NODES))
     try:
         lowered = lower(algorithm, schedule, machine, options, after_pass)
-        text = with_vector_unit(generate(lowered), algorithm, options, machine)
+        device_code = DeviceCode(lowered)
+        text = with_vector_unit(generate(lowered, device_code), algorithm, options, machine)
         text += entry_points(algorithm, options, machine)
     finally:
         sys.setrecursionlimit(usual_limit)
-    return Compiled(text, tuple(lowered.program.remarks), lowered)
+    return Compiled(text, tuple(lowered.program.remarks), lowered, device_code.text)

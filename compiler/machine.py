@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from farm.compiler.ir.expr import Op
+from farm.compiler.ir.kernel import Kernel
 from farm.compiler.ir.types import Type
 
 
@@ -54,6 +55,18 @@ class Lookup:
 
 
 @dataclass(frozen=True)
+class Gpu:
+    """A kind of GPU beside the processor. Its runtime has `farm_NAME_launch`, as runtime/gpu.h describes."""
+
+    name: str  # the target feature
+    # The text that its driver compiles, given the kernels by name.
+    write: Callable[[Mapping[str, Kernel]], str] = field(repr=False, compare=False)
+    # What no device of the kind exceeds, for one block. The device at hand is asked again at each launch.
+    most_threads: int = 1024
+    shared_bytes: int = 48 << 10
+
+
+@dataclass(frozen=True)
 class Machine:
     triple: str
     cpu: str
@@ -98,6 +111,8 @@ class Machine:
     cache_bytes: tuple[int, int, int] = (32 << 10, 256 << 10, 4 << 20)  # the last is shared by the cores
     memory_cycles: float = 0.25  # for each byte from main memory
     widest_vectors: int = 2  # the registers that a wide value may span, so that a narrow one fills a register
+
+    gpu: Gpu | None = None
 
     @cached_property
     def instruction_table(self) -> dict[tuple[object, ...], list[Instruction]]:

@@ -19,3 +19,4 @@ class Options:
     title: str = ""  # of the profiler's report, if not the name
     # Sizes worth a fast path: (buffer, its extents).
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    gpu: str = ""  # the target's feature for one, if any

@@ -22,7 +22,8 @@ from farm.compiler.lower.rfactor import factor
 
 _WIDTH = 100
 _UNNAMED = re.compile(r"[vr]\d+(\$.*)?")  # such a loop has another name each time that its generator runs
-_KINDS = dict(zip(s.LoopKind, ("serial", "parallel", "vectorize", "unroll"), strict=True))
+_METHODS = ("serial", "parallel", "vectorize", "unroll", "gpu_blocks", "gpu_threads", "gpu_lanes")
+_KINDS = dict(zip(s.LoopKind, _METHODS, strict=True))
 _FIELDS = {Op.BUFFER_MIN: "min", Op.BUFFER_EXTENT: "extent", Op.BUFFER_STRIDE: "stride"}
 _INFIX = {
     **{Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.MOD: "%", Op.SHL: "<<", Op.SHR: ">>"},
@@ -263,6 +264,8 @@ class _Writer:
         """`vectorize(x, 8)` and its kin, where nothing else names the new loop."""
         if not (isinstance(split, s.Split) and isinstance(kind, s.SetKind)) or kind.kind is s.LoopKind.Serial:
             return None
+        if kind.kind.is_on_gpu:
+            return None
         is_parallel = kind.kind is s.LoopKind.Parallel
         is_private = _UNNAMED.fullmatch(split.inner) and self.mentions[split.inner] == (1 if is_parallel else 2)
         if not is_private or split.outer != split.old or kind.loop != (split.outer if is_parallel else split.inner):
@@ -289,7 +292,9 @@ class _Writer:
             case s.Reorder():
                 return _call("reorder", *map(self.loop, step.loops))
             case s.SetKind():
-                return _call(_KINDS[step.kind], self.loop(step.loop))
+                return _call(
+                    _KINDS[step.kind], self.loop(step.loop), *[f"hl.DeviceAPI.{step.device}"] * bool(step.device)
+                )
             case s.SetPartition():
                 return _call("partition", self.loop(step.loop), f"hl.Partition.{step.policy.name}")
             case s.AllowRaces():

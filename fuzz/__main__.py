@@ -9,12 +9,13 @@ import random
 import sys
 import textwrap
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from farm.compiler.errors import HalideError
 from fuzz.campaign import Campaign, Failure, Tally
-from fuzz.generate import KERNEL_EVERY, autoscheduled, generate
+from fuzz.generate import KERNEL_EVERY, autoscheduled, generate, on_gpu
 from fuzz.subjects import HALIDE, HOST, unavailable
 from fuzz.worker import Worker
 
@@ -81,7 +82,10 @@ def main() -> int:
     if options.kernels:
         start = options.first + (KERNEL_EVERY - 1 - options.first) % KERNEL_EVERY
         numbers = range(start, start + KERNEL_EVERY * options.cases, KERNEL_EVERY)
-    make_case = autoscheduled if options.auto else generate
+    has_gpu = not {"cuda", "opencl"}.isdisjoint(subject.split("-"))
+    make_case = on_gpu if has_gpu else generate
+    if options.auto or (has_gpu and options.kernels):
+        make_case = partial(autoscheduled, target=subject if has_gpu else HOST)
     if options.show:
         print("\n".join(f"# Seed {seed}, case {number}\n{make_case(seed, number).script()}" for number in numbers))
         return 0

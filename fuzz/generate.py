@@ -8,6 +8,7 @@ from typing import Any
 
 from fuzz.algorithms import SCALARS, AlgorithmMaker
 from fuzz.case import Case, Directive, Region, names_in
+from fuzz.gpu_schedules import GpuScheduleMaker
 from fuzz.kernels import KernelMaker
 from fuzz.risks import risky_directives
 from fuzz.schedules import ScheduleMaker
@@ -22,9 +23,17 @@ def generate(seed: int, number: int) -> Case:
     if number % KERNEL_EVERY == KERNEL_EVERY - 1:
         kernel = KernelMaker(rng)
         return _with_runs(rng, kernel.make(), kernel.bounded, {})
+    return _scheduled(rng, ScheduleMaker)
+
+
+def on_gpu(seed: int, number: int) -> Case:
+    return _scheduled(Random(f"{seed}:{number}:gpu"), GpuScheduleMaker)
+
+
+def _scheduled(rng: Random, maker: type[ScheduleMaker]) -> Case:
     algorithm = AlgorithmMaker(rng)
     case = pruned(algorithm.make(), keep_inputs=True)
-    scheduler = ScheduleMaker(rng, case, algorithm.domain_ranks)
+    scheduler = maker(rng, case, algorithm.domain_ranks)
     case = replace(case, schedule=scheduler.make())
     if rng.random() < RISKY_SHARE:
         risks = risky_directives(rng, {node.name: node.stages for node in scheduler.nodes})
@@ -34,7 +43,7 @@ def generate(seed: int, number: int) -> Case:
     return _with_runs(rng, case, algorithm.bounded, scheduler.fixed)
 
 
-def autoscheduled(seed: int, number: int) -> Case:
+def autoscheduled(seed: int, number: int, target: str = "host") -> Case:
     """The same algorithm and runs, scheduled for other sizes: by the autoscheduler, or in odd cases by the tuner.
 
     One case in five keeps its own directives too.
@@ -48,9 +57,9 @@ def autoscheduled(seed: int, number: int) -> Case:
     ]
     params = f'hl.AutoschedulerParams("farm", {{"parallelism": {rng.choice((1, 2, 16))}}})'
     outputs = f"[{', '.join(case.outputs)}]"
-    apply = Directive(f"hl.Pipeline({outputs})", "apply_autoscheduler", ("hl.get_host_target()", params))
+    apply = Directive(f"hl.Pipeline({outputs})", "apply_autoscheduler", (f'hl.Target("{target}")', params))
     if number % 2:
-        apply = Directive('__import__("fuzz.schedulers").schedulers', "mutate", (outputs, str(number)))
+        apply = Directive('__import__("fuzz.schedulers").schedulers', "mutate", (outputs, str(number), f'"{target}"'))
     return replace(case, schedule=(*by_hand, *estimates, apply), may_be_refused=False)
 
 

@@ -89,11 +89,12 @@ class StageLoops:
             replace(old, name=outer, extent=rest),
         ]
 
-    def split(self, at: int | None = None) -> None:
+    def split(self, at: int | None = None, factor: int | None = None) -> None:
         rng = self.rng
         at = rng.randrange(len(self.loops)) if at is None else at
         old = self.loops[at]
-        factor = None if rng.random() < 0.05 else rng.choice((1, 2, 2, 3, 4, 4, 5, 7, 8))
+        if factor is None and rng.random() >= 0.05:
+            factor = rng.choice((1, 2, 2, 3, 4, 4, 5, 7, 8))
         outer, inner = (
             old.name if rng.random() < 0.4 and "." not in old.name else self.fresh(old.reduces),
             self.fresh(old.reduces),
@@ -111,7 +112,7 @@ class StageLoops:
         self.emit("tile", first.name, second.name, *inners, *factors, self._tail(first, second))
         for old, inner, factor in zip((first, second), inners, factors, strict=True):
             self._cut(self.loops.index(old), old.name, inner, factor)
-        self._arrange([*inners, first.name, second.name])
+        self.arrange([*inners, first.name, second.name])
 
     def fuse(self) -> None:
         if len(self.loops) < 2:
@@ -142,7 +143,7 @@ class StageLoops:
         self.emit("reorder", *(loop.name for loop in shuffled))
         self.loops = shuffled
 
-    def _arrange(self, names: list[str]) -> None:
+    def arrange(self, names: list[str]) -> None:
         by_name = {loop.name: loop for loop in self.loops}
         moved = iter(names)
         self.loops = [by_name[next(moved)] if loop.name in names else loop for loop in self.loops]
@@ -153,14 +154,14 @@ class StageLoops:
         self.loops[at] = replace(old, name=self.fresh(old.reduces))
         self.emit("rename", old.name, self.loops[at].name)
 
-    def _may_run_at_once(self, loop: Loop) -> bool:
+    def may_run_at_once(self, loop: Loop) -> bool:
         return (
             loop.kind == "serial"
             and bool(loop.name)
             and (not loop.reduces or ((self.may_be_atomic or self.is_independent) and not self.blended))
         )
 
-    def _set_kind(self, at: int, method: str, factor: int | None) -> None:
+    def set_kind(self, at: int, method: str, factor: int | None) -> None:
         """With a factor it is the inner loop of a new split that gets the kind."""
         loop = self.loops[at]
         if loop.reduces and method != "unroll" and not self.atomic and not self.is_independent:
@@ -175,13 +176,13 @@ class StageLoops:
 
     def vectorize(self, most_lanes: int = 64) -> None:
         rng = self.rng
-        places = [at for at, loop in enumerate(self.loops) if self._may_run_at_once(loop)]
+        places = [at for at, loop in enumerate(self.loops) if self.may_run_at_once(loop)]
         if places:
             at = places[0] if rng.random() < 0.8 else rng.choice(places)
             extent = self.loops[at].extent
             lanes = rng.choices((1, 2, 3, 4, 5, 8, 16, 32, 64), (1, 14, 6, 42, 2, 24, 8, 2, 1))[0]
             is_whole = extent and extent <= min(most_lanes, 16) and rng.random() < 0.8
-            self._set_kind(at, "vectorize", None if is_whole else min(lanes, most_lanes))
+            self.set_kind(at, "vectorize", None if is_whole else min(lanes, most_lanes))
 
     def unroll(self, most_copies: int) -> None:
         places = [at for at, loop in enumerate(self.loops) if loop.kind == "serial" and loop.name]
@@ -189,7 +190,7 @@ class StageLoops:
             at = self.rng.choice(places)
             extent, factor = self.loops[at].extent, self.rng.randint(2, min(most_copies, 3))
             whole = extent is not None and extent <= most_copies
-            self._set_kind(at, "unroll", None if whole else factor)
+            self.set_kind(at, "unroll", None if whole else factor)
             self.copies *= extent if extent and whole else factor
 
     def parallel(self) -> None:
@@ -197,11 +198,11 @@ class StageLoops:
         places = [
             at
             for at, loop in enumerate(self.loops)
-            if at > max(vectors, default=-1) and self._may_run_at_once(loop) and not loop.origins & self.blended
+            if at > max(vectors, default=-1) and self.may_run_at_once(loop) and not loop.origins & self.blended
         ]
         # A blend rewrites points that belong to a neighbour, along any loop that was fused with its own too.
         if places and not (self.blended and any(len(loop.origins) > 1 for loop in self.loops)):
-            self._set_kind(places[-1] if self.rng.random() < 0.8 else self.rng.choice(places), "parallel", None)
+            self.set_kind(places[-1] if self.rng.random() < 0.8 else self.rng.choice(places), "parallel", None)
 
     def partition(self) -> None:
         name = self.rng.choice([loop.name for loop in self.loops if loop.name])
@@ -226,6 +227,6 @@ class StageLoops:
         if self.loops and self.loops[0].name and self.loops[0].kind == "serial":
             has_vector = any(loop.kind == "vectorize" for loop in self.loops)
             vectorize = may_vectorize and not has_vector and not self.loops[0].reduces
-            branch._set_kind(0, "vectorize" if vectorize else "unroll", 4 if vectorize else 2)
+            branch.set_kind(0, "vectorize" if vectorize else "unroll", 4 if vectorize else 2)
             self.directives += branch.directives
             self.excess *= branch.excess

@@ -8,16 +8,16 @@ from farm.compiler.autoschedule.space import Space
 from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.ir.schedule import Schedule
 from farm.compiler.options import Options
-from farm.hl import Func, get_host_target
+from farm.hl import Func, Target
 from farm.plugins.discovery import backend_for
 from farm.tune.mutations import mutated_plan
 
 _MUTATIONS = 6
 
 
-def mutate(outputs: list[Func], seed: int) -> None:
+def mutate(outputs: list[Func], seed: int, target: str = "host") -> None:
     """The outputs compile with a schedule that a search could reach, however slow the cost model thinks it."""
-    spec = get_host_target().spec
+    spec = Target(target).spec
 
     def scheduler(algorithm: Algorithm, given: Schedule) -> Schedule:
         space, rng = Space(algorithm, given, backend_for(spec).machine(spec), Options()), Random(seed)

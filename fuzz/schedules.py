@@ -215,6 +215,7 @@ class ScheduleMaker:
             site
             for site in (uses[0] if uses and affordable else ())
             if site[1].name
+            and all(self._may_hold(path, site) for path in uses)
             and all(_has(path, site) and (allow_vector or not _in_a_vector(_up_to(path, site))) for path in uses)
         ]
         if self._join(node, uses, sites):
@@ -232,6 +233,17 @@ class ScheduleMaker:
         self._loops(node)
         node.may_be_joined = plain and not node.stages[0].specialized and len(node.paths) == 1
 
+    def _may_hold(self, path: Path, site: Site) -> bool:
+        return True
+
+    def _is_scalar_host(self, node: Node) -> bool:
+        """Whether it is computed outside every vector and kernel."""
+        return not any(map(_in_a_vector, node.paths))
+
+    def _transform(self, node: Node, stage: StageLoops, scalar: bool) -> None:
+        if self.rng.random() < (0.5 if self.favours_sliding else 0.85):
+            stage.transform(4 // node.copies, may_vectorize=scalar)
+
     def _bound_output(self, node: Node) -> None:
         """Only a pure output that no other reads, since its region must be just what the caller asks for."""
         alone = not any(node.name in other.callees() for other in self.nodes)
@@ -244,10 +256,9 @@ class ScheduleMaker:
 
     def _loops(self, node: Node) -> None:
         rng = self.rng
-        scalar = not any(map(_in_a_vector, node.paths))
+        scalar = self._is_scalar_host(node)
         for stage, calls in zip(node.stages, node.calls, strict=True):
-            if rng.random() < (0.5 if self.favours_sliding else 0.85):
-                stage.transform(4 // node.copies, may_vectorize=scalar)
+            self._transform(node, stage, scalar)
             images = [name for name in calls if name in self.images]
             named = [loop.name for loop in stage.loops if loop.name and loop.kind == "serial"]
             if images and named and scalar and rng.random() < 0.08:
@@ -318,7 +329,7 @@ class ScheduleMaker:
     def _storage(self, node: Node) -> bool:
         """Returns whether it is stored where it is computed, and computed in line with the rest."""
         rng, stored = self.rng, node.level
-        scalar = not any(map(_in_a_vector, node.paths))
+        scalar = self._is_scalar_host(node)
         if (outside := self._outside(node, stored)) and (self.favours_sliding or rng.random() < 0.5):
             stored = rng.choice(outside)
             self._emit(node, *(("store_at", *_level(stored)) if stored else ("store_root",)))

@@ -19,7 +19,7 @@ from farm.compiler.reference import storage_dtype
 from farm.hl.drivers.jit import the_jit
 from farm.hl.freeze import Frozen
 from farm.plugins.contracts import BufferArgument, RunError
-from farm.plugins.discovery import backend_for, runner_for
+from farm.plugins.discovery import backend_for, gpu_features, runner_for
 from farm.plugins.library import build_library, options_for
 from farm.plugins.target_names import host_target, parse_target
 from fuzz.case import Region, type_text
@@ -72,11 +72,11 @@ class Subject(Protocol):
 class InProcess:
     """A Callable, made through Halide's Python API, whether ours or the real one."""
 
-    def __init__(self, script: Script, frozen: Frozen, heap: GuardedHeap | None) -> None:
+    def __init__(self, script: Script, frozen: Frozen, heap: GuardedHeap | None, target: str = "host") -> None:
         self._hl = hl = script.hl
         self._algorithm = frozen.algorithm
         self._heap = heap
-        self._call = hl.Pipeline(script.outputs).compile_to_callable(script.inputs, hl.get_host_target())
+        self._call = hl.Pipeline(script.outputs).compile_to_callable(script.inputs, hl.Target(target))
 
     def _invoke(self, arguments: Sequence[Any]) -> None:
         try:
@@ -159,11 +159,11 @@ def _guarded_heap() -> GuardedHeap:
 
 def build(name: str, text: str, script: Script, frozen: Frozen) -> Subject:
     """`name` is HOST, HALIDE or a target."""
-    if name == HOST:
+    if name == HOST or (name.startswith(HOST) and gpu_features(parse_target(name))):
         heap = _guarded_heap()
         # With nowhere to keep it, machine code that will never be used again stays out of the user's cache.
         with mock.patch.dict(os.environ, FARM_CACHE=os.devnull):
-            return InProcess(script, frozen, heap)
+            return InProcess(script, frozen, heap, name)
     if name == HALIDE:
         import halide
 

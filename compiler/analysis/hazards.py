@@ -10,7 +10,7 @@ from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import Definition, Function
 from farm.compiler.ir.expr import TRUE, Expr, Op
 from farm.compiler.ir.linear import split
-from farm.compiler.ir.schedule import Fuse, LoopKind, Rename, Split
+from farm.compiler.ir.schedule import Fuse, Rename, Split
 from farm.compiler.ir.walk import nodes
 
 
@@ -81,7 +81,7 @@ def check_order(written: Function, function: Function, index: int, order: LoopOr
     stage = function.stages[index]
     if not stage.rvars:
         return False
-    concurrent = [loop for loop in order.loops if loop.rvars and loop.kind in (LoopKind.Parallel, LoopKind.Vectorized)]
+    concurrent = [loop for loop in order.loops if loop.rvars and loop.kind.is_concurrent]
     everything = {rvar.name for rvar in stage.rvars}
     if not concurrent and _keeps_order(order, stage, everything):
         return False
@@ -92,7 +92,7 @@ def check_order(written: Function, function: Function, index: int, order: LoopOr
     if racing and not order.atomic:
         loop = racing[0]
         raise HalideError(
-            f"In {order.title}, {loop.name} cannot be {loop.kind.name.lower()}: its iterations may touch the same "
+            f"In {order.title}, {loop.name} cannot be {loop.kind.word}: its iterations may touch the same "
             f"points of {function.name}, a race condition. Use rfactor or atomic(), or schedule a pure Var instead.",
             loop.where or stage.where,
         )

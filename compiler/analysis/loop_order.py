@@ -103,7 +103,7 @@ class LoopOrder:
                 for place, loop in zip(sorted(places), [self.loops[place] for place in places], strict=True):
                     self.loops[place] = loop
             case SetKind(name, kind):
-                at = self.position(name, _VERBS[kind], where)
+                at = self.position(name, _VERBS.get(kind, f"make a {kind.word} of"), where)
                 self.loops[at] = replace(self.loops[at], kind=kind, where=where)
             case SetPartition(name, policy):
                 at = self.position(name, "partition", where)

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from farm.compiler.autoschedule.cost import Model
 from farm.compiler.autoschedule.directives import schedule_of
 from farm.compiler.autoschedule.estimates import Estimates
+from farm.compiler.autoschedule.gpu.search import Planner
+from farm.compiler.autoschedule.gpu.shapes import parts
 from farm.compiler.autoschedule.graph import Graph, is_by_hand
 from farm.compiler.autoschedule.helpers import repackings, slices
 from farm.compiler.autoschedule.plan import Place, Plan
 from farm.compiler.autoschedule.search import Search, first_plan
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.ir.expr import Op
+from farm.compiler.ir.kernel import Launch
 from farm.compiler.ir.schedule import INLINE, RFactor, Schedule, Wrapper
+from farm.compiler.ir.stmt import each_stmt
+from farm.compiler.lower.flatten import flatten_storage
+from farm.compiler.lower.gpu.kernels import make_kernels
 from farm.compiler.lower.nest import build_nest
 from farm.compiler.lower.prepare import prepare
 from farm.compiler.machine import Machine
 from farm.compiler.options import Options
+
+_LEAST_SHARED_BYTES = 16 << 10  # that any GPU has for a block
 
 
 def is_scheduled(algorithm: Algorithm, schedule: Schedule) -> bool:
@@ -51,22 +62,32 @@ class Space:
         graph = Graph(algorithm, given, estimates, machine, options)
         derived = {name for each in given.derived for name in (each.name, getattr(each, "wrapped", ""))}
         derived |= {each.func for each in given.derived if isinstance(each, RFactor)}
-        graph = extended(graph, tuple(record for record in slices(graph) if record.func not in derived))
-        self._optional = tuple(each for each in repackings(graph, derived) if derived.isdisjoint(each.consumers))
+        factored = parts(graph) if machine.gpu else slices(graph)
+        graph = extended(graph, tuple(record for record in factored if record.func not in derived))
+        copies = () if machine.gpu else repackings(graph, derived)
+        self._optional = tuple(each for each in copies if derived.isdisjoint(each.consumers))
         self.graph = extended(graph, self._optional)
         self.model = Model(self.graph)
+        self.gpu = Planner(self.graph) if machine.gpu else None
+        if self.gpu and self.gpu.on_host:
+            names = ", ".join(sorted(self.gpu.on_host))
+            self.warnings.append(f"{names} will run on one core of the host, since a GPU cannot print, check or trace.")
 
     def schedule(self, plan: Plan) -> Schedule:
-        return schedule_of(self.model, plan, self._optional)
+        return self.gpu.schedule(plan) if self.gpu else schedule_of(self.model, plan, self._optional)
+
+    def time(self, plan: Plan) -> float:
+        return (self.gpu or self.model).time(plan)
 
     def best(self) -> tuple[Plan | None, Schedule]:
         """The plan is None if only the user's own schedule can be used."""
-        found = Search(self.model).run()
+        found = self._within_limits(self.gpu.best()) if self.gpu else Search(self.model).run()
         # The compiler may be unable to bound a region that the estimates make look harmless.
         rooted = {
             name: own if own.place is Place.INLINE else own._replace(place=Place.ROOT) for name, own in found.items()
         }
-        inlined = {name: own._replace(place=Place.INLINE) for name, own in first_plan(self.graph).items()}
+        plainest = self.gpu.plainest() if self.gpu else first_plan(self.graph)
+        inlined = {name: own._replace(place=Place.INLINE) for name, own in plainest.items()}
         for plan in (found, rooted, inlined):
             if self.is_legal(schedule := self.schedule(plan)):
                 return plan, schedule
@@ -74,7 +95,26 @@ class Space:
 
     def is_legal(self, schedule: Schedule) -> bool:
         try:
-            build_nest(prepare(self.algorithm, schedule, self.graph.machine, self.graph.options))
+            return not self._outgrowing(schedule)
         except HalideError:
             return False
-        return True
+
+    def _outgrowing(self, schedule: Schedule) -> set[str]:
+        """The Funcs that we put inside kernels, and whose memory there some call could make too large."""
+        program = prepare(self.algorithm, schedule, self.graph.machine, self.graph.options)
+        nest = build_nest(program)
+        if not self.gpu:
+            return set()
+        unfit = set()
+        for stmt in each_stmt(make_kernels(flatten_storage(nest, program), program)):
+            if isinstance(stmt, Launch):
+                sizes = [size.value if size.op is Op.CONST else math.inf for size in stmt.shared_bytes]
+                unfit |= {b.name for b in stmt.kernel.shared if sum(sizes) > _LEAST_SHARED_BYTES}
+                unfit |= {b.name for b in stmt.kernel.buffers if b.name.endswith(".scratch")}
+        return {name for name in self.graph.free if any(buffer.startswith(f"{name}.") for buffer in unfit)}
+
+    def _within_limits(self, plan: Plan) -> Plan:
+        with suppress(HalideError):
+            while unfit := {name for name in self._outgrowing(self.schedule(plan)) if plan[name].place != Place.ROOT}:
+                plan = {name: own._replace(place=Place.ROOT) if name in unfit else own for name, own in plan.items()}
+        return plan

@@ -66,8 +66,7 @@ class Tree:
             pairs = enumerate(zip(known, path, strict=False))
             self.shared[callee] = known[: next((at for at, (a, b) in pairs if a != b), len(path))]
 
-    @staticmethod
-    def _frames(node: Node, stage: Stage) -> list[Frame]:
+    def _frames(self, node: Node, stage: Stage) -> list[Frame]:
         choice, places = node.choice, []
         if not node.path:
             places = [Place.TILE, Place.ROW] if has_rows(choice, stage) else [Place.TILE]

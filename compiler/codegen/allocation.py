@@ -5,7 +5,7 @@ from __future__ import annotations
 from farm.compiler.analysis.intervals import Span
 from farm.compiler.codegen.buffers import PADDING_BYTES, Buffer
 from farm.compiler.codegen.builder import NULL, Function, Value, int32
-from farm.compiler.codegen.effects import Effects
+from farm.compiler.codegen.effects import BUFFER_STRUCT, Effects
 from farm.compiler.codegen.profiling import Profiler
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import ZERO, Op, i32
@@ -66,6 +66,9 @@ class Allocator:
             opening += [f"%slots = alloca {slots}", f"store {slots} zeroinitializer, ptr %slots"]
             args = (self.effects.context, Value("%slots", "ptr"), int32(count))
             closing.append(self.code.call_text("void", "@farm_release_all", args))
+        for description in function.on_device:
+            opening.append(f"store {BUFFER_STRUCT} zeroinitializer, {description}")
+            closing.append(self.code.call_text("i32", "@halide_device_free", (self.effects.context, description)))
         profiled_opening, profiled_closing = self.profiler.around(function, self.effects.context)
         opening, closing = opening + profiled_opening, closing + profiled_closing
         return [

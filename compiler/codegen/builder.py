@@ -24,6 +24,7 @@ class Function:
         self.stack_bytes = 0  # of the buffers that are alive
         self.heap_slots = 0
         self.streams = False  # it has stores that bypass the cache, which need a fence
+        self.on_device: list[Value] = []  # buffers that may still have a GPU's memory when it leaves early
 
 
 class Scope:

@@ -41,6 +41,9 @@ class Expressions:
     def version(self, buffer: str) -> int:
         return max(self._changed.get(buffer, 0), self._all_changed)
 
+    def assume(self, e: Expr, value: Value) -> None:
+        self._known[e] = value, self._now
+
     def lanes_of(self, e: Expr) -> int:
         return lane_count(self.lane) if self.lane is not None and self.lane.name in e.free else 0
 

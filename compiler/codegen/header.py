@@ -24,7 +24,7 @@ _KEYWORDS = """
 # A pipeline with one of these names would be called in the C library's place.
 _LIBRARY_CALLS = """
     main abort malloc free getenv read write syscall getpid getpagesize munmap madvise mprotect fopen fileno fclose
-    memcpy memmove memset memcmp strlen
+    memcpy memmove memset memcmp strlen dlopen dlsym
 """
 _MATHS = (*MATH_ARITY, "rint", "nearbyint", "roundeven", "fma", "fmin", "fmax", "fmod", "exp2", "ldexp", "sincos")
 _RESERVED = frozenset((*_KEYWORDS.split(), *_LIBRARY_CALLS.split())) | {
@@ -46,9 +46,8 @@ def c_header(algorithm: Algorithm, options: Options, smallest: Mapping[str, Sequ
     for buffer, extents in (smallest or {}).items():
         sides = " x ".join("?" if extent is None else str(extent) for extent in extents)
         summary += f" *   the smallest {_plain(buffer)} that the schedule accepts is {sides}\n" * bool(extents)
-    runtime = (Path(__file__).parent.parent / "runtime" / "abi.h").read_text(encoding="utf-8")
-    if options.profile:
-        runtime += "\n" + (Path(__file__).parent.parent / "runtime" / "profiler.h").read_text(encoding="utf-8")
+    parts = ["abi.h", *["profiler.h"] * bool(options.profile), *["device.h"] * bool(options.gpu)]
+    runtime = "\n".join((Path(__file__).parent.parent / "runtime" / part).read_text(encoding="utf-8") for part in parts)
     return f"""/* Made by farm for {_plain(options.target_name)}. Edits will be lost. */
 #ifndef FARM_PIPELINE_{name}_H
 #define FARM_PIPELINE_{name}_H

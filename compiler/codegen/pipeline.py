@@ -7,6 +7,7 @@ from farm.compiler.codegen import abi
 from farm.compiler.codegen.buffers import Buffer
 from farm.compiler.codegen.builder import Builder, Function, Value, int32
 from farm.compiler.codegen.effects import BUFFER_STRUCT, DIM_FIELD, HOST_FIELD
+from farm.compiler.codegen.launches import DeviceCode
 from farm.compiler.codegen.profiling import Profiler
 from farm.compiler.codegen.spelling import element, symbol
 from farm.compiler.codegen.statements import Statements
@@ -21,16 +22,16 @@ _SPEC = "{ ptr, i8, i8, i8, i8, i32, i32 }"  # farm_buffer_spec
 _CONTEXT = Value("%context", "ptr")
 
 
-def generate(lowered: Lowered) -> str:
+def generate(lowered: Lowered, device_code: DeviceCode | None = None) -> str:
     """A module with no triple or data layout, which are the target's to add."""
-    return _Generator(lowered).module()
+    return _Generator(lowered, device_code or DeviceCode(lowered)).module()
 
 
 class _Generator:
-    def __init__(self, lowered: Lowered) -> None:
+    def __init__(self, lowered: Lowered, device_code: DeviceCode) -> None:
         self.lowered, self.program = lowered, lowered.program
         self.code = Builder(self.program.machine)
-        self.statements = Statements(self.code, self.program.options, Profiler(self.code, self.program))
+        self.statements = Statements(self.code, self.program.options, Profiler(self.code, self.program), device_code)
         self.statements.effects.context = _CONTEXT
         self.values = self.statements.values
 
@@ -90,9 +91,11 @@ class _Generator:
 
     def _specs(self, buffers: list[BufferParam]) -> Value:
         outputs = {buffer.name for buffer in self.program.algorithm.output_buffers}
+        has_gpu = self.program.machine.gpu is not None
         rows = [
             f"{_SPEC} {{ {self.code.string(buffer.name)}, i8 {int(buffer.type.code)}, i8 {buffer.type.bits}, "
-            f"i8 {int(buffer.name in outputs)}, i8 0, i32 {len(buffer.dims)}, i32 {buffer.host_alignment} }}"
+            f"i8 {int(buffer.name in outputs)}, i8 {int(has_gpu)}, "
+            f"i32 {len(buffer.dims)}, i32 {buffer.host_alignment} }}"
             for buffer in buffers
         ]
         return self.code.constant(f"[{len(rows)} x {_SPEC}] [{', '.join(rows)}]")
@@ -112,6 +115,7 @@ class _Generator:
         if touched and layout.strides == (ONE,):
             readable = Span(*[layout.index((end,)) for end in touched[0]])
         self.statements.buffers.named[buffer.name] = Buffer(buffer.name, buffer.type, host, alignment, False, readable)
+        self.statements.launches.described[buffer.name] = described
 
     def _embed(self, buffer: BufferParam) -> None:
         assert buffer.contents is not None
@@ -123,3 +127,5 @@ class _Generator:
         start = self.code.data(buffer.contents, alignment)
         readable = Span(ZERO, i32(len(buffer.contents) // buffer.type.bytes - 1))
         self.statements.buffers.named[buffer.name] = Buffer(buffer.name, buffer.type, start, alignment, False, readable)
+        if self.program.machine.gpu:
+            self.statements.launches.describe(buffer.name, int32(len(buffer.contents)))

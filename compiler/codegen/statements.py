@@ -10,11 +10,13 @@ from farm.compiler.codegen.buffers import Buffers
 from farm.compiler.codegen.builder import UNPIPELINED, Builder, Function, Value, int32
 from farm.compiler.codegen.effects import Effects
 from farm.compiler.codegen.expressions import Expressions
+from farm.compiler.codegen.launches import DeviceCode, Launches
 from farm.compiler.codegen.loads import Loads
 from farm.compiler.codegen.profiling import Profiler
 from farm.compiler.codegen.stores import Stores
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import ZERO, Expr, Op
+from farm.compiler.ir.kernel import Launch, OnDevice, OnHost
 from farm.compiler.ir.schedule import LoopKind
 from farm.compiler.ir.stmt import (
     Allocate,
@@ -51,13 +53,14 @@ def _may_carry_memory(body: Stmt, counter: Expr) -> bool:
 
 
 class Statements:
-    def __init__(self, code: Builder, options: Options, profiler: Profiler) -> None:
+    def __init__(self, code: Builder, options: Options, profiler: Profiler, device_code: DeviceCode) -> None:
         self.code, self.values, self.profiler = code, Expressions(code), profiler
         self.buffers = Buffers(code, self.values, options.large_buffers)
         self.loads = Loads(self.buffers)
         self.stores = Stores(self.buffers, self.loads.gathers, profiler.pin)
         self.effects = Effects(self.buffers, options)
         self.allocator = Allocator(self.effects, profiler)
+        self.launches = Launches(self.effects, device_code)
         self.values.handlers[Op.LOAD] = self.loads.load
         self._in_loop = False
 
@@ -101,7 +104,15 @@ class Statements:
             case Allocate():
                 self.allocator.allocate(stmt)
             case Free():
-                self.allocator.free(stmt, self._in_loop)
+                self.launches.free(stmt.buffer)
+                if stmt.buffer in self.buffers.named:
+                    self.allocator.free(stmt, self._in_loop)
+            case OnDevice():
+                self.launches.allocate(stmt)
+            case OnHost():
+                self.launches.bring_to_host(stmt)
+            case Launch():
+                self.launches.launch(stmt)
             case Assert(condition, failure, message):
                 self.effects.check(condition, failure, message)
             case Evaluate(value):

@@ -100,6 +100,7 @@ class Op(IntEnum):
     ANSWER = auto()  # end number `value` of the SHAPEs among the operands, after a query of the C function `name`
     SHAPE = auto()  # a buffer of this type in a bounds query: the low and high end of each dimension
     TRACE = auto()  # (value, coordinates...): reports event `ints[0]` on element `ints[1]` of the Func `name`
+    ADDRESS = auto()  # (a LOAD): the low bits of where it would read, as a uint32; only in a GPU kernel
 
 
 MATH_ARITY = {

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from farm.compiler.ir import stmt as s
 from farm.compiler.ir.expr import ZERO, Expr, Op
+from farm.compiler.ir.kernel import Launch, OnDevice, OnHost
 from farm.compiler.ir.schedule import LoopKind
 from farm.compiler.ir.types import I32
 from farm.compiler.ir.walk import fold, nodes
@@ -117,11 +118,28 @@ class _Printer:
                 self.line(f"assert {self.expr(condition)} else {code.name.lower()}")
             case s.Memoized(_, key, body):
                 self.nested(f"unless cached under ({self.listed(key)})", body)
+            case Launch():
+                self.launch(stmt)
+            case OnDevice(buffer, size):
+                self.line(f"allocate {buffer} on the device, {self.expr(size)} bytes")
+            case OnHost(buffer, is_written):
+                self.line(f"bring {buffer} to the host{', to change it' * is_written}")
             case _:
                 self.line(f"{type(stmt).__name__.lower()}({self.listed(stmt.exprs())})")
 
+    def launch(self, launch: Launch) -> None:
+        kernel = launch.kernel
+        ranges = zip((*kernel.blocks, kernel.thread), (*launch.blocks, launch.threads), strict=True)
+        head = ", ".join([f"{counter.name} in range({self.expr(stop)})" for counter, stop in ranges])
+        pairs = zip(kernel.scalars, launch.scalars, strict=True)
+        lines = [f"{scalar.name} = {self.expr(e)}" for scalar, e in pairs]
+        sizes = zip(kernel.shared, launch.shared_bytes, strict=True)
+        lines += [f"share {buffer.name}, {self.expr(size)} bytes" for buffer, size in sizes]
+        self.line(f"launch {head}:")
+        self.lines += [f"{self.indent}  {line}" for line in (*lines, *format_stmt(kernel.body).splitlines())]
+
     def loop(self, loop: s.For) -> None:
-        word = "for" if loop.kind is LoopKind.Serial else loop.kind.name.lower()
+        word = "for" if loop.kind is LoopKind.Serial else loop.kind.word
         limits = self.listed((loop.stop,) if loop.start is ZERO else (loop.start, loop.stop))
         head = f"{word} {loop.counter.name} in range({limits})"
         if inner := loop.interior:

@@ -32,6 +32,21 @@ class LoopKind(Enum):
     Parallel = auto()
     Vectorized = auto()
     Unrolled = auto()
+    GPUBlock = auto()
+    GPUThread = auto()
+    GPULane = auto()  # runs as a thread does
+
+    @property
+    def word(self) -> str:
+        return self.name.lower().replace("gpu", "gpu_")
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self in (LoopKind.GPUBlock, LoopKind.GPUThread, LoopKind.GPULane)
+
+    @property
+    def is_concurrent(self) -> bool:
+        return self not in (LoopKind.Serial, LoopKind.Unrolled)
 
 
 class Partition(Enum):
@@ -45,6 +60,7 @@ class Memory(Enum):
     Heap = auto()
     Stack = auto()
     Register = auto()
+    GPUShared = auto()
 
 
 @dataclass(frozen=True)
@@ -91,6 +107,7 @@ class Reorder(Placed):
 class SetKind(Placed):
     loop: str
     kind: LoopKind
+    device: str = ""  # the DeviceAPI that a GPU loop insists on, if any
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ class _Flattener:
         self.allocations: dict[str, Allocation] = {}
         self.layouts: dict[str, tuple[Layout, ...]] = {}
         self.vector_dims = _vector_dims(nest)
+        self.in_kernel = False
         self.unhinted = arith.Rewrite(lambda e: e.args[0] if e.op in _HINTS else e)
         for name, box in Footprints(program.where, self._measure).of(nest).items():
             box = tuple(Span(*map(self.unhinted, span)) for span in box)
@@ -88,6 +89,10 @@ class _Flattener:
         match stmt:
             case Realize():
                 return self._realize(stmt)
+            case For() if stmt.kind.is_on_gpu and not self.in_kernel:
+                self.in_kernel = True
+                stmt, self.in_kernel = stmt.map(flat, self.visit), False
+                return stmt
             case Provide(func, args, values, atomic):
                 at = tuple(map(flat, args))
                 stored = [(self.layouts[func][i], value) for i, value in enumerate(values) if value.op is not Op.UNDEF]
@@ -121,7 +126,8 @@ class _Flattener:
             if (name := storage.func) not in whole:
                 continue
             box = tuple(Span(*map(self.unhinted, span)) for span in whole[name])
-            made = own[name] = self.allocations[name] = allocation(self.program, storage, box, self.vector_dims[name])
+            made = allocation(self.program, storage, box, self.vector_dims[name], self.in_kernel)
+            own[name] = self.allocations[name] = made
             before[first[name]] += made.opening
             after[last[name]] += [Free(layout.buffer) for layout in made.layouts]
             if self.program.schedule.of(name).trace_realizations:

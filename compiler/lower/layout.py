@@ -83,7 +83,7 @@ class Allocation:
     opening: tuple[Stmt, ...]
 
 
-def allocation(program: Program, storage: Storage, box: Box, vector_dims: set[int]) -> Allocation:
+def allocation(program: Program, storage: Storage, box: Box, vector_dims: set[int], in_kernel: bool) -> Allocation:
     """`vector_dims` are those that vectors run along, where a fold would break them up."""
     name, function, schedule = storage.func, program.functions[storage.func], program.schedule.of(storage.func)
     order = [(function.args.index(dim.var), dim) for dim in schedule.storage or map(StorageDim, function.args)]
@@ -106,7 +106,7 @@ def allocation(program: Program, storage: Storage, box: Box, vector_dims: set[in
     for place, (dim, asked) in enumerate(order):
         if asked.alignment is not None:
             extents[dim] = _rounded_up(extents[dim], program.normalise(asked.alignment))
-        elif place == 0 and len(order) > 1:
+        elif place == 0 and len(order) > 1 and not in_kernel:
             extents[dim] = _padded_row(extents[dim], program.machine, element_bytes)
         strides[dim], stride = stride, arith.mul(stride, extents[dim])
         size = arith.mul(arith.minimum(size, 1 << 31), arith.cast(I64, arith.maximum(extents[dim], 0)))

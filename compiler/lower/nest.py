@@ -19,8 +19,8 @@ from farm.compiler.analysis.loop_order import LoopOrder
 from farm.compiler.errors import HalideError
 from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import Definition
-from farm.compiler.ir.expr import FALSE, ZERO, Expr, Op, string
-from farm.compiler.ir.schedule import INLINE, ROOT, Level, LoopKind, StageSchedule
+from farm.compiler.ir.expr import FALSE, ZERO, Expr, Op, make, string
+from farm.compiler.ir.schedule import INLINE, ROOT, Level, StageSchedule
 from farm.compiler.ir.stmt import (
     NOTHING,
     Assert,
@@ -35,6 +35,7 @@ from farm.compiler.ir.stmt import (
     branch,
     same,
 )
+from farm.compiler.ir.types import I32
 from farm.compiler.limits import DEEPEST_NEST
 from farm.compiler.lower.concurrent import overlap_async
 from farm.compiler.lower.extern import call_extern, calling_depth, stages_of
@@ -120,7 +121,8 @@ class _Builder:
                     name, trace_production(program, name, box, memoized(program, name, regions[name].stages, body))
                 )
             productions.append((members, body))
-        stmts += overlap_async(program, productions, upstream)
+        in_kernel = any(frame.kind.is_on_gpu for frame in context.path)
+        stmts += [body for _, body in productions] if in_kernel else overlap_async(program, productions, upstream)
         stmts.append(consumer(work.context))
         stmts += [end_consumption(program, name, regions[name].stages[0]) for name in reversed(names)]
         for found in slides.values():
@@ -149,14 +151,14 @@ class _Builder:
             return ()
         found = [depth for depth, frame in enumerate(path) if frame.matches(level)]
         frames = path if level == ROOT else path[found[-1] + 1 :] if found else None
-        racing = [d for d, frame in enumerate(path) if frame.kind in (LoopKind.Parallel, LoopKind.Vectorized)]
+        racing = [d for d, frame in enumerate(path) if frame.kind.is_concurrent]
         legal = [frame.levels[0] for frame in path[max(racing, default=0) :]]
         if frames is None:
             raise misplaced_storage(self.program, name, level, "that is not around where it is computed", legal)
         if racing and racing[-1] >= len(path) - len(frames):
             loop = path[racing[-1]]
             cause = (
-                f"it is computed within the {loop.kind.name.lower()} loop "
+                f"it is computed within the {loop.kind.word} loop "
                 f"{loop.levels[0].func}.{loop.levels[0].loop}, which is a race condition"
             )
             raise misplaced_storage(self.program, name, level, cause, legal)
@@ -256,10 +258,12 @@ class _Builder:
         for plan in plans:
             body = with_prefetches(self.program, plan, depth, body)
         body = _under(after, body)
-        if planned.counter is not ZERO and body is not NOTHING:
-            loop = planned.loop
+        loop, counter = planned.loop, planned.counter
+        if counter is ZERO and loop.kind.is_on_gpu:  # though it runs once, it says where
+            counter = make(Op.VAR, I32, name=f"{head.function.name}.s{head.index}.{loop.name}", ints=(0, 0))
+        if counter is not ZERO and body is not NOTHING:
             body = For(
-                planned.counter,
+                counter,
                 planned.extent,
                 body,
                 loop.kind,

@@ -9,6 +9,7 @@ Runs after flattening and before unrolling.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -88,7 +89,7 @@ def _with_interior(loop: For, outer: frozenset[str]) -> For:
     if loop.partition is Partition.Never:
         return loop
     search = _Search(loop, frozenset() if _is_long(loop) else outer)
-    body = search.stmt(loop.body, _Scope((), {}, {}))
+    body = search.stmt(loop.body, Scope((), {}, {}))
     if not search.pays and (loop.partition is not Partition.Always or search.limits == Limits()):
         return loop
     start, stop = _range(loop, search.limits)
@@ -101,30 +102,28 @@ def _with_interior(loop: For, outer: frozenset[str]) -> For:
 
 
 @dataclass(frozen=True)
-class _Scope:
+class Scope:
     loops: tuple[For, ...]  # between the partitioned loop and here
     indices: dict[Expr, Expr]
     values: dict[Expr, Expr]
 
 
-class _Search:
-    """Rewrites a body as its interior, and collects the limits under which that is the same."""
+class InteriorSearch(ABC):
+    """Rewrites a body as it is in the interior of the loops with these counters."""
 
-    def __init__(self, loop: For, left_to: frozenset[str]) -> None:
-        self.name = loop.counter.name
-        self.left_to = left_to  # outer loops, which have had their turn at the tests that depend on them
-        self.limits = Limits()
+    def __init__(self, counters: frozenset[str], body: Stmt) -> None:
+        self.counters = counters
         self.pays = False
-        inner = [stmt for stmt in each_stmt(loop.body) if isinstance(stmt, For)]
+        inner = [stmt for stmt in each_stmt(body) if isinstance(stmt, For)]
         self.is_innermost = all(stmt.kind in _STRAIGHT for stmt in inner)
         self.inner_counters = frozenset(stmt.counter.name for stmt in inner)
         self.bounders: dict[tuple[Expr, ...], Bounder] = {}
 
-    def stmt(self, stmt: Stmt, scope: _Scope) -> Stmt:
+    def stmt(self, stmt: Stmt, scope: Scope) -> Stmt:
         match stmt:
             case For():
                 stmt = replace(stmt, start=self.index(stmt.start, scope), stop=self.index(stmt.stop, scope))
-                inner = _Scope((*scope.loops, stmt), {}, {})
+                inner = Scope((*scope.loops, stmt), {}, {})
                 return stmt.map(same, lambda body: self.stmt(body, inner))
             case If(condition, then, otherwise):
                 condition = self.value(condition, scope) if condition.reads else self.index(condition, scope)
@@ -138,8 +137,8 @@ class _Search:
                 return stmt
         return stmt.map(same, lambda inner: self.stmt(inner, scope))
 
-    def _operands(self, e: Expr, scope: _Scope) -> Sequence[Expr]:
-        if self.name not in e.free and not e.reads:
+    def _operands(self, e: Expr, scope: Scope) -> Sequence[Expr]:
+        if not self.moves(e) and not e.reads:
             return ()
         if e.height > TALL and not e.reads and not self.is_innermost and e.free.isdisjoint(self.inner_counters):
             return ()
@@ -147,7 +146,7 @@ class _Search:
             return (e.args[1 if e.value == LIKELY_TRUE else 2],)
         return () if e.op is Op.LOAD else e.args
 
-    def _combine(self, e: Expr, args: list[Expr], scope: _Scope) -> Expr:
+    def _combine(self, e: Expr, args: list[Expr], scope: Scope) -> Expr:
         if e.op is Op.LOAD:
             return arith.rebuild(e, (self.index(e.args[0], scope),))
         if e.op is Op.SELECT and e.value and args:
@@ -157,27 +156,27 @@ class _Search:
             return arith.select(left, args[0], e.args[2 if wanted else 1], LIKELY_TRUE)
         return e if not args or tuple(args) == e.args else arith.rebuild(e, args)
 
-    def value(self, root: Expr, scope: _Scope) -> Expr:
+    def value(self, root: Expr, scope: Scope) -> Expr:
         def combine(e: Expr, args: list[Expr]) -> Expr:
             return self._combine(e, args, scope)
 
         return fold(root, combine, scope.values, lambda e: self._operands(e, scope))
 
-    def index(self, root: Expr, scope: _Scope) -> Expr:
+    def index(self, root: Expr, scope: Scope) -> Expr:
         """As `value`, but a minimum or maximum here is taken for a clamp that rarely acts."""
 
         def combine(e: Expr, args: list[Expr]) -> Expr:
             result = self._combine(e, args, scope)
             if e.op in (Op.MIN, Op.MAX) and result.op is e.op and is_index(result):
-                free, fixed = result.args if self.name in result.args[0].free else result.args[::-1]
-                if self.name in free.free and self.name not in fixed.free:
+                free, fixed = result.args if self.moves(result.args[0]) else result.args[::-1]
+                if self.moves(free) and not self.moves(fixed):
                     room = arith.sub(fixed, free) if e.op is Op.MIN else arith.sub(free, fixed)
                     return free if self._arrange(room, scope) else result
             return result
 
         return fold(root, combine, scope.indices, lambda e: self._operands(e, scope))
 
-    def assume(self, condition: Expr, scope: _Scope) -> Expr:
+    def assume(self, condition: Expr, scope: Scope) -> Expr:
         """What is left of the condition in the interior."""
         left = []
         for part in arith.conjuncts(condition):
@@ -185,20 +184,40 @@ class _Search:
                 left.append(part)
         return arith.all_of(left)
 
-    def _arrange(self, room: Expr, scope: _Scope) -> bool:
-        """Try to narrow the interior so that `room` is never negative in it."""
-        within = [loop for loop in scope.loops if loop.counter.name in room.free]
-        if self.name not in room.free and (within or not self.is_innermost or not room.free):
-            return False
-        if any(map(_is_long, within)) or not self.left_to.isdisjoint(room.free):
-            return False
+    def moves(self, e: Expr) -> bool:
+        return not self.counters.isdisjoint(e.free)
+
+    def least(self, room: Expr, scope: Scope) -> Expr | None:
+        """While the loops within run."""
         least: Expr | None = room
         for loop in reversed(scope.loops):
             if least is not None and loop.counter.name in least.free:
                 if (key := (loop.counter, loop.start, loop.stop)) not in self.bounders:
                     self.bounders[key] = Bounder({loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))})
                 least = self.bounders[key](least).low
-        if least is None or (limits := solve_non_negative(least, self.name)) is None:
+        return least
+
+    @abstractmethod
+    def _arrange(self, room: Expr, scope: Scope) -> bool:
+        """Try to narrow the interior so that `room` is never negative in it."""
+
+
+class _Search(InteriorSearch):
+    """Collects the limits on one counter within which the rewritten body is the same."""
+
+    def __init__(self, loop: For, left_to: frozenset[str]) -> None:
+        super().__init__(frozenset((loop.counter.name,)), loop.body)
+        self.name = loop.counter.name
+        self.left_to = left_to  # outer loops, which have had their turn at the tests that depend on them
+        self.limits = Limits()
+
+    def _arrange(self, room: Expr, scope: Scope) -> bool:
+        within = [loop for loop in scope.loops if loop.counter.name in room.free]
+        if self.name not in room.free and (within or not self.is_innermost or not room.free):
+            return False
+        if any(map(_is_long, within)) or not self.left_to.isdisjoint(room.free):
+            return False
+        if (least := self.least(room, scope)) is None or (limits := solve_non_negative(least, self.name)) is None:
             return False
         self.limits &= limits
         self.pays |= self.name in room.free and (self.is_innermost or bool(within))

@@ -12,6 +12,8 @@ from farm.compiler.ir.stmt import Stmt, branch
 from farm.compiler.lower.accumulate import keep_partial_results
 from farm.compiler.lower.entry import Entry, entry_checks
 from farm.compiler.lower.flatten import flatten_storage
+from farm.compiler.lower.gpu.kernels import make_kernels
+from farm.compiler.lower.gpu.transfers import place_transfers
 from farm.compiler.lower.merge_updates import merge_updates
 from farm.compiler.lower.narrow import narrow_vectors
 from farm.compiler.lower.nest import build_nest
@@ -36,6 +38,7 @@ PASSES: tuple[Callable[[Stmt, Program], Stmt], ...] = (
     trace_pipeline,
     skip_unused_stages,
     specialise_branches,
+    make_kernels,
     choose_vector_loops,
     drop_needless_atomics,
     keep_partial_results,
@@ -47,6 +50,7 @@ PASSES: tuple[Callable[[Stmt, Program], Stmt], ...] = (
     merge_updates,
     narrow_vectors,
     stream_outputs,
+    place_transfers,
     outline_stages,
 )
 

@@ -71,7 +71,7 @@ def _check_inline(function: Function, schedule: FuncSchedule) -> None:
     for directive in stage.directives:
         if isinstance(directive, SetKind) and directive.kind is not LoopKind.Serial:
             raise HalideError(
-                f"{name} is inlined, so it has no loop {directive.loop} to make {directive.kind.name.lower()}. {fix}",
+                f"{name} is inlined, so it has no loop {directive.loop} to make {directive.kind.word}. {fix}",
                 directive.where,
             )
     for verb, records in (("specialized", stage.specializations), ("computed with another Func", [stage.compute_with])):

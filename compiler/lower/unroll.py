@@ -42,7 +42,7 @@ def drop_needless_atomics(nest: Stmt, program: Program) -> Stmt:
     def visit(stmt: Stmt, may_meet: bool) -> Stmt:
         if isinstance(stmt, Store):
             return replace(stmt, atomic=False) if stmt.atomic and not may_meet else stmt
-        if isinstance(stmt, For) and stmt.reduces and stmt.kind in (LoopKind.Parallel, LoopKind.Vectorized):
+        if isinstance(stmt, For) and stmt.reduces and stmt.kind.is_concurrent:
             may_meet = True
         return stmt.map(same, lambda inner: visit(inner, may_meet))
 

@@ -3,7 +3,7 @@
 
 typedef struct {
     const char *name;
-    uint8_t code, bits, is_output, unused;
+    uint8_t code, bits, is_output, may_be_on_device;
     int32_t dimensions;
     int32_t host_alignment;
 } farm_buffer_spec;
@@ -97,12 +97,12 @@ static int check_size(void *user_context, const farm_buffer_spec *spec, const ha
 }
 
 static int check_host(void *user_context, const farm_buffer_spec *spec, const halide_buffer_t *buffer) {
-    if (buffer->flags & halide_buffer_flag_device_dirty)
+    if (buffer->flags & halide_buffer_flag_device_dirty && !spec->may_be_on_device)
         return FAIL(device_dirty_with_no_device_support,
                     "The buffer %s buffer %s is dirty on device, "
                     "but this pipeline was compiled with no support for device to host copies.",
                     ROLE_AND_NAME(spec));
-    if (!buffer->host)
+    if (!buffer->host && !spec->may_be_on_device)
         return FAIL(host_is_null,
                     "The host pointer of %s buffer %s is null, but the pipeline will access it on the host.",
                     ROLE_AND_NAME(spec));

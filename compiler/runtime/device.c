@@ -1,18 +1,10 @@
-/* The device calls that programs make on any buffer. No device is ours, so each passes to the buffer's interface,
-   and has nothing to do for a buffer in host memory. */
+/* The device calls that programs make on any buffer. Each passes to the buffer's interface, and has nothing to do for a
+   buffer in host memory. */
 #include "system.h"
 
-typedef const struct halide_device_interface_t *Interface;
+#include "device.h"
 
-/* The leading members, which are all that is called from here. */
-struct halide_device_interface_t {
-    int (*device_malloc)(void *, halide_buffer_t *, Interface);
-    int (*device_free)(void *, halide_buffer_t *);
-    int (*device_sync)(void *, halide_buffer_t *);
-    void (*device_release)(void *, Interface);
-    int (*copy_to_host)(void *, halide_buffer_t *);
-    int (*copy_to_device)(void *, halide_buffer_t *, Interface);
-};
+typedef const struct halide_device_interface_t *Interface;
 
 static int null_buffer(void *user_context, const char *routine) {
     return FAIL(buffer_is_null, "Buffer pointer passed to %s is null.", STRING(routine));

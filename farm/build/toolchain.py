@@ -14,7 +14,7 @@ from farm.build.reads import PACKAGES, file_state, state_of
 from farm.plugins.host import host_target
 
 _LIBRARIES = ("llvmlite", "numpy", "ziglang", "wasmtime", "pillow")
-_PLUGIN_GROUPS = ("farm.backends", "farm.runners")
+_PLUGIN_GROUPS = ("farm.backends", "farm.devices", "farm.runners")
 
 
 def package_folders(name: str) -> list[str]:

@@ -280,7 +280,7 @@ class _Freezer:
         strides = [1]
         for axis in buffer.layout.axes:
             strides.append(strides[-1] * axis.extent)
-        return replace(self._fixed_shape(buffer, strides[:-1]), contents=buffer.layout.array.tobytes(order="F"))
+        return replace(self._fixed_shape(buffer, strides[:-1]), contents=buffer.on_host().array.tobytes(order="F"))
 
     def output(self, func: FuncState) -> Output:
         estimates = list(map(self._estimates(func).get, func.args))

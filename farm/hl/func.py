@@ -26,7 +26,7 @@ from farm.hl.params import ImageParam, OutputImageParam, buffer_state
 from farm.hl.stage import LoopScheduling, Stage, listed
 from farm.hl.state import ExternState, FuncState, Placement, changed
 from farm.hl.types import Type, scalar_type
-from farm.hl.unsupported import NO_GPU, cpu_memory, refusal
+from farm.hl.unsupported import known_memory, refusal
 from farm.hl.variables import LoopLike, Range, RangeLike, RVar, Var
 
 
@@ -119,7 +119,7 @@ class Func(LoopScheduling):
         if mangling is NameMangling.CPlusPlus:
             raise mistake(f'NameMangling.CPlusPlus is not supported. Declare {function_name} as extern "C".')
         if device_api.name not in ("Host", "None"):
-            raise mistake(f"define_extern with {device_api} is not supported: {NO_GPU}.")
+            raise mistake(f"define_extern with {device_api} is not supported. Its buffers are in the host's memory.")
         names = [f"_{d}" for d in range(arguments)] if isinstance(arguments, int) else [v.name() for v in arguments]
         extern = ExternState(function_name, tuple(ExternFuncArgument(param).source() for param in params))
         define_extern(self.state, extern, names, _types_of(types))
@@ -271,7 +271,7 @@ class Func(LoopScheduling):
         return self.hoist_storage(LoopLevel.root())
 
     def store_in(self, memory_type: MemoryType) -> Func:
-        return self._set(memory=cpu_memory(memory_type, self.name()))
+        return self._set(memory=known_memory(memory_type, self.name()))
 
     def memoize(self, eviction_key: EvictionKey | None = None) -> Func:
         """Keep results between calls, keyed by the parameters that they depend on."""
@@ -378,8 +378,8 @@ class Func(LoopScheduling):
         fold = self._size(extent, "fold factor")
         return self._set_storage(dim, "fold the storage of", fold=fold, fold_forward=bool(fold_forward))
 
-    copy_to_device = refusal("copy_to_device", NO_GPU)
-    copy_to_host = refusal("copy_to_host", NO_GPU)
+    copy_to_device = refusal("copy_to_device", "a buffer is copied when a kernel needs it. Leave the call out")
+    copy_to_host = refusal("copy_to_host", "a buffer is copied when the host needs it. Leave the call out")
     debug_to_file = refusal("debug_to_file", "generated code opens no files. Realize the Func, or use trace_stores()")
 
     # Running and compiling.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from farm.compiler.analysis.loop_order import LoopOrder
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import Op
-from farm.compiler.ir.schedule import INLINE, Fuse, Level, LoopKind, Rename, Split, StageSchedule
+from farm.compiler.ir.schedule import INLINE, Fuse, Level, LoopKind, Rename, SetKind, Split, StageSchedule
 from farm.compiler.ir.stmt import For, Produce, Provide, Stmt, each_stmt, statements
 from farm.compiler.lower.nest import build_nest
 from farm.compiler.lower.prepare import prepare
@@ -111,11 +111,16 @@ class _Reader:
         is_original = all(isinstance(step, Rename) for step in steps)
         first = self._first_value(loop, func, index, _taken_by(steps[0]) if steps else name) if is_original else 0
         span = "" if first is None or loop.stop.op is not Op.CONST else f" in [{first}, {first + loop.stop.value - 1}]"
-        word = "for" if loop.kind is LoopKind.Serial else loop.kind.name.lower()
+        word = "for" if loop.kind is LoopKind.Serial else loop.kind.word
+        span += f"<{self._device(func, index)}>" if loop.kind.is_on_gpu else ""
         inside = self.lines(loop.body, orders | {(func, index): order})
         # A loop of one iteration is left out, so its body is that of the nearest loop around it.
         within = frozenset((func, inner) for inner in order.names()[: order.names().index(name) + 1])
         return _Line("for", func, f"{word} {_plain('.'.join(path))}{span}:", inside, within)
+
+    def _device(self, func: str, index: int) -> str:
+        marks = (each for each in self._program.schedule.of(func).stage(index).directives if isinstance(each, SetKind))
+        return next((mark.device for mark in marks if mark.device), "Default_GPU")
 
     def _is_shared(self, func: str, index: int, place: int, order: LoopOrder) -> bool:
         partners = [stage.compute_with for own in self._program.schedule.funcs.values() for stage in own.stages]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from farm.compiler.ir import types as ir
 from farm.compiler.ir.expr import ONE, Op, const, make
 from farm.compiler.ir.expr import Expr as Node
+from farm.compiler.ir.schedule import Memory
 from farm.hl.coercion import convert, coordinate, python_number
 from farm.hl.enums import MemoryType
 from farm.hl.expr import Expr, ExprLike, Operand, call_arguments, index_nodes, optional_node, wrap, wrap_optional
@@ -16,7 +17,7 @@ from farm.hl.naming import generated_name, unique_name
 from farm.hl.random_numbers import next_definition_number
 from farm.hl.state import DimensionState, ParameterState, changed
 from farm.hl.types import Type, scalar_type
-from farm.hl.unsupported import cpu_memory
+from farm.hl.unsupported import known_memory
 from farm.hl.variables import Range, RangeLike
 
 if TYPE_CHECKING:
@@ -228,7 +229,10 @@ class Parameter:
         return self._of_kind(True).host_alignment or self.state.type.bytes
 
     def store_in(self, memory_type: MemoryType) -> None:
-        cpu_memory(memory_type, self.state.name)
+        if known_memory(memory_type, self.state.name) is Memory.GPUShared:
+            raise mistake(
+                f"The caller holds {self.state.name}, so it cannot be in GPUShared. Use a wrapper from in_()."
+            )
         self._of_kind(True).memory = memory_type
 
     def memory_type(self) -> MemoryType:

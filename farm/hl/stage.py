@@ -15,11 +15,11 @@ from farm.hl.coercion import coordinate
 from farm.hl.definitions import require_defined
 from farm.hl.enums import LoopAlignStrategy, Partition, PrefetchBoundStrategy, TailStrategy
 from farm.hl.expr import ExprLike, as_node, condition_node
+from farm.hl.gpu_loops import GpuScheduling
 from farm.hl.location import mistake, user_line
 from farm.hl.loop_level import LoopLevel
 from farm.hl.naming import generated_name
 from farm.hl.state import FuncState, LevelState, Placement, StageState, changed
-from farm.hl.unsupported import NO_GPU, refusal
 from farm.hl.variables import LoopLike, RVar, Var, VarOrRVar, loop_name
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def listed(given: Sequence[Any], keyword: Sequence[Any] | None) -> Sequence[Any]
     return given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
 
 
-class LoopScheduling:
+class LoopScheduling(GpuScheduling):
     """The scheduling calls that Func and Stage share."""
 
     def _as_stage(self) -> Stage:
@@ -245,13 +245,6 @@ class LoopScheduling:
             raise mistake("specialize_fail needs a message.")
         special = self._as_stage()._add_specialization()
         special.condition, special.failure = TRUE, message
-
-    gpu = refusal("gpu", NO_GPU)
-    gpu_blocks = refusal("gpu_blocks", NO_GPU)
-    gpu_lanes = refusal("gpu_lanes", NO_GPU)
-    gpu_single_thread = refusal("gpu_single_thread", NO_GPU)
-    gpu_threads = refusal("gpu_threads", NO_GPU)
-    gpu_tile = refusal("gpu_tile", NO_GPU)
 
 
 class Stage(LoopScheduling):

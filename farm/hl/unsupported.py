@@ -9,7 +9,6 @@ from farm.compiler.ir.schedule import Memory
 from farm.hl.enums import MemoryType
 from farm.hl.location import mistake
 
-NO_GPU = "farm compiles for CPUs only. Schedule with parallel() and vectorize()"
 NO_AUTODIFF = "farm has no automatic differentiation. Write the gradient as a pipeline of its own"
 NO_SERIALISATION = "farm does not serialise pipelines. Keep the generator's source"
 
@@ -23,11 +22,10 @@ def refusal(name: str, reason: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def cpu_memory(memory_type: MemoryType, owner: str) -> Memory:
+def known_memory(memory_type: MemoryType, owner: str) -> Memory:
     if memory_type.name not in Memory.__members__:
-        raise mistake(
-            f"Cannot store {owner} in {memory_type}, which is not supported. Use Auto, Heap, Stack or Register."
-        )
+        known = ", ".join(Memory.__members__)
+        raise mistake(f"Cannot store {owner} in {memory_type}, which is not supported. Use one of {known}.")
     return Memory[memory_type.name]
 
 

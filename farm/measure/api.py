@@ -98,7 +98,8 @@ def _subject(pipeline: Func | Pipeline, inputs: Mapping[str, Any] | None, target
             raise HalideError(f"The pipeline has no input `{name}`. {suggest(name, params, 'inputs')}")
         if isinstance(value, Buffer):  # a sample's first element is the one at coordinate 0
             mins = [axis.min for axis in reversed(value.layout.axes)]
-            value = np.roll(value.layout.array, mins, range(len(mins))) if any(mins) else value.layout.array
+            array = value.on_host().array
+            value = np.roll(array, mins, range(len(mins))) if any(mins) else array
         try:
             if value is not None:
                 is_text = isinstance(params[name], ScalarParam) or not isinstance(value, np.ndarray)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
 from farm.compiler.ir.algorithm import Algorithm
-from farm.compiler.machine import Machine
+from farm.compiler.machine import Gpu, Machine
 from farm.compiler.options import Options
 from farm.plugins.target_spec import TargetSpec
 
@@ -85,6 +86,18 @@ class Backend(Protocol):
         self, target: TargetSpec, name: str, code: Code, kinds: Collection[str] | None = None
     ) -> Sequence[Artifact]:
         """The `object` and `static` artifacts, and `shared` or `wasm` where the target has them; or just `kinds`."""
+
+
+class Device(Protocol):
+    """A kind of GPU beside an x86 or ARM processor. Entry point group: `farm.devices`, named by its target feature."""
+
+    features: frozenset[str]  # the others that it understands
+    artifact: tuple[str, str]  # the kind and suffix of the file that holds its kernels
+    runtime: Path  # a C file that fills in compiler/runtime/gpu.h
+    examples: Sequence[str]  # target strings to list
+
+    def gpu(self, target: TargetSpec) -> Gpu:
+        """Raises HalideError for a target that it cannot serve."""
 
 
 class Runner(Protocol):

@@ -15,13 +15,15 @@ from farm.plugins.target_spec import TargetSpec
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-    from farm.plugins.contracts import Backend, Runner
+    from farm.plugins.contracts import Backend, Device, Runner
     from farm.plugins.packages import Packager, Publisher
 
 Answer = TypeVar("Answer")
 
 _BACKENDS, _RUNNERS, _PACKAGERS, _PUBLISHERS = "farm.backends", "farm.runners", "farm.packagers", "farm.publishers"
+_DEVICES = "farm.devices"
 _CONTRACTS = {
+    _DEVICES: ("features", "artifact", "runtime", "examples", "gpu"),
     _BACKENDS: ("examples", "machine", "runtime", "link"),
     _RUNNERS: ("name", "emulated", "handles", "missing", "query", "run"),
     _PACKAGERS: ("wants", "takes", "pack"),
@@ -64,6 +66,15 @@ def backend_for(target: TargetSpec) -> Backend:
     return cast("Backend", _load(_BACKENDS, target.arch))
 
 
+def gpu_features(target: TargetSpec) -> list[str]:
+    """Those of its features that name an installed kind of GPU."""
+    return [name for name in _installed(_DEVICES) if name in target.features]
+
+
+def device_for(target: TargetSpec) -> Device | None:
+    return next((cast("Device", _load(_DEVICES, name)) for name in gpu_features(target)), None)
+
+
 def _sound(group: str) -> tuple[dict[str, Any], list[PluginError]]:
     """The plugins that load, and what is wrong with the rest."""
     plugins, errors = {}, []
@@ -94,7 +105,7 @@ def example_targets() -> list[str]:
     for name in backends():
         with suppress(PluginError):
             texts += _examples(name)
-    return texts
+    return texts + [text for device in _sound(_DEVICES)[0].values() for text in device.examples]
 
 
 def _examples(name: str) -> list[str]:
@@ -116,6 +127,8 @@ def _able_runners(target: TargetSpec) -> tuple[list[tuple[Runner, str | None]], 
     """Each with what it is missing."""
     able, (runners, broken) = [], _sound(_RUNNERS)
     for name, runner in runners.items():
+        if gpu_features(target) and not getattr(runner, "reaches_gpus", False):
+            continue
         try:
             if _ask(_RUNNERS, name, partial(runner.handles, target)):
                 able.append((runner, _ask(_RUNNERS, name, partial(runner.missing, target))))

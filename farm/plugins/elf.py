@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from farm.compiler.machine import Machine
 from farm.plugins import routines, toolchain
 from farm.plugins.contracts import Artifact, Code
+from farm.plugins.discovery import device_for
 from farm.plugins.features import PROFILER_FEATURES
 from farm.plugins.packing import Makers, made, objects_of
 from farm.plugins.target_spec import TargetSpec
@@ -28,12 +29,16 @@ def c_library(target: TargetSpec) -> str:
 
 
 def system_libraries(target: TargetSpec) -> tuple[str, ...]:
-    return {
-        "android": ("libm.so", "libc.so"),
-        # Its loader takes any `libc.*` for itself. This is Alpine's name, which wheels must use.
-        "musl": (f"libc.musl-{_MUSL_NAMES.get((target.arch, target.bits), f'{target.arch}{target.bits}')}.so.1",),
-        "gnu": ("libm.so.6", "libpthread.so.0", "libc.so.6"),
-    }[c_library(target)]
+    loader = {"android": ("libdl.so",), "gnu": ("libdl.so.2",)}.get(c_library(target), ()) if device_for(target) else ()
+    return (
+        loader
+        + {
+            "android": ("libm.so", "libc.so"),
+            # Its loader takes any `libc.*` for itself. This is Alpine's name, which wheels must use.
+            "musl": (f"libc.musl-{_MUSL_NAMES.get((target.arch, target.bits), f'{target.arch}{target.bits}')}.so.1",),
+            "gnu": ("libm.so.6", "libpthread.so.0", "libc.so.6"),
+        }[c_library(target)]
+    )
 
 
 class ElfBackend(ABC):
@@ -57,7 +62,10 @@ class ElfBackend(ABC):
 
     def runtime(self, target: TargetSpec) -> bytes:
         profiler = ("-DFARM_PROFILER",) if PROFILER_FEATURES & target.features else ()
-        return toolchain.compile_source(toolchain.RUNTIME_SOURCES / "runtime.c", self.c_flags(target) + profiler)
+        runtime = toolchain.compile_source(toolchain.RUNTIME_SOURCES / "runtime.c", self.c_flags(target) + profiler)
+        if device := device_for(target):
+            return toolchain.join_objects(runtime, toolchain.compile_source(device.runtime, self.c_flags(target)))
+        return runtime
 
     def link(
         self, target: TargetSpec, name: str, code: Code, kinds: Collection[str] | None = None

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from farm.compiler.errors import HalideError
+from farm.plugins.discovery import gpu_features
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
 
@@ -40,6 +41,8 @@ def check_versions(specs: Sequence[TargetSpec]) -> None:
     """Raise unless one library can hold code for all these targets, and choose among them as it runs."""
     last = specs[-1]
     for spec in specs:
+        if gpus := gpu_features(spec):
+            raise refusal(spec, f"{gpus[0]} is not supported in a library for several targets. Build it apart.")
         if (spec.arch, spec.bits, spec.os) != (last.arch, last.bits, last.os):
             raise HalideError("All Targets must have matching arch-bits-os for compile_multitarget.")
         if differing := _MUST_AGREE & (spec.features ^ last.features):

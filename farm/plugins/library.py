@@ -15,7 +15,7 @@ from farm.compiler.ir.schedule import Schedule
 from farm.compiler.options import Options
 from farm.plugins import toolchain
 from farm.plugins.contracts import Artifact, Code, Library
-from farm.plugins.discovery import backend_for
+from farm.plugins.discovery import backend_for, device_for, gpu_features
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
 
@@ -36,6 +36,7 @@ def options_for(target: TargetSpec, name: str) -> Options:
         large_buffers="large_buffers" in has,
         trace_pipeline="trace_pipeline" in has,
         profile="timer" if "profile_by_timer" in has else "thread" if "profile" in has else "",
+        gpu=next(iter(gpu_features(target)), ""),
     )
 
 
@@ -50,7 +51,9 @@ def build_library(algorithm: Algorithm, schedule: Schedule, target: TargetSpec, 
     compiled = compile_to_llvm(algorithm, schedule, machine, options)
     module, smallest = llvm.optimise(compiled.llvm, machine), smallest_outputs(compiled.lowered.program)
     library = library_from_module(module, algorithm, target, options, started, smallest=smallest)
-    return replace(library, remarks=compiled.remarks)
+    device = device_for(target)
+    kernels = [Artifact(*device.artifact, compiled.device_code.encode())] if device and compiled.device_code else []
+    return replace(library, artifacts=(*library.artifacts, *kernels), remarks=compiled.remarks)
 
 
 def library_from_module(

@@ -76,3 +76,8 @@ def helpers(platform: Platform) -> dict[str, bytes]:
     if not platform.needs_helpers:
         return {}
     return {"farm-helpers.o": toolchain.build_routines(platform.target, platform.cpu, _HELPERS)}
+
+
+def maths_as_llvm(platform: Platform, names: tuple[str, ...]) -> str:
+    """Those of the compiler runtime's `names`, with all that is built on them, for a target that links no objects."""
+    return toolchain.build_routines(platform.target, platform.cpu, names, _MORE_MATHS, as_llvm=True).decode()

@@ -139,8 +139,8 @@ def _compile(name: str, sources: Mapping[str, bytes], flags: tuple[str, ...]) ->
 
 
 @cache
-def build_routines(target: str, cpu: str, names: tuple[str, ...], more: str = "") -> bytes:
-    """Those of `names` that zig's compiler runtime has for a target, and the Zig source `more`, as an object."""
+def build_routines(target: str, cpu: str, names: tuple[str, ...], more: str = "", as_llvm: bool = False) -> bytes:
+    """Those of `names` that zig's compiler runtime has for a target, and the Zig source `more`, compiled."""
     library = _package() / "lib"
     # Zig compiles only what is exported, so filtering the exports is what makes this quick.
     root = (library / "compiler_rt.zig").read_text(encoding="utf-8")
@@ -148,8 +148,9 @@ def build_routines(target: str, cpu: str, names: tuple[str, ...], more: str = ""
     root += f"const Wanted = enum {{ {', '.join(names)} }};\n{more}"
     command = (
         *("build-obj", "compiler_rt.zig", "-target", target, "-mcpu", cpu, "-OReleaseFast", "-fstrip", "-fno-builtin"),
-        *("-ffunction-sections", "-fdata-sections", "-fno-unwind-tables", f"-femit-bin={_OUTPUT}"),
-        *(() if "wasm" in target else ("-fPIC",)),
+        *("-ffunction-sections", "-fdata-sections", "-fno-unwind-tables"),
+        *(("-fno-emit-bin", f"-femit-llvm-ir={_OUTPUT}") if as_llvm else (f"-femit-bin={_OUTPUT}",)),
+        *(() if "wasm" in target or as_llvm else ("-fPIC",)),
     )
     sources: dict[str, bytes | Path] = {"compiler_rt.zig": root.encode(), "compiler_rt": library / "compiler_rt"}
     return _cached("routines", (*command, root), lambda: _zig(command, sources))
@@ -172,6 +173,12 @@ def archive(members: Mapping[str, bytes]) -> bytes:
 
 def link_elf(inputs: Mapping[str, bytes], flags: Sequence[str]) -> bytes:
     return _zig(["ld.lld", "--threads=1", *flags, *inputs, "-o", _OUTPUT], inputs)
+
+
+@cache
+def join_objects(*objects: bytes) -> bytes:
+    """ELF objects as one."""
+    return _cached("joined", objects, lambda: link_elf({f"{n}.o": each for n, each in enumerate(objects)}, ("-r",)))
 
 
 def link_wasm(inputs: Mapping[str, bytes], flags: Sequence[str]) -> bytes:

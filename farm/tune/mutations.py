@@ -8,6 +8,7 @@ from dataclasses import replace
 from random import Random
 
 from farm.compiler.autoschedule import search
+from farm.compiler.autoschedule.gpu.search import Planner
 from farm.compiler.autoschedule.plan import Channels, Choice, Lanes, Place, Plan
 from farm.compiler.autoschedule.space import Space
 from farm.compiler.autoschedule.tree import Tree
@@ -20,8 +21,8 @@ _POLISH = 4000  # of the autoscheduler's units of work: a few milliseconds
 
 
 def candidate_of(space: Space, plan: Plan) -> Candidate:
-    costs = [root.cost for root in space.model.roots(plan)]
-    figures = [space.model.time(plan), *map(sum, zip(*costs, strict=True)), len(costs)]
+    costs = [] if space.gpu else [root.cost for root in space.model.roots(plan)]
+    figures = [space.time(plan), *map(sum, zip(*costs, strict=True)), len(costs)]
     numbers = {name: list(map(int, choice)) for name, choice in plan.items()}
     features = [math.log1p(min(each, 1e30)) for each in (*figures, *(n for own in numbers.values() for n in own))]
     return Candidate("auto", to_data(space.schedule(plan)), numbers, features)
@@ -38,6 +39,9 @@ def plan_of(numbers: dict[str, list[int]]) -> Plan:
 def mutated_plan(space: Space, plan: Plan, rng: Random) -> Plan:
     """One to three decisions differ."""
     for _ in range(rng.choice((1, 1, 2, 3)) if plan else 0):
+        if space.gpu:
+            plan = _on_gpu(space.gpu, plan, rng)
+            continue
         tree = Tree(space.graph, plan)
         computed = [name for name in plan if name in tree.nodes]
         if computed and rng.random() < 0.5:
@@ -50,6 +54,13 @@ def mutated_plan(space: Space, plan: Plan, rng: Random) -> Plan:
         if rng.random() < 0.5:
             plan = search.Search(space.model, plan).fitted_around(name, _POLISH)
     return plan
+
+
+def _on_gpu(planner: Planner, plan: Plan, rng: Random) -> Plan:
+    roots = [name for name, node in planner.tree(plan).nodes.items() if name in plan and not node.path]
+    moves, names = (planner.shapes, roots) if roots and rng.random() < 0.6 else (planner.places, list(plan))
+    name = rng.choice(names)
+    return {**plan, name: rng.choice([*moves(plan, name)] or [plan[name]])}
 
 
 def _loops(tree: Tree, name: str, rng: Random) -> Iterator[Choice]:

@@ -90,7 +90,7 @@ class Propose(_Unscheduled):
         for _ in range(4 * self.count):
             parent = self.parents[int(len(self.parents) * rng.random() ** 2)]
             plan = mutated_plan(space, plan_of(parent.plan or {}), rng)
-            if space.model.time(plan) <= self.slack * math.exp(parent.features[0]):
+            if space.time(plan) <= self.slack * math.exp(parent.features[0]):
                 found.append(candidate_of(space, plan))
             if len(found) == self.count or time.process_time() > deadline:
                 break

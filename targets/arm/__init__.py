@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from farm.compiler.machine import Machine
 from farm.plugins.elf import c_library
 from farm.plugins.features import require_supported
+from farm.plugins.gpus import device_features, gpu_of
 from farm.plugins.routines import Platform
 from farm.plugins.systems import SystemsBackend, foreign_triple, system_attributes
 from farm.plugins.target_spec import TargetSpec
@@ -48,7 +49,8 @@ class ArmBackend(SystemsBackend):
     def machine(self, target: TargetSpec) -> Machine:
         is_64 = target.bits == 64
         supported = _FEATURES_64 if is_64 else ("no_neon", "armv7s" if target.os == "ios" else "soft_float_abi")
-        require_supported(target, (32, 64), ("linux", "android", "ios", *(("osx",) if is_64 else ())), supported)
+        systems = ("linux", "android", "ios", *(("osx",) if is_64 else ()))
+        require_supported(target, (32, 64), systems, device_features(target).union(supported))
         has_neon = "no_neon" not in target.features
         extensions = [flag for name, flag in _FEATURES_64.items() if name in target.features]
         return Machine(
@@ -66,6 +68,7 @@ class ArmBackend(SystemsBackend):
             cache_bytes=(64 << 10, 512 << 10, 4 << 20) if is_64 else (32 << 10, 256 << 10, 1 << 20),
             instructions=tuple(instructions(is_64, target.features)) if has_neon else (),
             lookups=tuple(lookups(is_64)) if has_neon else (),
+            gpu=gpu_of(target),
         )
 
     def c_flags(self, target: TargetSpec) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from farm.compiler.machine import Machine
 from farm.plugins.elf import c_library
 from farm.plugins.features import require_supported
+from farm.plugins.gpus import device_features, gpu_of
 from farm.plugins.routines import Platform
 from farm.plugins.systems import SystemsBackend, foreign_triple, system_attributes
 from farm.plugins.target_spec import TargetSpec
@@ -50,7 +51,8 @@ class X86Backend(SystemsBackend):
         return (*levels, "x86-64-android", "x86-64-osx", "x86-64-windows")
 
     def machine(self, target: TargetSpec) -> Machine:
-        require_supported(target, (64,), _SYSTEMS, [level.feature for level in _LEVELS], tunes=True)
+        features = device_features(target).union(level.feature for level in _LEVELS)
+        require_supported(target, (64,), _SYSTEMS, features, tunes=True)
         level = next((level for level in _LEVELS if level.feature in target.features), _BASELINE)
         add_ons = [name for name in _ADD_ONS if name in target.features]
         tuning = target.processor.removeprefix("tune_").replace("_", "-") or level.tuning or level.cpu
@@ -86,6 +88,7 @@ class X86Backend(SystemsBackend):
             streaming_fence="llvm.x86.sse.sfence",
             instructions=tuple(instructions(level.narrow_bytes, has_sse41, dot_bytes)),
             lookups=tuple(lookups(level.narrow_bytes, has_sse41, has_vbmi)),
+            gpu=gpu_of(target),
         )
 
     def c_flags(self, target: TargetSpec) -> tuple[str, ...]:

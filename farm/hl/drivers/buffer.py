@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from farm.hl.drivers import dlpack
+from farm.hl.drivers.buffer_devices import BufferDevices
 from farm.hl.drivers.buffer_protocol import BufferExporter
 from farm.hl.drivers.elements import from_stored, to_stored
 from farm.hl.drivers.layout import Axis, Layout, RawBuffer, dense_axes
@@ -65,6 +67,7 @@ def _from_array(buffer: Any, name: str = "", reverse_axes: bool = True) -> tuple
         return Layout.of_array(buffer, writable=True, reverse_axes=reverse_axes), name
     if not buffer.defined():
         return None, name
+    buffer.exposed()
     # As if through NumPy, which forgets the mins.
     axes = [axis._replace(min=0) for axis in buffer.layout.axes]
     return buffer.layout.with_axes(axes if reverse_axes else axes[::-1]), name
@@ -78,7 +81,11 @@ def _from_sizes(
     return _unallocated(type, sizes, storage_order).allocated(), name
 
 
-class Buffer(BufferExporter):
+def _memory(layout: Layout) -> object:
+    return layout.host, layout.type, [(axis.extent, axis.stride) for axis in layout.axes]
+
+
+class Buffer(BufferDevices, BufferExporter):
     """`Buffer(array, name="", reverse_axes=True)` shares memory; `Buffer(type, sizes[, storage_order][, name])`
     allocates it; `Buffer()` is undefined.
     """
@@ -86,15 +93,25 @@ class Buffer(BufferExporter):
     _layout: Layout | None = None
     _name = ""
     _has_own_name = False
-    _host_dirty = False
-    _device_dirty = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if args or kwargs:
+        if args and dlpack.is_foreign(args[0]):
+            self._borrow(*args, **kwargs)
+        elif args or kwargs:
             allocating = isinstance(args[0], Type) if args else "type" in kwargs
             self._layout, name = _from_sizes(*args, **kwargs) if allocating else _from_array(*args, **kwargs)
-            self._host_dirty = not allocating
+            self.set_host_dirty(not allocating)
+            self.is_exposed = not allocating
             self._take_name(name)
+
+    def _borrow(self, array: Any, name: str = "", reverse_axes: bool = True) -> None:
+        self._layout, on_device = dlpack.borrow(array, reverse_axes)
+        self.is_exposed = True
+        self._take_name(name)
+        if on_device:
+            self.take_back(on_device)
+        else:
+            self.set_host_dirty()
 
     def _take_name(self, name: str) -> None:
         if not isinstance(name, str):
@@ -116,13 +133,24 @@ class Buffer(BufferExporter):
 
     @layout.setter
     def layout(self, layout: Layout) -> None:
+        if self._copy and _memory(layout) == _memory(self.layout):
+            for dimension, axis in enumerate(layout.axes):
+                self._copy.raw.dim[4 * dimension] = axis.min
+        elif self._copy:
+            self.on_host(is_written=True)
+            self.device_free()
         self._layout = layout
         vars(self).pop("_raw", None)
+
+    def exposed(self) -> Layout:
+        """For what may change its host memory from now on."""
+        self.is_exposed = True
+        return self.on_host(is_written=self.has_device_allocation())
 
     @cached_property
     def _raw(self) -> RawBuffer:
         """The native entry of a Callable reads this by name."""
-        return self.layout.raw()
+        return self._copy.raw if self._copy else self.layout.raw()
 
     def _get_raw_halide_buffer_t(self) -> int:
         """How extension modules built with Halide take a Buffer."""
@@ -233,8 +261,8 @@ class Buffer(BufferExporter):
     # Views. Each change in place has a twin that leaves this Buffer alone.
 
     def _view(self, change: Callable[..., None], *args: Any, **kwargs: Any) -> Buffer:
-        view = Buffer.from_layout(self.layout)
-        view._host_dirty, view._device_dirty = self._host_dirty, self._device_dirty
+        view = Buffer.from_layout(self.exposed())
+        view._flags, view.is_exposed = self._flags, True
         change(view, *args, **kwargs)
         return view
 
@@ -341,20 +369,18 @@ class Buffer(BufferExporter):
         """The element at integer coordinates, else an expression that reads this Buffer."""
         coordinates = key if isinstance(key, tuple | list) else (key,)
         if all(isinstance(at, int | np.integer) for at in coordinates):
-            return from_stored(self.layout.type, self.layout.array.item(self._array_index(_integers(coordinates))))
+            return from_stored(self.layout.type, self.on_host().array.item(self._array_index(_integers(coordinates))))
         return buffer_call(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index = self._array_index(_integers(key if isinstance(key, tuple | list) else (key,)))
-        self.layout.array[index] = to_stored(self.layout.type, value)
-        self._host_dirty = True
+        self.on_host(is_written=True).array[index] = to_stored(self.layout.type, value)
 
     def fill(self, value: Any) -> None:
-        self.layout.array.fill(to_stored(self.layout.type, value))
-        self._host_dirty = True
+        self.on_host(is_written=True).array.fill(to_stored(self.layout.type, value))
 
     def all_equal(self, value: Any) -> bool:
-        return bool((self.layout.array == to_stored(self.layout.type, value)).all())
+        return bool((self.on_host().array == to_stored(self.layout.type, value)).all())
 
     def for_each_element(self, f: Callable[[list[int]], object]) -> None:
         """Call `f` with each element's coordinates, dimension 0 changing fastest."""
@@ -366,53 +392,15 @@ class Buffer(BufferExporter):
         if source.layout.type is not self.layout.type or source.dimensions() != self.dimensions():
             raise mistake(f"Cannot copy {source} into {self}: their types and numbers of dimensions must match.")
         common = [
-            (max(ours.min, theirs.min), min(ours.max, theirs.max) + 1 - max(ours.min, theirs.min))
-            for ours, theirs in zip(self.layout.axes, source.layout.axes, strict=True)
+            (max(a.min, b.min), min(a.max, b.max) + 1 - max(a.min, b.min))
+            for a, b in zip(self.layout.axes, source.layout.axes, strict=True)
         ]
+        theirs, ours = source.on_host(), self.on_host(is_written=True)
         if all(extent > 0 for _, extent in common):
-            np.copyto(self.layout.cropped(common).array, source.layout.cropped(common).array)
-        self._host_dirty = True
+            np.copyto(ours.cropped(common).array, theirs.cropped(common).array)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.layout.array.view(), dtype, copy=copy)
+        return np.array((self.on_host() if copy else self.exposed()).array.view(), dtype, copy=copy)
 
     def __buffer__(self, flags: int) -> memoryview:
-        return self.layout.array.data
-
-    # Devices. There is never a copy on one, so there is nothing to move, wait for or free.
-
-    def has_device_allocation(self) -> bool:
-        return False
-
-    def host_dirty(self) -> bool:
-        return self._host_dirty
-
-    def device_dirty(self) -> bool:
-        return self._device_dirty
-
-    def set_host_dirty(self, dirty: bool = True) -> None:
-        self._host_dirty = dirty
-
-    def set_device_dirty(self, dirty: bool = True) -> None:
-        self._device_dirty = dirty
-
-    def copy_to_host(self) -> int:
-        return 0
-
-    def device_sync(self) -> int:
-        return 0
-
-    def device_free(self) -> int:
-        return 0
-
-    def device_detach_native(self) -> int:
-        return 0
-
-    def device_deallocate(self) -> None:
-        pass
-
-    def copy_to_device(self, *args: object, **kwargs: object) -> int:
-        raise mistake("Buffer.copy_to_device is not supported: farm has no GPU targets.")
-
-    def device_malloc(self, *args: object, **kwargs: object) -> int:
-        raise mistake("Buffer.device_malloc is not supported: farm has no GPU targets.")
+        return self.exposed().array.data

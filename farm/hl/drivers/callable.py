@@ -7,9 +7,11 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from farm.compiler.ir.algorithm import BufferParam, ScalarParam
+from farm.hl.drivers import dlpack
 from farm.hl.drivers.buffer import Buffer
 from farm.hl.drivers.elements import to_bytes
-from farm.hl.drivers.layout import Layout, RawBuffer
+from farm.hl.drivers.layout import Layout
+from farm.hl.drivers.passing import run_on
 from farm.hl.freeze import Frozen
 from farm.hl.location import mistake
 
@@ -41,12 +43,13 @@ def make_callable(program: Program, frozen: Frozen, names: Sequence[str]) -> Cal
     passed_inputs = len(names) - len(frozen.algorithm.output_buffers)
     bound = [source for source in frozen.sources[passed_inputs:] if isinstance(source, Buffer)]
     result = Callable.__new__(Callable)
-    result._entry = native_entry(frozen.algorithm, program.code.address, bound, _GeneralCall(program, frozen, names))
+    general = _GeneralCall(program, frozen, names)
+    result._entry = general if program.has_gpu else native_entry(frozen.algorithm, program.code.address, bound, general)
     return result
 
 
 class _GeneralCall:
-    """The path for all that the native entry declines: keywords, bounds queries, rare types and mistakes."""
+    """The path for all that the native entry declines: keywords, bounds queries, GPUs, rare types and mistakes."""
 
     def __init__(self, program: Program, frozen: Frozen, names: Sequence[str]) -> None:
         self._program = program
@@ -61,8 +64,13 @@ class _GeneralCall:
         values[self._passed_inputs : self._passed_inputs] = self._bound
         pairs = enumerate(zip(self._parameters, values, strict=True))
         arguments = [_converted(parameter, value, index >= self._inputs) for index, (parameter, value) in pairs]
-        self._program.run(arguments)
-        keep_answers(values, arguments)
+        inputs, outputs = arguments[: self._inputs], arguments[self._inputs :]
+        # Whoever holds the array of a Buffer knows nothing of devices.
+        for each in _shared_with_arrays(inputs) if self._program.has_gpu else ():
+            each.set_host_dirty(not each.device_dirty())
+        run_on(self._program, inputs, outputs)
+        for each in _shared_with_arrays(outputs):
+            each.copy_to_host()
 
     def _in_order(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
         names, takes = self._names, f"The arguments are: {', '.join(self._names)}."
@@ -81,14 +89,20 @@ class _GeneralCall:
         return [*args, *(kwargs[name] for name in names[len(args) :])]
 
 
-def _converted(parameter: BufferParam | ScalarParam, value: object, is_output: bool) -> RawBuffer | bytes:
+def _shared_with_arrays(arguments: Sequence[Buffer | bytes]) -> list[Buffer]:
+    return [each for each in arguments if isinstance(each, Buffer) and each.is_exposed and each.layout.host]
+
+
+def _converted(parameter: BufferParam | ScalarParam, value: object, is_output: bool) -> Buffer | bytes:
     if isinstance(parameter, ScalarParam):
         try:
             return to_bytes(parameter.type, value)
         except RuntimeError as error:
             raise mistake(f"Argument {parameter.name}: {error}") from None
     if isinstance(value, Buffer):
-        return value.layout.raw()
+        return value
+    if dlpack.is_foreign(value):
+        return Buffer(value, parameter.name)
     try:
         layout = Layout.of_array(value, writable=is_output)
     except TypeError:
@@ -96,11 +110,6 @@ def _converted(parameter: BufferParam | ScalarParam, value: object, is_output: b
             f"Argument {parameter.name}: Object of type '{type(value).__name__}' is not an instance of 'buffer'. "
             "Pass a NumPy array or an hl.Buffer."
         ) from None
-    return layout.raw()
-
-
-def keep_answers(values: Sequence[object], arguments: Sequence[RawBuffer | bytes | None]) -> None:
-    """Give each Buffer that has no memory the shape that a bounds query wrote for it."""
-    for value, raw in zip(values, arguments, strict=True):
-        if isinstance(value, Buffer) and isinstance(raw, RawBuffer) and not raw.host:
-            value.layout = Layout.of_answer(raw)
+    buffer = Buffer.from_layout(layout, parameter.name)
+    buffer.exposed()
+    return buffer

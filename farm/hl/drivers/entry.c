@@ -135,7 +135,8 @@ static RawBuffer *read_buffer(PyObject *self, PyObject *given, Parameter wanted,
     if (!structure) return 0;
     RawBuffer *raw = PyObject_GetBuffer(structure, view, PyBUF_SIMPLE) == 0 ? view->buf : 0;
     Py_DecRef(structure);
-    return raw && raw->host ? raw : 0;  // Python copies back the answer to a bounds query
+    // Python copies back the answer to a bounds query, and looks after what is on a GPU.
+    return raw && raw->host && !raw->device ? raw : 0;
 }
 
 PyObject *farm_python_entry(PyObject *self, PyObject *args, PyObject *keywords) {

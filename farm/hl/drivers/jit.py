@@ -7,7 +7,7 @@ import itertools
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,12 @@ from farm.hl.drivers.printing import print_text
 from farm.hl.location import mistake
 from farm.plugins import toolchain
 from farm.plugins.cache_root import cache_root
-from farm.plugins.discovery import backend_for
+from farm.plugins.discovery import backend_for, device_for
 from farm.plugins.host import host_target
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
 _RUNTIME, _PROFILER = "runtime", "profiler"
-_ENTRY = "farm_python_entry"
+_ENTRY, _WHICH_GPU = "farm_python_entry", "halide_get_gpu_device"
 _DECLARED = re.compile(r'^declare [^@\n]*@"?([^"(]+)', re.MULTILINE)
 
 # What failed calls told the error handler, by the user context of the call.
@@ -75,6 +75,7 @@ class Jit:
         self._engine: Any = None
         self._permanent: list[Any] = []
         self._has_profiler = False
+        self._gpus: dict[str, Any] = {}
         self.entry_address = 0
 
     def compile(self, text: str, machine: Machine, symbol: str, is_profiled: bool = False) -> MachineCode:
@@ -87,12 +88,33 @@ class Jit:
                 self._start()
             if is_profiled and not self._has_profiler:
                 self._start_profiler()
+            libraries = [*[_PROFILER] * is_profiled, _RUNTIME]
+            if machine.gpu:
+                self._start_gpu(machine.gpu.name)
+                libraries.insert(0, machine.gpu.name)
             try:
-                libraries = (_PROFILER, _RUNTIME) if is_profiled else (_RUNTIME,)
                 library = self._link(f"pipeline{next(self._numbers)}", code, [symbol], *libraries)
             except RuntimeError as error:
                 raise mistake(self._why_unlinked(text, error)) from None
         return MachineCode(library[symbol], library)
+
+    def gpu(self, feature: str) -> tuple[int, int]:
+        """The address of its `halide_device_interface_t`, and the number of the device that it uses."""
+        with self._lock:
+            if not self.entry_address:
+                self._start()
+            library = self._start_gpu(feature)
+        interface = ctypes.CFUNCTYPE(ctypes.c_void_p)(library[f"halide_{feature}_device_interface"])()
+        return interface, max(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(library[_WHICH_GPU])(None), 0)
+
+    def _start_gpu(self, feature: str) -> Any:
+        if feature not in self._gpus:
+            device = device_for(replace(host_target(), features=frozenset((feature,))))
+            if device is None:
+                raise mistake(f"No plugin for {feature} is installed.")
+            exports = [f"halide_{feature}_device_interface", _WHICH_GPU]
+            self._gpus[feature] = self._link(feature, _compile_for_host(device.runtime), exports, _RUNTIME)
+        return self._gpus[feature]
 
     def _start(self) -> None:
         runtime, entry = self._runtime.result(), self._entry.result()

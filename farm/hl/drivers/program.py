@@ -39,6 +39,7 @@ class Program:
         options = replace(options_for(spec, _SYMBOL), user_context=True, title=frozen.algorithm.outputs[0].func)
         text = compile_to_llvm(frozen.algorithm, frozen.schedule, machine, options).llvm
         self.code = compiler.compile(text, machine, f"{_SYMBOL}_argv", bool(options.profile))
+        self.has_gpu = machine.gpu is not None
         self._argv_function = _Argv(self.code.address)
 
     def run(self, arguments: Sequence[RawBuffer | bytes | None]) -> None:

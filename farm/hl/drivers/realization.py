@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 from farm.compiler.ir.algorithm import BufferParam
 from farm.hl.drivers.buffer import Buffer
-from farm.hl.drivers.callable import keep_answers
 from farm.hl.drivers.elements import to_bytes
 from farm.hl.drivers.layout import Layout, RawBuffer, dense_axes
+from farm.hl.drivers.passing import run_on
 from farm.hl.freeze import Frozen
 from farm.hl.location import mistake
 from farm.hl.params import ImageParam, Param
@@ -27,7 +27,8 @@ class Realizer:
         self._values = [_present_value(source) for source in frozen.sources]
 
     def _inputs(self) -> list[RawBuffer | bytes | None]:
-        return [value.layout.raw() if isinstance(value, Buffer) else value for value in self._values]
+        """For a bounds query, which reads no values."""
+        return [_shape_of(value) if isinstance(value, Buffer) else value for value in self._values]
 
     def _check_count(self, outputs: Sequence[object]) -> None:
         if len(outputs) != (count := len(self._frozen.algorithm.output_buffers)):
@@ -35,9 +36,7 @@ class Realizer:
 
     def fill(self, outputs: Sequence[Buffer]) -> None:
         self._check_count(outputs)
-        arguments = [*self._inputs(), *(output.layout.raw() for output in outputs)]
-        self._program.run(arguments)
-        keep_answers([*self._values, *outputs], arguments)
+        run_on(self._program, self._values, outputs)
 
     def unallocated_outputs(self, sizes: Sequence[int]) -> list[Layout]:
         for output in self._frozen.algorithm.outputs:
@@ -61,9 +60,13 @@ class Realizer:
             answers = [Layout.of_answer(query) for query in queries]
             # Where the answer would leave some of the region out, the pipeline's own check says why.
             needed = answers if all(answer.covers(region) for answer in answers) else wanted
-        outputs = [layout.allocated(zeroed=False) for layout in needed]
-        self._program.run([*self._inputs(), *(layout.raw() for layout in outputs)])
-        return [Buffer.from_layout(layout.cropped(region)) for layout in outputs]
+        outputs = [Buffer.from_layout(layout.allocated(zeroed=False)) for layout in needed]
+        # An input with no memory makes this a query too, and must be left as it is.
+        inputs = [_shape_of(each) if _is_query(each) else each for each in self._values]
+        run_on(self._program, inputs, outputs)
+        for output in outputs:
+            output.layout = output.on_host().cropped(region)
+        return outputs
 
     def bind_inputs(self, outputs: Sequence[Layout]) -> None:
         self._check_count(outputs)
@@ -94,6 +97,14 @@ class Realizer:
         changed = any(answers[index].axes != unbound[index].axes for index in unbound)
         unbound.update(answers)
         return changed
+
+
+def _shape_of(buffer: Buffer) -> RawBuffer:
+    return buffer.layout.raw() if buffer.layout.host else buffer.lend()
+
+
+def _is_query(value: object) -> TypeGuard[Buffer]:
+    return isinstance(value, Buffer) and not (value.layout.host or value.has_device_allocation())
 
 
 def _present_value(source: Param | ImageParam | Buffer) -> Buffer | bytes | None:

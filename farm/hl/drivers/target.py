@@ -217,5 +217,9 @@ def target_feature_for_device_api(device: DeviceAPI, /) -> TargetFeature:
 
 
 def host_supports_target_device(target: Target, /) -> bool:
-    """False for any target that asks for a GPU, since nothing here runs on one."""
-    return not target.has_gpu_feature()
+    """Whether the GPU that it asks for, if any, can be opened here."""
+    from farm.plugins.discovery import gpu_features
+    from farm.plugins.gpus import find_gpu
+
+    asked = target.spec.features.intersection(_GPUS)
+    return not asked or (asked == {*gpu_features(target.spec)[:1]} and not find_gpu(target.spec).lack)

@@ -3,6 +3,8 @@
 #include "records.h"
 #include "system.h"
 
+#include "device.h"
+
 int farm_harness_entry(void **);
 intptr_t read(int, void *, size_t);
 int mprotect(void *, size_t, int);
@@ -65,6 +67,7 @@ static void place(Argument *argument, bool at_end, bool guarded) {
     const size_t mask = argument->sent.alignment - 1, host_offset = argument->sent.host_offset;
     const size_t lowest = -host_offset & mask, highest = ((room - bytes + host_offset) & ~mask) - host_offset;
     argument->placed = memcpy(pages + (at_end ? highest : lowest), argument->contents, bytes);
+    halide_device_free(NULL, &argument->buffer);
     argument->buffer.host = (uint8_t *)argument->placed + host_offset;
     if (!guarded) return;
     mprotect(pages - GUARD, GUARD, NO_ACCESS);
@@ -78,11 +81,19 @@ static int64_t now(void) {
     return time[0] * 1000000000ll + time[1];
 }
 
-static void send_best_time(void **slots) {
+/* A GPU's work goes on after the call returns, and its results stay there. */
+static int for_each_output(Argument *a, Argument *end, int (*action)(void *, halide_buffer_t *)) {
+    int code = 0;
+    for (; a < end && !code; a++) code = a->sent.kind == OUTPUT ? action(NULL, &a->buffer) : 0;
+    return code;
+}
+
+static void send_best_time(void **slots, Argument *arguments, Argument *end) {
     int64_t best = INT64_MAX, spent = 0;
     for (int calls = 0; calls < MOST_TIMED_CALLS && spent < TIMING_NS; calls++) {
         const int64_t start = now();
         farm_harness_entry(slots);
+        for_each_output(arguments, end, halide_device_sync);
         const int64_t taken = now() - start;
         best = taken < best ? taken : best, spent += taken;
     }
@@ -123,6 +134,7 @@ int farm_harness_main(void) {
         halide_memoization_cache_cleanup();
         send(STARTED, NULL, 0);
         code = counts ? counted_call(slots) : farm_harness_entry(slots);
+        code = code ?: for_each_output(arguments, end, halide_copy_to_host);
         send(RETURNED, &code, sizeof code);
         for (Argument *a = arguments; a < end; a++) {
             if (is_query && a->sent.kind != SCALAR)
@@ -130,6 +142,6 @@ int farm_harness_main(void) {
             if (!is_query && a->sent.kind == OUTPUT) send(BUFFER, a->placed, a->sent.bytes);
         }
     }
-    if (request.mode == RUN_AND_TIME && !code) send_best_time(slots);
+    if (request.mode == RUN_AND_TIME && !code) send_best_time(slots, arguments, end);
     return 0;
 }

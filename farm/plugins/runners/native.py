@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from farm.plugins import routines, toolchain
+from farm.plugins.discovery import gpu_features
 from farm.plugins.elf import ElfBackend
+from farm.plugins.gpus import driver_settings, find_gpu
 from farm.plugins.host import host_target
 from farm.plugins.runners.harness import SOURCES, HarnessRunner, elf_entry, lacking_features
 from farm.plugins.target_spec import TargetSpec
@@ -26,6 +28,7 @@ os._exit(harness.farm_harness_main())
 class NativeRunner(HarnessRunner):
     name = "native"
     emulated = False
+    reaches_gpus = True
 
     def handles(self, target: TargetSpec) -> bool:
         host = host_target()
@@ -35,7 +38,10 @@ class NativeRunner(HarnessRunner):
         return host.os == "linux" and (target.arch, target.bits) == (host.arch, host.bits) and same_calls
 
     def missing(self, target: TargetSpec) -> str | None:
-        return lacking_features(target)
+        return lacking_features(target) or (find_gpu(target).lack if gpu_features(target) else None)
+
+    def environment(self) -> dict[str, str]:
+        return driver_settings()
 
     def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], entry: str) -> bytes:
         harness = {"harness.o": toolchain.compile_source(SOURCES / "harness.c", backend.c_flags(target))}

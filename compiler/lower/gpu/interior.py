@@ -1,0 +1,37 @@
+"""The blocks in which no clamp, boundary condition or tail acts get a body without them."""
+
+from __future__ import annotations
+
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import FALSE, TRUE, Expr
+from farm.compiler.ir.prove import upper_limit
+from farm.compiler.ir.schedule import Partition
+from farm.compiler.ir.stmt import Stmt, branch
+from farm.compiler.lower.gpu.nesting import Grid
+from farm.compiler.lower.partition import InteriorSearch, Scope
+
+
+def with_interior(grid: Grid) -> Stmt:
+    search = _Search(grid)
+    inside = search.stmt(grid.body, Scope((), {}, {}))
+    return branch(search.condition, inside, grid.body) if search.pays else grid.body
+
+
+class _Search(InteriorSearch):
+    def __init__(self, grid: Grid) -> None:
+        counters = (loop.counter.name for loop in grid.loops if loop.partition is not Partition.Never)
+        super().__init__(frozenset(counters), grid.body)
+        self.condition = TRUE  # on the block's counters
+
+    def _arrange(self, room: Expr, scope: Scope) -> bool:
+        within = [loop for loop in scope.loops if loop.counter.name in room.free]
+        if not self.moves(room) or (least := self.least(room, scope)) is None:
+            return False
+        # A loop that may cross the whole image would leave no block inside.
+        if any(not loop.reduces and upper_limit(loop.stop) is None for loop in within):
+            return False
+        if (condition := arith.both(self.condition, arith.ge(least, 0))) is FALSE:
+            return False
+        self.condition = condition
+        self.pays |= bool(within)
+        return True

@@ -1,0 +1,158 @@
+"""Turn each nest of GPU loops into a kernel, and the launch of it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from farm.compiler.errors import HalideError
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import TRUE, Expr, Op, make
+from farm.compiler.ir.kernel import Kernel, KernelBuffer, Launch, loaded_by, stored_by
+from farm.compiler.ir.schedule import LoopKind, Memory
+from farm.compiler.ir.stmt import (
+    NOTHING,
+    Allocate,
+    Assert,
+    Failure,
+    For,
+    Free,
+    Produce,
+    Stmt,
+    Store,
+    block,
+    branch,
+    each_expr,
+    each_stmt,
+    same,
+)
+from farm.compiler.ir.types import I32
+from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.gpu.barriers import with_barriers
+from farm.compiler.lower.gpu.checks import checks_of, without_checks
+from farm.compiler.lower.gpu.interior import with_interior
+from farm.compiler.lower.gpu.memory import Placement
+from farm.compiler.lower.gpu.nesting import Grid, check_target, grid_of
+from farm.compiler.lower.gpu.scalars import with_scalars
+from farm.compiler.lower.gpu.threads import for_thread, threads_for
+from farm.compiler.lower.gpu.words import with_words
+from farm.compiler.lower.merge_updates import merge_updates
+from farm.compiler.lower.program import Program
+from farm.compiler.lower.region_checks import message
+from farm.compiler.lower.unroll import unroll_loops
+from farm.compiler.machine import Gpu
+
+
+def make_kernels(nest: Stmt, program: Program) -> Stmt:
+    check_target(program)
+
+    def visit(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Allocate) and stmt.memory is Memory.GPUShared:
+            raise HalideError(
+                f"{stmt.buffer} is stored in GPUShared, but not within a loop over GPU blocks. "
+                "Compute it at one, or leave store_in out.",
+                program.where(stmt.buffer),
+            )
+        if isinstance(stmt, For) and stmt.kind.is_on_gpu:
+            assert program.machine.gpu
+            return _launched(stmt, program, program.machine.gpu)
+        stmt = stmt.map(same, visit)
+        is_vector = isinstance(stmt, For) and stmt.kind is LoopKind.Vectorized
+        if isinstance(stmt, For) and is_vector and any(isinstance(each, Launch) for each in each_stmt(stmt)):
+            return replace(stmt, kind=LoopKind.Serial)
+        return stmt
+
+    shares = any(own.memory is Memory.GPUShared for own in program.schedule.funcs.values())
+    return visit(nest) if program.machine.gpu or shares else nest
+
+
+def _launched(outermost: For, program: Program, gpu: Gpu) -> Stmt:
+    grid = grid_of(outermost, program)
+    vectors = [each for each in each_stmt(grid.body) if isinstance(each, For) and each.kind is LoopKind.Vectorized]
+    lanes = max((loop.stop.value for loop in vectors), default=1)
+    contended = any(loop.reduces for loop in grid.loops)
+    grid = replace(grid, body=_in_turn(without_checks(grid.body), grid, contended))
+    if grid.body is NOTHING:
+        return checks_of(outermost)
+    grid = replace(grid, body=with_interior(grid))
+    memory = Placement(grid)
+    grid = replace(grid, body=with_barriers(memory.body(), memory.shared))
+    threads = threads_for(grid.body, grid.loops, grid)
+    shared_bytes = tuple(arith.mul(each.size, each.type.bytes) for each in memory.shared.values())
+    _check_limits(grid, gpu, threads, dict(zip(memory.shared, shared_bytes, strict=True)))
+
+    count = threads.value if threads.op is Op.CONST else None
+    thread = make(Op.VAR, I32, name="<thread>", ints=(0, (count or gpu.most_threads) - 1))
+    body = _unmarked(merge_updates(unroll_loops(for_thread(grid, thread), program), program))
+    own = {each.buffer for each in each_stmt(body) if isinstance(each, Allocate)}
+    body, written = _own_updates_plain(body, own), stored_by(body)
+    used = loaded_by(body) | written
+    buffers = [KernelBuffer(name, used[name], name in written) for name in sorted(used.keys() - own - {*memory.shared})]
+    loops = [*grid.loops, *(each for each in each_stmt(body) if isinstance(each, For))]
+    counters = {thread.name, *(loop.counter.name for loop in loops)}
+
+    def is_fixed(e: Expr) -> bool:
+        return not e.reads and counters.isdisjoint(e.free)
+
+    if lanes > 1:
+        body = with_words(body, lanes, [buffer.name for buffer in buffers], is_fixed)
+    body, scalars = with_scalars(body, is_fixed)
+    if any(e.op is Op.ANSWER for e in nodes(each_expr(body))):
+        raise grid.refusal("a region depends on an extern stage. Compute the Funcs around that stage at the root.")
+    shared = tuple(KernelBuffer(each.buffer, each.type) for each in memory.shared.values())
+    blocks = tuple(loop.counter for loop in reversed(grid.loops))
+    kernel = Kernel(grid.title, blocks, thread, count, tuple(buffers), shared, tuple(scalars), body)
+    extents = tuple(loop.stop for loop in reversed(grid.loops))
+    launch = Launch(kernel, extents, threads, shared_bytes, tuple(scalars.values()))
+    has_blocks = arith.all_of(arith.gt(extent, 0) for extent in extents)
+    return block([checks_of(outermost), branch(has_blocks, _with_scratch(launch, memory.on_device.values()))])
+
+
+def _in_turn(stmt: Stmt, grid: Grid, is_contended: bool) -> Stmt:
+    """A thread takes the lanes of a vector in turn, so only other threads and blocks can meet its updates."""
+    if isinstance(stmt, Store) and stmt.atomic:
+        write = stmt.writes[0]
+        if is_contended and (len(stmt.writes) > 1 or write.buffer in write.index.reads):
+            what = "a Tuple" if len(stmt.writes) > 1 else "a place that the Func's own values choose"
+            raise grid.refusal(f"an atomic update of {what} is not supported. Use rfactor, or keep its RVars serial.")
+        return replace(stmt, atomic=is_contended)
+    if isinstance(stmt, For):
+        is_contended |= stmt.reduces and stmt.kind.is_on_gpu
+        stmt = replace(stmt, kind=LoopKind.Unrolled) if stmt.kind is LoopKind.Vectorized else stmt
+    return stmt.map(same, lambda inner: _in_turn(inner, grid, is_contended))
+
+
+def _own_updates_plain(stmt: Stmt, own: Collection[str]) -> Stmt:
+    if isinstance(stmt, Store) and stmt.writes[0].buffer in own:
+        return replace(stmt, atomic=False)
+    return stmt.map(same, lambda inner: _own_updates_plain(inner, own))
+
+
+def _unmarked(stmt: Stmt) -> Stmt:
+    return _unmarked(stmt.body) if isinstance(stmt, Produce) else stmt.map(same, _unmarked)
+
+
+def _check_limits(grid: Grid, gpu: Gpu, threads: Expr, shared: dict[str, Expr]) -> None:
+    """Sizes that are not constants are checked at each launch."""
+    if threads.op is Op.CONST and threads.value > gpu.most_threads:
+        raise grid.refusal(
+            f"a block has {threads.value:,} threads, past {gpu.name}'s limit of {gpu.most_threads:,}. "
+            "Use smaller tiles, or split a loop and give the threads only its inner part."
+        )
+    sizes = {name.removesuffix(".shared"): size.value for name, size in shared.items() if size.op is Op.CONST}
+    if (total := sum(sizes.values())) > gpu.shared_bytes:
+        parts = ", ".join(f"{name} {size:,}" for name, size in sizes.items())
+        raise grid.refusal(
+            f"a block needs {total:,} bytes of shared memory ({parts}), past {gpu.name}'s limit of "
+            f"{gpu.shared_bytes:,}. Use smaller tiles, or compute a Func at the root."
+        )
+
+
+def _with_scratch(launch: Launch, scratch: Collection[Allocate]) -> Stmt:
+    checks = []
+    for each in scratch:
+        most = int(I32.max) // each.type.bytes
+        text = f"Total allocation for buffer {each.buffer} exceeds the maximum size of {most * each.type.bytes} bytes"
+        checks.append(Assert(arith.le(each.size, most), Failure.ALLOCATION_TOO_LARGE, message(text)))
+    checks = [check for check in checks if check.condition is not TRUE]
+    return block([*checks, *scratch, launch, *(Free(each.buffer) for each in scratch)])

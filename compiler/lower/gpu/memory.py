@@ -1,0 +1,104 @@
+"""Where the Funcs that are computed inside a kernel live.
+
+What threads compute together goes in the block's shared memory, and what one computes alone is its own. The device's
+memory takes what is stored in the Heap, and what one thread needs if that is large or of no fixed size.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import ONE, ZERO, Expr, Op, const, make
+from farm.compiler.ir.schedule import Memory
+from farm.compiler.ir.stmt import Allocate, Block, For, Free, Stmt, Store, Write, block, same
+from farm.compiler.ir.types import I32, I64
+from farm.compiler.lower.gpu.nesting import Grid, highest, is_joint, is_thread_loop
+from farm.compiler.lower.gpu.threads import most_iterations
+
+_MOST_OWN_BYTES = 16 << 10
+_TOO_MANY = 1 << 31  # elements; products stop here, so that they cannot overflow
+
+
+@dataclass(frozen=True)
+class _Copies:
+    """Of one buffer, for the threads or blocks that run at once."""
+
+    own: Expr
+    count: Expr
+
+    def within(self, counter: Expr, extent: Expr) -> _Copies:
+        return _Copies(arith.add(arith.mul(self.own, extent), counter), _product(self.count, extent))
+
+
+def _product(a: Expr, b: Expr) -> Expr:
+    return arith.mul(arith.minimum(a, _TOO_MANY), arith.clamp(arith.cast(I64, b), 0, _TOO_MANY))
+
+
+class Placement:
+    """After `body`, `shared` and `on_device` hold allocations whose sizes the host can work out."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self.shared: dict[str, Allocate] = {}
+        self.on_device: dict[str, Allocate] = {}
+
+    def body(self) -> Stmt:
+        return self._visit(self._grid.body, self._grid.loops)
+
+    def _visit(self, stmt: Stmt, loops: tuple[For, ...]) -> Stmt:
+        if not isinstance(stmt, Block):
+            loops = (*loops, stmt) if isinstance(stmt, For) else loops
+            return stmt.map(same, lambda inner: self._visit(inner, loops))
+        result: list[Stmt] = []
+        moved: dict[str, tuple[str, Expr]] = {}
+        for each in stmt.stmts:
+            if isinstance(each, Allocate):
+                kept = self._place(each, loops, is_joint(stmt), moved)
+                result += [kept] if kept else []
+            elif isinstance(each, Free) and each.buffer in moved:
+                del moved[each.buffer]
+            else:
+                result.append(_relocated(self._visit(each, loops), moved))
+        return block(result)
+
+    def _place(
+        self, asked: Allocate, loops: tuple[For, ...], is_common: bool, moved: dict[str, tuple[str, Expr]]
+    ) -> Allocate | None:
+        """Gives the allocation if it stays a thread's own."""
+        if (size := highest(asked.size, loops)) is None:
+            raise self._grid.refusal(f"the size of {asked.buffer} has no limit. Give it one with bound_storage.")
+        is_small = size.op is Op.CONST and size.value * asked.type.bytes <= _MOST_OWN_BYTES
+        if is_small and not is_common and asked.memory not in (Memory.Heap, Memory.GPUShared):
+            return replace(asked, size=size)
+        is_shared = asked.memory is Memory.GPUShared or (is_common and asked.memory is not Memory.Heap)
+        copies = _Copies(ZERO, const(I64, 1))
+        for depth, loop in enumerate(loops):
+            if is_thread_loop(loop) or (not is_shared and depth < len(self._grid.loops)):
+                extent = most_iterations(loop, loops[:depth], self._grid)
+                copies = copies if extent is ONE else copies.within(loop.counter, extent)
+        kind, table = ("shared", self.shared) if is_shared else ("scratch", self.on_device)
+        name, total = f"{asked.buffer}.{kind}", _product(copies.count, size)
+        table[name] = Allocate(name, asked.type, arith.maximum(total, table[name].size) if name in table else total)
+        moved[asked.buffer] = name, arith.mul(copies.own, arith.cast(I32, arith.minimum(size, I32.max)))
+        return None
+
+
+def _relocated(body: Stmt, moved: dict[str, tuple[str, Expr]]) -> Stmt:
+    def load(e: Expr) -> Expr:
+        if e.op is not Op.LOAD or e.name not in moved:
+            return e
+        name, start = moved[e.name]
+        return make(Op.LOAD, e.type, (arith.add(e.args[0], start),), name)
+
+    loads = arith.Rewrite(load)
+
+    def visit(stmt: Stmt) -> Stmt:
+        stmt = stmt.map(loads, visit)
+        if not isinstance(stmt, Store):
+            return stmt
+        places = [moved.get(write.buffer, (write.buffer, ZERO)) for write in stmt.writes]
+        pairs = zip(stmt.writes, places, strict=True)
+        return replace(stmt, writes=tuple(Write(name, arith.add(w.index, at), w.value) for w, (name, at) in pairs))
+
+    return visit(body) if moved else body

@@ -1,0 +1,165 @@
+"""Which nests of GPU loops are legal, and what a kernel may hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from farm.compiler.analysis.intervals import Bounder, Span
+from farm.compiler.analysis.loop_order import stage_name
+from farm.compiler.errors import HalideError, Location
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import EFFECTS, ONE, Expr, Op
+from farm.compiler.ir.kernel import Barrier
+from farm.compiler.ir.schedule import LoopKind, SetKind, StageSchedule
+from farm.compiler.ir.stmt import NOTHING, CallExtern, For, If, Memoized, Produce, Stmt, branch, each_stmt, same
+from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.program import Program
+
+_MOST_BLOCK_LOOPS = 3
+_EFFECTS = {Op.PRINT: "print", Op.REQUIRE: "require", Op.TRACE: "tracing", Op.EXTERN: "a call of a C function"}
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    where: Location | None
+    loops: tuple[For, ...]  # over blocks, the outermost first
+    body: Stmt  # of one block
+
+    def refusal(self, text: str) -> HalideError:
+        return HalideError(f"In the GPU kernel of {self.title}, {text}", self.where)
+
+
+def is_thread_loop(stmt: Stmt) -> bool:
+    return isinstance(stmt, For) and stmt.kind in (LoopKind.GPUThread, LoopKind.GPULane)
+
+
+def is_joint(stmt: Stmt) -> bool:
+    """Whether several threads have a part in it."""
+    return any(is_thread_loop(each) or isinstance(each, Barrier) for each in each_stmt(stmt))
+
+
+def highest(e: Expr, loops: Sequence[For]) -> Expr | None:
+    """While these loops run, the outermost of which comes first."""
+    for loop in reversed(loops):
+        if loop.counter.name in e.free:
+            high = Bounder({loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))})(e).high
+            if high is None:
+                return None
+            e = high
+    return e
+
+
+def _names(loop: For) -> tuple[str, str]:
+    """Of its stage, and its own."""
+    func, index, name = loop.counter.name.split(".", 2)
+    return stage_name(func, int(index[1:])) if index[1:].isdigit() else func, name
+
+
+def _described(loop: For) -> str:
+    stage, name = _names(loop)
+    return f"the {loop.kind.word} loop {name} of {stage}"
+
+
+def _marks(stage: StageSchedule) -> Iterator[SetKind]:
+    yield from (each for each in stage.directives if isinstance(each, SetKind) and each.kind.is_on_gpu)
+    for special in stage.specializations:
+        yield from _marks(special.schedule)
+
+
+def check_target(program: Program) -> None:
+    gpu = program.machine.gpu
+    for name in program.functions:
+        for mark in (mark for stage in program.schedule.of(name).stages for mark in _marks(stage)):
+            if not gpu or mark.device.lower() not in ("", gpu.name):
+                feature = mark.device.lower() if mark.device in ("CUDA", "OpenCL") else "cuda or opencl"
+                raise HalideError(
+                    f"Schedule for Func {name} requires <{mark.device or 'Default_GPU'}> but no compatible target "
+                    f"feature is enabled in target {program.options.target_name}. Add {feature} to the target, or "
+                    "schedule for a GPU only if target.has_gpu_feature().",
+                    mark.where,
+                )
+
+
+def grid_of(outermost: For, program: Program) -> Grid:
+    if outermost.kind is not LoopKind.GPUBlock:
+        raise HalideError(
+            f"Invalid GPU schedule: {_described(outermost)} is not inside a loop over blocks. "
+            "Call gpu_blocks on an outer loop, use gpu_tile, or compute the Func within another's blocks.",
+            outermost.where,
+        )
+    loops, guards, inner = [outermost], list[Expr](), outermost.body
+    while _block_loops(inner):
+        if isinstance(inner, For) and inner.kind is LoopKind.GPUBlock and _same_stage(inner, outermost):
+            loops.append(inner)
+            inner = inner.body
+        elif isinstance(inner, If) and inner.otherwise is NOTHING and not inner.condition.reads:
+            guards.append(inner.condition)
+            inner = inner.then
+        else:
+            raise _misplaced_blocks(inner, loops[-1])
+    if len(loops) > _MOST_BLOCK_LOOPS:
+        raise HalideError(
+            f"Invalid GPU schedule: {_names(outermost)[0]} has {len(loops)} loops over blocks, and a GPU has "
+            f"{_MOST_BLOCK_LOOPS}. Fuse some of them.",
+            outermost.where,
+        )
+    grid = Grid(_names(outermost)[0], outermost.where, tuple(loops), branch(arith.all_of(guards), inner))
+    _check_contents(grid.body, grid, program, grid.title)
+    return replace(grid, body=_without_single_blocks(grid.body))
+
+
+def _same_stage(a: For, b: For) -> bool:
+    return _names(a)[0] == _names(b)[0]
+
+
+def _block_loops(stmt: Stmt) -> list[For]:
+    """One that runs once, as gpu_single_thread makes, may lie anywhere."""
+    loops = (each for each in each_stmt(stmt) if isinstance(each, For))
+    return [loop for loop in loops if loop.kind is LoopKind.GPUBlock and loop.stop is not ONE]
+
+
+def _without_single_blocks(stmt: Stmt) -> Stmt:
+    if isinstance(stmt, For) and stmt.kind is LoopKind.GPUBlock:
+        return _without_single_blocks(stmt.body)
+    return stmt.map(same, _without_single_blocks)
+
+
+def _misplaced_blocks(between: Stmt, outer: For) -> HalideError:
+    inner = _block_loops(between)[0]
+    if not _same_stage(inner, outer):
+        cause = f"lies inside {_described(outer)}. Within a block use gpu_threads alone, or compute it at the root"
+    elif isinstance(between, For):
+        cause = f"lies inside {_described(between)}. Reorder the loops over blocks to be next to one another, outside"
+        cause += " those over threads"
+    else:
+        funcs = [each.func for each in each_stmt(between) if isinstance(each, Produce)]
+        what = funcs[0] if funcs else "another stage"
+        cause = f"is parted from {_described(outer)} by {what}. Compute that at the innermost loop over blocks"
+    return HalideError(f"Invalid GPU schedule: {_described(inner)} {cause}.", inner.where)
+
+
+def _check_contents(stmt: Stmt, grid: Grid, program: Program, func: str) -> None:
+    effects = [_EFFECTS[e.op] for e in nodes(stmt.exprs(), lambda e: EFFECTS in e.reads) if e.op in _EFFECTS]
+    match stmt:
+        case For(kind=LoopKind.Parallel):
+            raise HalideError(
+                f"Invalid GPU schedule: {_described(stmt)} lies inside {_described(grid.loops[-1])}. "
+                "Use gpu_threads there.",
+                stmt.where,
+            )
+        case CallExtern():
+            effects.append("an extern stage")
+        case Memoized():
+            effects.append("memoize")
+        case Produce():
+            func = stmt.func
+    if effects:
+        raise HalideError(
+            f"In the GPU kernel of {grid.title}, {func} uses {effects[0]}, which is not supported on a GPU. "
+            "Compute that part at the root, with no GPU loops.",
+            program.where(func) or grid.where,
+        )
+    for inner in stmt.children():
+        _check_contents(inner, grid, program, func)

@@ -1,0 +1,78 @@
+"""Give the iterations of thread loops to the threads of a block, which are numbered in one row.
+
+    threads y in 10: threads x in 34: A; threads y in 8: threads x in 32: B
+    ->  A(t / 34, t % 34); if t < 256: B(t / 32, t % 32)
+
+So each stage uses whole warps, whatever shape the others have. Every thread follows the loops and branches that hold
+barriers, and the tests of whether it has work lie within them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import ONE, TRUE, Expr, Op, i32
+from farm.compiler.ir.kernel import Barrier
+from farm.compiler.ir.prove import upper_limit
+from farm.compiler.ir.stmt import NOTHING, For, If, Stmt, block, branch, map_exprs, same
+from farm.compiler.ir.types import I32
+from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.gpu.nesting import Grid, highest, is_joint, is_thread_loop
+
+_TOO_MANY = 1 << 15  # threads; factors stop here, so that a product cannot overflow
+
+
+def most_iterations(loop: For, around: Sequence[For], grid: Grid) -> Expr:
+    """At least one. It depends on no counter of the kernel."""
+    limit = upper_limit(loop.stop)
+    # A limit that comes from a parameter's type may be far more than is ever needed.
+    if limit is not None and all(e.op is not Op.PARAM for e in nodes((loop.stop,))):
+        return i32(max(limit, 1))
+    limits = [e for e in (highest(loop.stop, around), None if limit is None else i32(limit)) if e is not None]
+    if not limits:
+        raise grid.refusal(f"the extent of {loop.counter.name} has no limit. Split it, and use the inner loop.")
+    return arith.maximum(reduce(arith.minimum, limits), 1)
+
+
+def threads_for(stmt: Stmt, around: tuple[For, ...], grid: Grid) -> Expr:
+    within = (*around, stmt) if isinstance(stmt, For) else around
+    inside = reduce(arith.maximum, (threads_for(inner, within, grid) for inner in stmt.children()), ONE)
+    if not (isinstance(stmt, For) and is_thread_loop(stmt)):
+        return inside
+    return arith.mul(arith.minimum(most_iterations(stmt, around, grid), _TOO_MANY), arith.minimum(inside, _TOO_MANY))
+
+
+def for_thread(grid: Grid, thread: Expr) -> Stmt:
+    def visit(stmt: Stmt, seat: Expr, has_work: Expr, around: tuple[For, ...]) -> Stmt:
+        """`seat` numbers the threads that share the statement."""
+        if isinstance(stmt, Barrier):
+            return stmt
+        if not is_joint(stmt):
+            return branch(arith.both(has_work, arith.lt(seat, 1)), stmt)
+        teams = [loop for loop in around if is_thread_loop(loop)]
+        differs = any(loop.counter.name in e.free for loop in teams for e in stmt.exprs())
+        if isinstance(stmt, If) and differs:
+            arms = ((stmt.then, stmt.condition), (stmt.otherwise, arith.invert(stmt.condition)))
+            return block(visit(arm, seat, arith.both(has_work, c), around) for arm, c in arms if arm is not NOTHING)
+        if not isinstance(stmt, For):
+            return stmt.map(same, lambda inner: visit(inner, seat, has_work, around))
+        within = (*around, stmt)
+        if is_thread_loop(stmt):
+            width = threads_for(stmt.body, within, grid)
+            own = arith.div(seat, width)
+            body = visit(stmt.body, arith.mod(seat, width), arith.both(has_work, arith.lt(own, stmt.stop)), within)
+            return map_exprs(body, arith.Substitution({stmt.counter.name: own}))
+        if differs:
+            has_work = arith.both(has_work, arith.lt(stmt.counter, stmt.stop))
+            stmt = replace(stmt, stop=_for_all(stmt, around, grid))
+        return replace(stmt, body=visit(stmt.body, seat, has_work, within))
+
+    return visit(grid.body, thread, TRUE, grid.loops)
+
+
+def _for_all(loop: For, around: Sequence[For], grid: Grid) -> Expr:
+    """Enough iterations for every thread, and none that the counter's own range rules out."""
+    return arith.minimum(most_iterations(loop, around, grid), min(loop.counter.ints[1] + 1, int(I32.max)))

@@ -1,0 +1,85 @@
+"""What a back end needs in order to have a GPU beside its processor, and whether this machine has that GPU."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from farm.compiler.machine import Gpu
+from farm.plugins import toolchain
+from farm.plugins.discovery import backend_for, device_for, gpu_features
+from farm.plugins.features import refusal
+from farm.plugins.host import host_target
+from farm.plugins.target_spec import TargetSpec
+
+# By which drivers are found and devices chosen, and where drivers keep what they have compiled.
+_SETTINGS = ("CUDA_", "OCL_", "OPENCL_", "POCL_", "OCLGRIND_", "HL_GPU_", "HL_OCL_", "HOME", "XDG_CACHE_HOME", "TMPDIR")
+_PROBE_LIMIT_S = 60
+_PROBE = """
+import ctypes, os, sys
+runtime, said = ctypes.CDLL(sys.argv[1]), []
+handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)(lambda context, text: said.append(text))
+runtime.halide_set_error_handler(handler)
+describe = runtime[f"farm_{sys.argv[2]}_describe"]
+describe.restype = ctypes.c_char_p
+name = describe(None)
+os.write(1, b"\\n" + (said[0] if said else name))
+os._exit(len(said))
+"""
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str = ""  # of the device
+    lack: str | None = None  # why there is none
+
+
+def gpu_of(target: TargetSpec) -> Gpu | None:
+    if (device := device_for(target)) is None:
+        return None
+    first, *others = gpu_features(target)
+    if others:
+        raise refusal(target, f"{first} and {others[0]} are two kinds of GPU. Choose one.")
+    if target.os not in ("linux", "android"):
+        raise refusal(target, f"{first} needs Linux or Android. Remove it from the target.")
+    if "large_buffers" in target.features:
+        raise refusal(target, f"large_buffers is not supported with {first}. Remove it from the target.")
+    return device.gpu(target)
+
+
+def device_features(target: TargetSpec) -> frozenset[str]:
+    """Those that its GPU's plugin answers for."""
+    device = device_for(target)
+    return device.features.union(gpu_features(target)) if device else frozenset()
+
+
+def driver_settings() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
+
+
+def find_gpu(target: TargetSpec) -> Found:
+    """Asked of another process, since one that has opened a device must not fork."""
+    settings = driver_settings() | {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+    return _probe(gpu_features(target)[0], tuple(settings.items()))
+
+
+@cache
+def _probe(feature: str, settings: object) -> Found:
+    target = replace(host_target(), features=frozenset((feature,)))
+    if target.os != "linux":
+        return Found(lack=f"{feature} needs Linux or Android.")
+    with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
+        path = Path(scratch, "probe.so")
+        path.write_bytes(toolchain.link_elf({"runtime.o": backend_for(target).runtime(target)}, ("-shared",)))
+        command = (sys.executable, "-I", "-S", "-c", _PROBE, str(path), feature)
+        try:
+            done = subprocess.run(command, capture_output=True, cwd=scratch, timeout=_PROBE_LIMIT_S, check=False)
+        except subprocess.TimeoutExpired:
+            return Found(lack=f"The {feature} driver did not answer within {_PROBE_LIMIT_S} s.")
+    said = done.stdout.decode(errors="replace").rpartition("\n")[2]
+    return Found(lack=said or f"The {feature} driver crashed on opening.") if done.returncode else Found(said)

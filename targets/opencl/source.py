@@ -1,0 +1,126 @@
+"""Kernels as OpenCL C 1.2."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from farm.compiler.ir.expr import Expr, Op, make
+from farm.compiler.ir.kernel import Barrier, Kernel, stored_by
+from farm.compiler.ir.stmt import NOTHING, Allocate, Block, For, Free, If, Stmt, Store, Write
+from farm.compiler.ir.types import Type
+from farm.compiler.lower.vectorise import reduction_step
+from farm.targets.opencl.expressions import Expressions, c_type, stored_type
+
+_EXTENSIONS = {r"\bdouble\b": "cl_khr_fp64", r"\batom_cmpxchg\b": "cl_khr_int64_base_atomics"}
+_ATOMICS = {Op.ADD: "add", Op.AND: "and", Op.OR: "or", Op.XOR: "xor", Op.MIN: "min", Op.MAX: "max"}
+
+
+def write_kernels(kernels: Mapping[str, Kernel]) -> str:
+    text = "\n".join(_Writer(kernel).function(name) for name, kernel in kernels.items())
+    lines = ["#pragma OPENCL FP_CONTRACT OFF"]
+    for extension in (name for pattern, name in _EXTENSIONS.items() if re.search(pattern, text)):
+        lines += [f"#ifndef {extension}", f'#error "this pipeline needs {extension}, which the device lacks"', "#endif"]
+        lines.append(f"#pragma OPENCL EXTENSION {extension} : enable")
+    return "\n".join([*lines, "", text])
+
+
+class _Writer:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.values = kernel, Expressions(self._load)
+        self.arrays: dict[str, tuple[str, str, Type]] = {}  # each buffer's name in C, address space and type
+
+    def _array(self, buffer: str, space: str, type_: Type) -> str:
+        name = self.values.fresh(f"a_{re.sub(r'[^A-Za-z0-9]+', '_', buffer)[:40]}_")
+        self.arrays[buffer] = name, space, type_
+        return name
+
+    def function(self, name: str) -> str:
+        kernel, values, parameters = self.kernel, self.values, []
+        for buffer in kernel.buffers:
+            own = self._array(buffer.name, "__global", buffer.type)
+            pointer = f"__global {'const ' * (not buffer.is_written)}{stored_type(buffer.type)} *"
+            parameters += [f"{pointer}{'restrict ' * kernel.is_exclusive(buffer)}{own}", f"uint {own}_start"]
+            values.line(f"{own} += {own}_start;")
+        parameters += [
+            f"__local {stored_type(b.type)} *{self._array(b.name, '__local', b.type)}" for b in kernel.shared
+        ]
+        for scalar in kernel.scalars:
+            values.named[scalar.name] = values.fresh("p")
+            parameters.append(f"{c_type(scalar.type)} {values.named[scalar.name]}")
+        for axis, counter in enumerate(kernel.blocks):
+            values.named[counter.name] = values.hold("int", f"get_group_id({axis})")
+        values.named[kernel.thread.name] = values.hold("int", "get_local_id(0)")
+        self._stmt(kernel.body)
+        size = f" __attribute__((reqd_work_group_size({kernel.threads}, 1, 1)))" if kernel.threads else ""
+        return "\n".join(
+            [f"__kernel{size} void {name}(", "    " + ",\n    ".join(parameters) + ") {", *values.lines, "}\n"]
+        )
+
+    def _element(self, buffer: str, index: Expr, type_: Type) -> str:
+        name, space, own = self.arrays[buffer]
+        element = f"{name}[{self.values.value(index)}]"
+        return element if type_.bytes == own.bytes else f"*({space} {c_type(type_)} *)&{element}"
+
+    def _load(self, e: Expr) -> str:
+        if e.op is Op.ADDRESS:
+            return f"(size_t)&{self._load(e.args[0])}"
+        return self._element(e.name, e.args[0], e.type)
+
+    def _stmt(self, stmt: Stmt) -> None:
+        values = self.values
+        match stmt:
+            case Block(stmts):
+                for each in stmts:
+                    self._stmt(each)
+            case For(counter, stop, body):
+                start, end = values.value(stmt.start), values.value(stop)
+                at = values.named[counter.name] = values.fresh("i")
+                values.forget(frozenset(stored_by(body)))
+                with values.nested(f"for (int {at} = {start}; {at} < {end}; {at}++)"):
+                    self._stmt(body)
+            case If(condition, then, otherwise):
+                with values.nested(f"if ({values.value(condition)})"):
+                    self._stmt(then)
+                if otherwise is not NOTHING:
+                    with values.nested("else"):
+                        self._stmt(otherwise)
+            case Allocate(buffer, type_, size):
+                values.line(f"{stored_type(type_)} {self._array(buffer, '__private', type_)}[{max(size.value, 1)}];")
+                values.forget(frozenset((buffer,)))
+            case Barrier(orders_device_memory):
+                values.line(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * orders_device_memory});")
+                values.forget(frozenset(b.name for b in (*self.kernel.buffers, *self.kernel.shared) if b.is_written))
+            case Store(writes, atomic):
+                if atomic:
+                    self._update(writes[0])
+                else:
+                    pairs = [(self._element(w.buffer, w.index, w.value.type), values.value(w.value)) for w in writes]
+                    for element, value in pairs:
+                        values.line(f"{element} = {value};")
+                values.forget(frozenset(write.buffer for write in writes))
+            case _:
+                assert isinstance(stmt, Free), stmt
+
+    def _update(self, write: Write) -> None:
+        values, type_, space = self.values, write.value.type, self.arrays[write.buffer][1]
+        element, step = self._element(write.buffer, write.index, type_), reduction_step(write)
+        if step is not None and type_.is_integer and type_.bits == 32 and write.value.op in _ATOMICS:
+            values.line(f"atomic_{_ATOMICS[write.value.op]}(&{element}, {values.value(step)});")
+            return
+        # Anything else is swapped in, as part of a word, until no other thread has changed that meanwhile.
+        word, prefix = ("ulong", "atom") if type_.bits == 64 else ("uint", "atomic")
+        bits = stored_type(type_.unsigned())
+        skipped = values.hold("uint", f"(size_t)&{element} & 3" if type_.bytes < 4 else "0")
+        place, old = values.fresh("w"), values.fresh("w")
+        values.line(f"volatile {space} {word} *{place} = ({space} {word} *)(({space} uchar *)&{element} - {skipped});")
+        values.forget(frozenset((write.buffer,)))
+        with values.nested(f"for ({word} {old} = {prefix}_add({place}, 0);;)"):
+            seen = values.hold(bits, f"{old} >> 8 * {skipped}")
+            own = make(Op.LOAD, type_, (write.index,), write.buffer)
+            values.assume(own, values.hold(c_type(type_), f"as_{stored_type(type_)}({seen})"))
+            new = f"as_{bits}(({stored_type(type_)}){values.value(write.value)})"
+            changed = f"{old} ^ ({word})({seen} ^ {new}) << 8 * {skipped}"
+            found = values.hold(word, f"{prefix}_cmpxchg({place}, {old}, {changed})")
+            values.line(f"if ({found} == {old}) break;")
+            values.line(f"{old} = {found};")
