@@ -77,6 +77,7 @@ class Type:
 
     def round(self, value: float) -> float:
         """The nearest value of this float type, ties to even."""
+        value = float(value)  # an int may have more digits than even a float64 holds
         if self.bits == 64 or not math.isfinite(value) or value == 0:
             return value
         if self.code == TypeCode.BFLOAT:
