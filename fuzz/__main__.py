@@ -7,6 +7,7 @@ import json
 import os
 import random
 import sys
+import tempfile
 import textwrap
 import time
 from functools import partial
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from farm.compiler.errors import HalideError
+from fuzz import simulators
 from fuzz.campaign import Campaign, Failure, Tally
 from fuzz.generate import KERNEL_EVERY, autoscheduled, generate, on_gpu
 from fuzz.subjects import HALIDE, HOST, unavailable
@@ -37,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     subject = parser.add_mutually_exclusive_group()
     subject.add_argument("--target", default=HOST, help="build libraries for this target (default: the host's JIT)")
     subject.add_argument("--halide", action="store_true", help="run the cases on the real Halide instead")
+    add("--simulated", action="store_true", help="run a GPU's kernels on a stand-in that checks them")
     add("--jobs", type=_count, default=os.cpu_count() or 1, help="worker processes (default: one for each core)")
     add("--shrink", type=int, default=2, metavar="N", help="shrink the first N failures of each kind (default 2)")
     add("--timeout", type=_count, default=60, metavar="SECONDS", help="when a case counts as hung (default 60)")
@@ -47,9 +50,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _replay(paths: list[Path], subject: str, timeout_s: float) -> bool:
+def _replay(paths: list[Path], subject: str, timeout_s: float, simulator: dict[str, str] | None) -> bool:
     failed = False
-    with Worker(timeout_s) as worker:
+    with Worker(timeout_s, simulator) as worker:
         for path in paths:
             outcome = worker.check(path.read_text(encoding="utf-8-sig"), subject)
             print(
@@ -82,10 +85,12 @@ def main() -> int:
     if options.kernels:
         start = options.first + (KERNEL_EVERY - 1 - options.first) % KERNEL_EVERY
         numbers = range(start, start + KERNEL_EVERY * options.cases, KERNEL_EVERY)
-    has_gpu = not {"cuda", "opencl"}.isdisjoint(subject.split("-"))
-    make_case = on_gpu if has_gpu else generate
-    if options.auto or (has_gpu and options.kernels):
-        make_case = partial(autoscheduled, target=subject if has_gpu else HOST)
+    gpu = next((name for name in ("cuda", "opencl") if name in subject.split("-")), None)
+    if options.simulated and (lack := simulators.missing(gpu) if gpu else "a --target with cuda or opencl"):
+        parser.error(f"--simulated needs {lack}")
+    make_case = on_gpu if gpu else generate
+    if options.auto or (gpu and options.kernels):
+        make_case = partial(autoscheduled, target=subject if gpu else HOST)
     if options.show:
         print("\n".join(f"# Seed {seed}, case {number}\n{make_case(seed, number).script()}" for number in numbers))
         return 0
@@ -102,16 +107,22 @@ def main() -> int:
 
     campaign = Campaign(seed, subject, options.shrink, options.timeout, report, make_case=make_case)
     started, interrupted = time.monotonic(), False
+    scratch = tempfile.TemporaryDirectory(prefix="fuzz-")
     try:
+        if gpu and options.simulated:
+            campaign.simulator = simulators.environment(gpu, Path(scratch.name))
+            os.environ.update(campaign.simulator)
         if subject not in (HOST, HALIDE) and (problem := unavailable(subject)):
             parser.error(problem)
         if options.replay:
-            return int(_replay(options.replay, subject, options.timeout))
+            return int(_replay(options.replay, subject, options.timeout, campaign.simulator))
         campaign.run(numbers, options.jobs)
     except (HalideError, OSError, UnicodeDecodeError) as error:
         parser.error(str(error))
     except KeyboardInterrupt:
         interrupted = True
+    finally:
+        scratch.cleanup()
     summary = {
         "subject": subject,
         "seed": seed,

@@ -65,13 +65,14 @@ class Campaign:
     on_case: Callable[[Tally, Failure | None], None] = lambda _tally, _failure: None
     tally: Tally = field(default_factory=Tally)
     make_case: Callable[[int, int], Case] = generate
+    simulator: dict[str, str] | None = None
 
     def run(self, numbers: Iterable[int], jobs: int = 1) -> Tally:
         pending = iter(numbers)
         lock, stopping = threading.Lock(), threading.Event()
 
         def work() -> None:
-            with Worker(self.timeout_s) as worker:
+            with Worker(self.timeout_s, self.simulator) as worker:
                 while not stopping.is_set():
                     with lock:
                         number = next(pending, None)

@@ -11,13 +11,15 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from fuzz import simulators
 from fuzz.check import Outcome, check
 
 # LLVM keeps some memory for each module, and a miscompiled case may have damaged the process.
 _CHECKS_PER_PROCESS = 500
 
 
-def _serve(connection: Connection, log: str) -> None:
+def _serve(connection: Connection, log: str, simulator: dict[str, str]) -> None:
+    simulators.enter(simulator)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with open(log, "ab") as stream:
@@ -35,8 +37,9 @@ def _serve(connection: Connection, log: str) -> None:
 
 
 class Worker:
-    def __init__(self, timeout_s: float = 60) -> None:
-        self._timeout_s = timeout_s
+    def __init__(self, timeout_s: float = 60, simulator: dict[str, str] | None = None) -> None:
+        """`simulator` is the environment of a stand-in for the GPU."""
+        self._timeout_s, self._simulator = timeout_s, simulator or {}
         self._folder = tempfile.TemporaryDirectory(prefix="fuzz-")
         self._log = Path(self._folder.name, "log")
         self._child: tuple[BaseProcess, Connection] | None = None
@@ -54,7 +57,7 @@ class Worker:
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["fuzz.worker", "farm.hl.drivers.program"])
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, str(self._log)), daemon=True)
+        process = context.Process(target=_serve, args=(theirs, str(self._log), self._simulator), daemon=True)
         process.start()
         theirs.close()
         self._checks = 0
@@ -81,6 +84,8 @@ class Worker:
             status = process.exitcode or 0
             cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             reply = Outcome("crash", f"{cause} while {reply}\n{self._log.read_text(errors='replace')[-2000:]}")
+        if self._simulator and (finding := simulators.FINDING.search(log := self._log.read_text(errors="replace"))):
+            reply = Outcome("device fault", log[finding.start() :][:2000])
         if reply.kind in ("hang", "crash", "stray write") or self._checks >= _CHECKS_PER_PROCESS:
             self._stop()
         return reply

@@ -138,7 +138,7 @@ def _operation(e: Expr, args: Sequence[str]) -> str:
         case Op.NOT:
             return f"!{a}" if e.type.is_bool else f"~{a}"
         case Op.ABS:
-            return f"fabs({a})" if source.is_float else f"{a} < 0 ? -({wide}){a} : ({wide}){a}"
+            return f"fabs({a})" if source.is_float else f"abs({a})" if source.is_signed else a
         case Op.TRAILING_ZEROS:
             return f"popcount(({own})(~({wide}){a} & (({wide}){a} - 1)))"
         case Op.MIN | Op.MAX if e.type.is_float:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
+from farm.compiler.ir import arith
 from farm.compiler.ir.kernel import Barrier, loaded_by, stored_by
-from farm.compiler.ir.stmt import Allocate, Block, For, If, Stmt, block, each_stmt, same
+from farm.compiler.ir.stmt import NOTHING, Allocate, Block, For, If, Stmt, block, branch, each_stmt, same, statements
 from farm.compiler.lower.gpu.nesting import is_joint, is_thread_loop
 
 
@@ -58,3 +60,24 @@ def with_barriers(body: Stmt, shared: Collection[str]) -> Stmt:
 
     body = visit(body, _Touched())[0]
     return body if clashing.issubset(shared) else widened(body)
+
+
+def outside_branches(stmt: Stmt) -> Stmt:
+    """Some OpenCL compilers get a barrier within an `if` wrong, even where all the threads go the same way.
+
+    if c: A; barrier; B else: C; barrier; D   ->   if c: A else: C; barrier; if c: B else: D
+    """
+    stmt = stmt.map(same, outside_branches)
+    if not isinstance(stmt, If) or not is_joint(stmt):
+        return stmt
+    arms, result = [list(statements(stmt.then)), list(statements(stmt.otherwise))], []
+    while any(arms):
+        plain = [list(takewhile(lambda each: not is_joint(each), arm)) for arm in arms]
+        result.append(branch(stmt.condition, block(plain[0]), block(plain[1])))
+        arms = [arm[len(done) :] for arm, done in zip(arms, plain, strict=True)]
+        heads = [arm.pop(0) if arm else NOTHING for arm in arms]
+        result += dict.fromkeys(head for head in heads if isinstance(head, Barrier))
+        for head, is_taken in zip(heads, (stmt.condition, arith.invert(stmt.condition)), strict=True):
+            if isinstance(head, For):
+                result.append(replace(head, stop=arith.select(is_taken, head.stop, head.start)))
+    return block(result)

@@ -28,7 +28,7 @@ from farm.compiler.ir.stmt import (
 )
 from farm.compiler.ir.types import I32
 from farm.compiler.ir.walk import nodes
-from farm.compiler.lower.gpu.barriers import with_barriers
+from farm.compiler.lower.gpu.barriers import outside_branches, with_barriers
 from farm.compiler.lower.gpu.checks import checks_of, without_checks
 from farm.compiler.lower.gpu.interior import with_interior
 from farm.compiler.lower.gpu.memory import Placement
@@ -96,7 +96,7 @@ def _launched(outermost: For, program: Program, gpu: Gpu) -> Stmt:
 
     if lanes > 1:
         body = with_words(body, lanes, [buffer.name for buffer in buffers], is_fixed)
-    body, scalars = with_scalars(body, is_fixed)
+    body, scalars = with_scalars(outside_branches(body), is_fixed)
     if any(e.op is Op.ANSWER for e in nodes(each_expr(body))):
         raise grid.refusal("a region depends on an extern stage. Compute the Funcs around that stage at the root.")
     shared = tuple(KernelBuffer(each.buffer, each.type) for each in memory.shared.values())

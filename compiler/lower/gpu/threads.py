@@ -12,12 +12,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import groupby
 
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import ONE, TRUE, Expr, Op, i32
 from farm.compiler.ir.kernel import Barrier
 from farm.compiler.ir.prove import upper_limit
-from farm.compiler.ir.stmt import NOTHING, For, If, Stmt, block, branch, map_exprs, same
+from farm.compiler.ir.stmt import NOTHING, Block, For, If, Stmt, block, branch, map_exprs, same
 from farm.compiler.ir.types import I32
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.gpu.nesting import Grid, highest, is_joint, is_thread_loop
@@ -52,6 +53,9 @@ def for_thread(grid: Grid, thread: Expr) -> Stmt:
             return stmt
         if not is_joint(stmt):
             return branch(arith.both(has_work, arith.lt(seat, 1)), stmt)
+        if isinstance(stmt, Block):
+            runs = [list(run) if are_joint else [block(run)] for are_joint, run in groupby(stmt.stmts, is_joint)]
+            return block(visit(each, seat, has_work, around) for run in runs for each in run)
         teams = [loop for loop in around if is_thread_loop(loop)]
         differs = any(loop.counter.name in e.free for loop in teams for e in stmt.exprs())
         if isinstance(stmt, If) and differs:
