@@ -24,6 +24,7 @@ python -m benchmarks shapes [NAME ...]   the gain from knowing the sizes at buil
 python -m benchmarks profiler [NAME ...] what each of the profiler's samplers costs
 python -m benchmarks emulated [NAME ...] instructions executed on ARM, wasm and Hexagon (has its own --help)
 python -m benchmarks auto [NAME ...]     the autoscheduler and the tuner beside Halide's (has its own --help)
+python -m benchmarks gpu [WORD ...]      checks and times on a GPU, beside a copy (has its own --help)
 """
 
 
@@ -86,6 +87,10 @@ def main() -> int:
         from benchmarks import auto
 
         return auto.main(sys.argv[2:])
+    if sys.argv[1:2] == ["gpu"]:
+        from benchmarks import gpu
+
+        return gpu.main(sys.argv[2:])
     arguments = parse_arguments()
     threads = 1 if arguments.threads == "1" else len(os.sched_getaffinity(0))
     seconds = 0.5 if arguments.quick else 3.0

@@ -91,6 +91,7 @@ class Node:
     cores: float
     memory: float
     labels: Mapping[str, str]
+    gpus: float = 0
 
 
 class Lost(Exception):
@@ -126,6 +127,7 @@ class Cluster:
             home = tempfile.TemporaryDirectory(prefix="farm-", dir=parent, ignore_cleanup_errors=True)
             self.job_environment = {"HOME": str(Path.home())}
             variables = private_environment(Path(cleanup.enter_context(home)))
+            variables["RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"] = "1"  # its jobs share GPUs as local ones do
             options = {"num_cpus": cores, "num_gpus": 0, "include_dashboard": False, "object_store_memory": 256 << 20}
         else:
             variables = {**_QUIET, **_token_mode(), **_reach(self.address)}
@@ -150,9 +152,9 @@ class Cluster:
         import ray
 
         return [
-            Node(id_, f"{each['NodeManagerHostname']}/{id_[:8]}", cores, has.get("memory", 0), each["Labels"])
+            Node(id_, f"{host}/{id_[:8]}", cores, has.get("memory", 0), each["Labels"], has.get("GPU", 0))
             for each in ray.nodes()
-            for id_, has in [(each["NodeID"], each["Resources"])]
+            for id_, host, has in [(each["NodeID"], each["NodeManagerHostname"], each["Resources"])]
             if each["Alive"] and (cores := has.get("CPU", 0)) >= 1
         ]
 
@@ -169,6 +171,7 @@ class Cluster:
         among: Collection[Node],
         needs: tuple[float, int | None],
         keeps_waiting: Callable[[], bool],
+        gpus: int = 0,
     ) -> Any:
         """On one of the nodes, once it has the cores and memory that the call `needs` to spare. Raises Lost."""
         import ray
@@ -177,7 +180,9 @@ class Cluster:
             self._remotes[function] = ray.remote(max_retries=0, scheduling_strategy="SPREAD")(function)
         selector = {"ray.io/node-id": f"in({','.join(node.id for node in among)})"}
         try:
-            remote = self._remotes[function].options(num_cpus=needs[0], memory=needs[1], label_selector=selector)
+            remote = self._remotes[function].options(
+                num_cpus=needs[0], num_gpus=gpus, memory=needs[1], label_selector=selector
+            )
             pending = remote.remote(*arguments)
             # Ray would wait for ever, in silence, for a node that fits.
             while not ray.wait([pending], timeout=0.5)[0]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ NATIVE, EMULATED, UNABLE = "native", "emulated", "unable"
 
 # A worker process serves many jobs, one at a time. Its sandbox ends when it does.
 _sandbox: Sandbox | None = None
+_visible_gpus: str | None = None
 
 
 def differences(arch: str, drivers_toolchain: Mapping[str, str]) -> list[str]:
@@ -40,7 +42,11 @@ def ability(spec: TargetSpec) -> str:
 
 
 def run_on_node(task: Task, job: Job, bundle: Bundle, environment: Mapping[str, str]) -> Outcome:
-    global _sandbox
+    global _sandbox, _visible_gpus
+    # Ray says which GPU a task has through this variable, which a sandbox takes when it starts.
+    if _sandbox is not None and _visible_gpus != os.environ.get("CUDA_VISIBLE_DEVICES"):
+        _sandbox.close()
+    _visible_gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
     if _sandbox is None or not _sandbox.alive:
         _sandbox = Sandbox(environment)
     return replace(_sandbox.run(task, replace(job, bundle=bundle)), node=own_node_id())

@@ -14,6 +14,7 @@ from farm.build.job import Job
 from farm.build.node import NATIVE, UNABLE
 from farm.build.toolchain import toolchain_for
 from farm.build.units import scaled
+from farm.plugins.discovery import gpu_features
 from farm.plugins.target_spec import TargetSpec
 
 ARCH_LABEL = "farm/arch"
@@ -38,6 +39,11 @@ def rank(node: Node, specs: Sequence[TargetSpec], abilities: Sequence[str]) -> i
     label = node.labels.get(ARCH_LABEL, "").lower()
     is_labelled = _ALIASES.get(label, label) in (specs[0].arch, f"{specs[0].arch}-{specs[0].bits}")
     return sum(0 if how == UNABLE else 3 if how == NATIVE else 1 + is_labelled for how in abilities)
+
+
+def wants_gpu(job: Job, nodes: Sequence[Node]) -> bool:
+    """Whether running its code on any of these nodes takes a GPU from Ray. Elsewhere it makes do with what it finds."""
+    return bool(gpu_features(job.target.spec)) and all(node.gpus >= 1 for node in nodes)
 
 
 def _make_probe() -> Callable[[str, Mapping[str, str], bytes], tuple[list[str], list[str]]]:
@@ -98,7 +104,10 @@ class Placement:
     def best(self, job: Job) -> list[Node]:
         """Of the `fit`, those that best run the target's code."""
         specs = job.target.specs
-        ranked = [(rank(node, specs, self._findings[node.id, specs].abilities), node) for node in self.fit(job)]
+        nodes = self.fit(job)
+        # The probe holds no GPU, so Ray hides them from it.
+        nodes = [node for node in nodes if wants_gpu(job, [node])] or nodes
+        ranked = [(rank(node, specs, self._findings[node.id, specs].abilities), node) for node in nodes]
         top = max(score for score, _ in ranked)
         return sorted((node for score, node in ranked if score == top), key=lambda node: node.name)
 

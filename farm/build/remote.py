@@ -15,7 +15,7 @@ from farm.build.cluster import Cluster, Lost, Node
 from farm.build.executor import CANCELLED, LocalExecutor, retried
 from farm.build.job import Job, Outcome, Task
 from farm.build.node import run_on_node
-from farm.build.placement import Placement, Unplaceable
+from farm.build.placement import Placement, Unplaceable, wants_gpu
 from farm.build.reads import ABSENT, PACKAGES, World
 
 MOST_IN_FLIGHT = 2048  # each has a thread on the driver
@@ -110,6 +110,7 @@ class ClusterExecutor:
                 nodes,
                 (nodes[0].cores if is_alone else 1, job.entry.memory),
                 lambda: not self._cancelled.is_set() and self._placement.any_alive(nodes),
+                gpus=int((is_alone or (task == "build" and job.check)) and wants_gpu(job, nodes)),
             )
         except Unplaceable as error:
             return Outcome(error=str(error), fault="unplaced")

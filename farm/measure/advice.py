@@ -21,6 +21,7 @@ _WORTH_THREADS, _SERIAL_SHARE = 100_000, 0.2  # stores
 _LEAST_REPETITION, _LEAST_WASTE = 2, 4  # times over, and operations for each point
 _LONGEST_SHUFFLED_STRIDE = 4
 _MATHS_COST = 10
+_SPREAD = {LoopKind.Parallel, LoopKind.GPUBlock}
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def _advice(program: Program, kind: str, func: str | None, message: str) -> Advi
 def _scalar_loops(work: Work) -> Iterator[Advice]:
     total, scalar = sum(site.runs for site in work.sites), Counter[str]()
     for site in work.sites:
-        scalar[site.func] += 0 if LoopKind.Vectorized in site.kinds else int(site.runs)
+        scalar[site.func] += 0 if site.kinds & {LoopKind.Vectorized, LoopKind.GPUBlock} else int(site.runs)
     for name, runs in scalar.items():
         if runs > max(1, _WORTH_A_WORD * total) and work.program.machine.vector_bytes:
             fix = "its consumer" if work.program.compute_level(name) == INLINE else "it"
@@ -111,12 +112,12 @@ def _serial_work(work: Work) -> Iterator[Advice]:
     total, serial = sum(site.runs for site in work.sites), Counter[str]()
     if total < _WORTH_THREADS or not work.program.machine.atomics:
         return
-    if all(LoopKind.Parallel not in site.kinds for site in work.sites):
+    if not any(site.kinds & _SPREAD for site in work.sites):
         output = work.program.algorithm.outputs[0].func
         yield _advice(work.program, "serial", output, "No loop is parallel, so one core does all the work.")
         return
     for site in work.sites:
-        serial[site.func] += 0 if LoopKind.Parallel in site.kinds else int(site.runs)
+        serial[site.func] += 0 if site.kinds & _SPREAD else int(site.runs)
     for name, runs in serial.items():
         if runs > _SERIAL_SHARE * total:
             message = f"{name} is outside every parallel loop, with {runs / total:.0%} of the stores."

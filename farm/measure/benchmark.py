@@ -13,7 +13,7 @@ from farm.measure.rig import Rig, Unmeasurable, failures_explained
 from farm.measure.sizes import Extents, Sizes, extents_of, spelled
 from farm.measure.timing import Timing, time_until_stable
 from farm.plugins.contracts import Counter, Library, RunError
-from farm.plugins.host import processor_name
+from farm.plugins.gpus import hardware_name
 
 SECONDS = 3.0
 _MOST_COUNTED_WORK = 500_000_000  # evaluations of definitions; an emulator takes up to a minute
@@ -87,7 +87,7 @@ def _timed(rig: Rig, sizes: Sizes, seconds: float) -> Benchmark:
         **asdict(conditions),
         **asdict(timing),
         threads=rig.loaded.threads if rig.loaded else 1,
-        processor=processor_name(),
+        processor=hardware_name(rig.subject.target),
         points_per_s=math.prod(conditions.sizes[conditions.output]) / timing.min_s,
         bytes_per_s=moved / timing.min_s,
         copy_bytes_per_s=copy and moved / copy,

@@ -65,7 +65,7 @@ def run_explanation(subject: Subject, views: Collection[str], after: str | None,
         "graph": lambda: _graph_text(stage_graph(algorithm, schedule)),
         "stmt": lambda: format_stmt(nests[after] if after else compiled.lowered.body),
         "llvm": lambda: str(llvm.optimise(compiled.llvm, machine)),
-        "asm": lambda: llvm.emit_assembly(llvm.optimise(compiled.llvm, machine), machine),
+        "asm": lambda: llvm.emit_assembly(llvm.optimise(compiled.llvm, machine), machine) + compiled.device_code,
     }
     smallest = {name: list(extents) for name, extents in smallest_outputs(compiled.lowered.program).items()}
     warnings = advise(compiled.lowered, nests[PASS_NAMES[0]], subject.samples.scalars)

@@ -6,6 +6,7 @@ import ctypes
 import re
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,12 +59,20 @@ class Loaded:
                 absent = re.search(r"undefined symbol: (\S+)", str(error))
                 text = f"The pipeline calls {absent[1]}, which only your program defines." if absent else str(error)
                 raise RunError(text) from None
-        self.symbols.farm_time_calls.restype = self.symbols.farm_time_copies.restype = ctypes.c_int64
+        for timer in ("farm_time_calls", "farm_time_copies", "farm_time_device_copies"):
+            getattr(self.symbols, timer).restype = ctypes.c_int64
+        self._device: ctypes.c_void_p | None = None
+        if library.options.gpu:
+            interface = ctypes.CFUNCTYPE(ctypes.c_void_p)(
+                (f"halide_{library.options.gpu}_device_interface", self.symbols)
+            )
+            self._device = ctypes.c_void_p(interface())
         self.symbols.farm_timer_start()
         self.threads: int = self.symbols.halide_get_num_threads()
 
     def close(self) -> None:
         self.symbols.halide_shutdown_thread_pool()
+        self.symbols.halide_device_release(None, self._device)
         self.symbols.farm_set_kept_memory_limit(ctypes.c_size_t(0))
 
     def query(self, library: Library, arguments: Arguments) -> list[Region]:
@@ -80,6 +89,8 @@ class Loaded:
         return self._stopwatch(self._structures(arguments, with_contents=True))
 
     def copy_stopwatch(self, size: int) -> Stopwatch:
+        if self._device:
+            return partial(self._time, self.symbols.farm_time_device_copies, self._device, -(-size // 4))
         to, source = np.ones(size, np.uint8), np.ones(size, np.uint8)
         copies = self.symbols.farm_time_copies
         return lambda calls: copies(to.ctypes, source.ctypes, ctypes.c_size_t(size), ctypes.c_int64(calls)) / 1e9
@@ -103,12 +114,15 @@ class Loaded:
         return held
 
     def _stopwatch(self, held: Sequence[Any]) -> Stopwatch:
-        def time(calls: int) -> float:
-            slots, code = (ctypes.c_void_p * len(held))(*map(ctypes.addressof, held)), ctypes.c_int()
-            nanoseconds: int = self.symbols.farm_time_calls(slots, ctypes.c_int64(calls), ctypes.byref(code))
-            if code.value:
-                message = ctypes.string_at(ctypes.addressof(ctypes.c_char.in_dll(self.symbols, "farm_timer_message")))
-                raise RunError(message.decode(errors="replace").strip(), code.value)
-            return nanoseconds / 1e9
+        addresses, count = list(map(ctypes.addressof, held)), len(self.library.algorithm.output_buffers)
+        slots, outputs = (ctypes.c_void_p * len(held))(*addresses), (ctypes.c_void_p * (count + 1))(*addresses[-count:])
+        slots.held = held  # type: ignore[attr-defined]
+        return partial(self._time, self.symbols.farm_time_calls, slots, outputs)
 
-        return time
+    def _time(self, timer: Any, first: object, second: object, calls: int) -> float:
+        code = ctypes.c_int()
+        nanoseconds: int = timer(first, second, ctypes.c_int64(calls), ctypes.byref(code))
+        if code.value:
+            message = ctypes.string_at(ctypes.addressof(ctypes.c_char.in_dll(self.symbols, "farm_timer_message")))
+            raise RunError(message.decode(errors="replace").strip(), code.value)
+        return nanoseconds / 1e9

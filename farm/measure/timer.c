@@ -2,6 +2,8 @@
    entry point `farm_harness_entry`. */
 #include "system.h"
 
+#include "device.h"
+
 int farm_harness_entry(void **);
 int clock_gettime(int, long[2]);
 
@@ -29,10 +31,11 @@ static int64_t now(void) {
     return time[0] * 1000000000ll + time[1];
 }
 
-/* Nanoseconds in all, or else the pipeline's error in `*code`. */
-int64_t farm_time_calls(void **slots, int64_t calls, int *code) {
+/* Nanoseconds in all, or else the pipeline's error in `*code`. `outputs` ends with null. A GPU's work is waited for. */
+int64_t farm_time_calls(void **slots, halide_buffer_t **outputs, int64_t calls, int *code) {
     const int64_t start = now();
     while (calls-- && !(*code = farm_harness_entry(slots))) {}
+    while (*outputs && !*code) *code = halide_device_sync(NULL, *outputs++);
     return now() - start;
 }
 
@@ -55,4 +58,17 @@ int64_t farm_time_copies(char *to, char *from, size_t bytes, int64_t calls) {
     const int64_t start = now();
     while (calls--) halide_do_par_for(NULL, copy_part, 0, (bytes + COPIED_AT_ONCE - 1) / COPIED_AT_ONCE, (void *)&copy);
     return now() - start;
+}
+
+/* Within a GPU's memory. */
+int64_t farm_time_device_copies(const struct halide_device_interface_t *device, int32_t words, int64_t calls, int *code) {
+    halide_dimension_t shape = {0, words, 1, 0};
+    halide_buffer_t from = {.type = {halide_type_uint, 32, 1}, .dimensions = 1, .dim = &shape}, to = from;
+    *code = device->device_malloc(NULL, &from, device) ?: device->device_malloc(NULL, &to, device);
+    const int64_t start = now();
+    while (calls-- && !*code) *code = device->buffer_copy(NULL, &from, device, &to);
+    *code = *code ?: device->device_sync(NULL, &to);
+    const int64_t taken = now() - start;
+    halide_device_free(NULL, &from), halide_device_free(NULL, &to);
+    return taken;
 }

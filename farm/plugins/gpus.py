@@ -14,7 +14,7 @@ from farm.compiler.machine import Gpu
 from farm.plugins import toolchain
 from farm.plugins.discovery import backend_for, device_for, gpu_features
 from farm.plugins.features import refusal
-from farm.plugins.host import host_target
+from farm.plugins.host import host_target, processor_name
 from farm.plugins.target_spec import TargetSpec
 
 # By which drivers are found and devices chosen, and where drivers keep what they have compiled.
@@ -66,6 +66,11 @@ def find_gpu(target: TargetSpec) -> Found:
     """Asked of another process, since one that has opened a device must not fork."""
     settings = driver_settings() | {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
     return _probe(gpu_features(target)[0], tuple(settings.items()))
+
+
+def hardware_name(target: TargetSpec) -> str:
+    """What its code runs on here, for labelling times."""
+    return f"{find_gpu(target).name}, beside {processor_name()}" if gpu_features(target) else processor_name()
 
 
 @cache

@@ -24,7 +24,7 @@ from farm.measure.rig import Rig, Unmeasurable, failures_explained
 from farm.measure.sizes import Extents, Sizes, extents_of
 from farm.plugins.contracts import Artifact, Counter, Library
 from farm.plugins.discovery import runner_for
-from farm.plugins.host import processor_name
+from farm.plugins.gpus import hardware_name
 from farm.plugins.runners.wasm import WasmRunner
 from farm.project import Tolerance
 from farm.tune.mutations import candidate_of, mutated_plan, plan_of
@@ -54,7 +54,7 @@ class Probe(_Unscheduled):
         if runner and not (lack or can_time or isinstance(runner, Counter)):
             lack = f"farm can neither time nor count code under {runner.name}"
         threads = os.environ.get("HL_NUM_THREADS") or usable_cores()
-        processor = f"{processor_name()}, {threads} threads"
+        processor = f"{hardware_name(subject.target)}, {threads} threads"
         return {"lack": lack, "can_time": can_time, "processor": processor, "load": os.getloadavg()[0] / usable_cores()}
 
 

@@ -203,7 +203,7 @@ def translate(ptx: str) -> str:
     local_bytes, heads, bodies, kernels = 0, [], [], []
     for kind, name, parameters, directives, body in _FUNCTION.findall(ptx):
         function, names = _Function(symbols), re.findall(r"([\w$]+)\s*(?:,|$)", parameters.strip())
-        if depot := re.search(r"\.local .* (\w+)\[(\d+)\];", body):
+        if depot := re.search(r"\.local .*\s(\w+)\[(\d+)\];", body):
             function.symbols[depot[1]] = f"(ADDRESS(LOCAL) + {local_bytes})"
             local_bytes += -(-int(depot[2]) // 16) * 16
         function.symbols |= {"%SP": "x.stack[0]", "%SPL": "x.stack[1]", "func_retval0": "returned"}

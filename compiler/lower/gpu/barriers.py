@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from farm.compiler.ir import arith
+from farm.compiler.ir.expr import Expr, Op
 from farm.compiler.ir.kernel import Barrier, loaded_by, stored_by
 from farm.compiler.ir.stmt import NOTHING, Allocate, Block, For, If, Stmt, block, branch, each_stmt, same, statements
 from farm.compiler.lower.gpu.nesting import is_joint, is_thread_loop
@@ -29,11 +30,22 @@ def _touched(stmt: Stmt) -> _Touched:
     return _Touched(frozenset(loaded_by(stmt).keys() - own), frozenset(stored_by(stmt).keys() - own))
 
 
+def _keeps_threads_apart(stmt: Stmt, repeats: bool = False) -> bool:
+    """Whether it is the loops of one stage, in which each point stays with one thread."""
+    if not is_joint(stmt):
+        return True
+    if isinstance(stmt, If):
+        return stmt.otherwise is NOTHING and _keeps_threads_apart(stmt.then, repeats)
+    if not isinstance(stmt, For) or (repeats and stmt.reduces and is_thread_loop(stmt)):
+        return False
+    return _keeps_threads_apart(stmt.body, repeats or not is_thread_loop(stmt))
+
+
 def with_barriers(body: Stmt, shared: Collection[str]) -> Stmt:
     clashing: set[str] = set()
 
     def visit(stmt: Stmt, pending: _Touched) -> tuple[Stmt, _Touched]:
-        if not is_joint(stmt) or (is_thread_loop(stmt) and not is_joint(stmt.children()[0])):
+        if _keeps_threads_apart(stmt):
             own = _touched(stmt)
             clashing.update(clashes := pending.clashes(own))
             return (block([Barrier(), stmt]), own) if clashes else (stmt, pending | own)
@@ -63,21 +75,33 @@ def with_barriers(body: Stmt, shared: Collection[str]) -> Stmt:
 
 
 def outside_branches(stmt: Stmt) -> Stmt:
-    """Some OpenCL compilers get a barrier within an `if` wrong, even where all the threads go the same way.
+    """Some OpenCL compilers get a barrier wrong, or take hours over it, if a block might skip it. So none can.
 
     if c: A; barrier; B else: C; barrier; D   ->   if c: A else: C; barrier; if c: B else: D
     """
     stmt = stmt.map(same, outside_branches)
-    if not isinstance(stmt, If) or not is_joint(stmt):
-        return stmt
-    arms, result = [list(statements(stmt.then)), list(statements(stmt.otherwise))], []
+    if isinstance(stmt, If) and is_joint(stmt):
+        return _either(stmt.condition, stmt.then, stmt.otherwise)
+    if isinstance(stmt, For) and is_joint(stmt) and stmt.stop.op is not Op.CONST:
+        body = _either(arith.gt(stmt.stop, 0), stmt.body, NOTHING)
+        return replace(stmt, stop=arith.maximum(stmt.stop, 1), body=body)
+    return stmt
+
+
+def _either(condition: Expr, then: Stmt, otherwise: Stmt) -> Stmt:
+    arms, result = [list(statements(then)), list(statements(otherwise))], []
     while any(arms):
         plain = [list(takewhile(lambda each: not is_joint(each), arm)) for arm in arms]
-        result.append(branch(stmt.condition, block(plain[0]), block(plain[1])))
+        result.append(branch(condition, block(plain[0]), block(plain[1])))
         arms = [arm[len(done) :] for arm, done in zip(arms, plain, strict=True)]
-        heads = [arm.pop(0) if arm else NOTHING for arm in arms]
-        result += dict.fromkeys(head for head in heads if isinstance(head, Barrier))
-        for head, is_taken in zip(heads, (stmt.condition, arith.invert(stmt.condition)), strict=True):
+        a, b = (arm.pop(0) if arm else NOTHING for arm in arms)
+        result += dict.fromkeys(head for head in (a, b) if isinstance(head, Barrier))
+        if isinstance(a, For) and isinstance(b, For) and a.counter is b.counter:
+            stop = arith.maximum(arith.select(condition, a.stop, b.stop), 1)
+            result.append(replace(a, stop=stop, body=_either(condition, a.body, b.body)))
+            continue
+        for head, is_taken in ((a, condition), (b, arith.invert(condition))):
             if isinstance(head, For):
-                result.append(replace(head, stop=arith.select(is_taken, head.stop, head.start)))
+                stop = arith.maximum(arith.select(is_taken, head.stop, 1), 1)
+                result.append(replace(head, stop=stop, body=_either(is_taken, head.body, NOTHING)))
     return block(result)

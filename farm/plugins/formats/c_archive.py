@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from farm.plugins.discovery import gpu_features
 from farm.plugins.formats.archives import summary, tarred, with_papers
 from farm.plugins.packages import Built, Release
 
@@ -24,7 +25,7 @@ def c_archive(release: Release, libraries: Sequence[Built]) -> bytes:
         for kind in ("shared", "import"):
             if artifact := library.artifacts.get(kind):
                 members[f"shared/{library.name}{artifact.suffix}"] = artifact.contents
-    system = _SYSTEM_LIBRARIES.get(libraries[0].spec.os, ())
+    system = _SYSTEM_LIBRARIES.get(libraries[0].spec.os, ()) + ("dl",) * bool(gpu_features(libraries[0].spec))
     members[f"lib/cmake/{name}/{name}Config.cmake"] = _cmake_config(name, libraries, system).encode()
     members[f"lib/cmake/{name}/{name}ConfigVersion.cmake"] = _cmake_version(release.version).encode()
     members[f"lib/pkgconfig/{name}.pc"] = _pkg_config(release, libraries, system).encode()

@@ -39,7 +39,7 @@ class _Pipeline:
     def __init__(self, name: str, build: dict[str, Any], library: ctypes.CDLL) -> None:
         self.arguments: list[Argument] = build["arguments"]
         self._name, self._takes_context = name, build["user_context"]
-        self._entry = library[f"{name}_argv"]
+        self._library, self._gpu, self._entry = library, build.get("gpu"), library[f"{name}_argv"]
         self._messages: dict[int, str] = {}  # by thread
         self._handler = _Handler(self._note)  # the default one aborts
         library.halide_set_error_handler(self._handler)
@@ -47,11 +47,22 @@ class _Pipeline:
     def _note(self, _context: int, message: bytes) -> None:
         self._messages[threading.get_ident()] = self._messages[0] = message.decode(errors="replace").strip()
 
+    def lack(self) -> str | None:
+        """Why its GPU, if it has one, cannot be used."""
+        describe = self._gpu and ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)(
+            (f"farm_{self._gpu}_describe", self._library)
+        )
+        return self._messages.pop(threading.get_ident()) if describe and not describe(None) else None
+
     def run(self, values: Sequence[Any]) -> None:
         """ctypes lets go of the GIL for the call."""
         held = [_for_c(argument, value) for argument, value in zip(self.arguments, values, strict=True)]
         held = [ctypes.c_void_p()] * self._takes_context + held
-        if code := self._entry((ctypes.c_void_p * len(held))(*map(ctypes.addressof, held))):
+        code = self._entry((ctypes.c_void_p * len(held))(*map(ctypes.addressof, held)))
+        for buffer in (each for each in held if isinstance(each, _Buffer) and each.device) if self._gpu else ():
+            code = code or self._library.halide_copy_to_host(None, ctypes.byref(buffer))
+            self._library.halide_device_free(None, ctypes.byref(buffer))
+        if code:
             # A failure inside a parallel loop is reported from one of the pool's threads.
             message = self._messages.pop(threading.get_ident(), None) or self._messages.get(0, "it failed")
             raise PipelineError(f"{self._name}: {message} (dimension 0 is an array's last axis)", code)
@@ -59,14 +70,17 @@ class _Pipeline:
 
 @cache
 def _loaded(name: str) -> _Pipeline:
-    """The best build that this processor can run."""
+    """The best build that this machine can run."""
     with open(os.path.join(_HERE, "_pipelines.json"), encoding="utf-8") as file:
         builds = json.load(file)[name]
+    lack: str | None = "This processor lacks some of that."
     for build in builds:
         library = ctypes.CDLL(os.path.join(_HERE, build["file"]))
         if library.halide_can_use_target_features(2, (ctypes.c_uint64 * 2)(*build["features"])):
-            return _Pipeline(name, build, library)
-    raise PipelineError(f"{name} was built for {builds[-1]['target']}, and this processor lacks some of that.")
+            pipeline = _Pipeline(name, build, library)
+            if (lack := pipeline.lack()) is None:
+                return pipeline
+    raise PipelineError(f"{name} was built for {builds[-1]['target']}. {lack}")
 
 
 def _for_c(argument: Argument, value: Any) -> Any:

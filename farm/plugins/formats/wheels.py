@@ -17,6 +17,7 @@ from packaging.version import InvalidVersion, Version
 from farm import __version__
 from farm.compiler.ir.types import F32, U8
 from farm.plugins.apple import oldest_release
+from farm.plugins.discovery import gpu_features
 from farm.plugins.elf import c_library
 from farm.plugins.features import feature_words
 from farm.plugins.formats.archives import grouped, json_bytes, shared_library, summary, with_papers, zipped
@@ -83,6 +84,7 @@ def _wheel(release: Release, tag: str, libraries: Sequence[Built]) -> PackageFil
             members[f"{module}/{file}"] = contents
             build: dict[str, Any] = {"file": file, "target": library.target, "features": feature_words(library.spec)}
             build |= {"user_context": "user_context" in library.spec.features, "arguments": library.arguments}
+            build |= {"gpu": gpus[0]} if (gpus := gpu_features(library.spec)) else {}
             builds.setdefault(name, []).append(build)
     signatures = {name: group[0].arguments for name, group in sorted(functions.items())}
     members |= {
@@ -105,9 +107,9 @@ def _wheel(release: Release, tag: str, libraries: Sequence[Built]) -> PackageFil
 
 
 def _best_first(library: Built) -> tuple[int, ...]:
-    """A library of several versions chooses for itself, and is taken to hold the best."""
+    """A library of several versions chooses for itself, and is taken to hold the best. A GPU beats that."""
     widths = (-natural_vector_size(library.spec, type_) for type_ in (U8, F32))
-    return ("+" not in library.target, *widths, -len(library.spec.features))
+    return (not gpu_features(library.spec), "+" not in library.target, *widths, -len(library.spec.features))
 
 
 def _hash(contents: bytes) -> str:
