@@ -34,7 +34,8 @@ from farm.compiler.ir.stmt import (
     statements,
 )
 from farm.compiler.ir.walk import fold
-from farm.compiler.lower.layout import Allocation, Layout, allocation, given_layout
+from farm.compiler.lower.gpu.nesting import is_joint
+from farm.compiler.lower.layout import Allocation, Layout, Owner, allocation, given_layout
 from farm.compiler.lower.program import Program
 from farm.compiler.lower.tracing import Event, event
 
@@ -122,11 +123,12 @@ class _Flattener:
         before: dict[int, list[Stmt]] = defaultdict(list)
         after: dict[int, list[Stmt]] = defaultdict(list)
         own: dict[str, Allocation] = {}
+        owner = Owner.HOST if not self.in_kernel else Owner.BLOCK if is_joint(realize) else Owner.THREAD
         for storage in realize.stored:
             if (name := storage.func) not in whole:
                 continue
             box = tuple(Span(*map(self.unhinted, span)) for span in whole[name])
-            made = allocation(self.program, storage, box, self.vector_dims[name], self.in_kernel)
+            made = allocation(self.program, storage, box, self.vector_dims[name], owner)
             own[name] = self.allocations[name] = made
             before[first[name]] += made.opening
             after[last[name]] += [Free(layout.buffer) for layout in made.layouts]

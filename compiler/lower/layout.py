@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from farm.compiler.analysis.intervals import Box, Span
 from farm.compiler.errors import HalideError
@@ -21,7 +22,15 @@ from farm.compiler.machine import Machine
 
 # A buffer that never needs more than this is given that much, so that its strides are constants.
 SMALL_BYTES = 32 * 1024
-_LARGEST_WINDOW = 1024
+_LARGEST_WINDOW, _MOST_UNFOLDED = 1024, 64
+
+
+class Owner(Enum):
+    """Who uses a buffer: the host, the threads of a GPU's block together, or one of them."""
+
+    HOST = auto()
+    BLOCK = auto()
+    THREAD = auto()
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,7 @@ class Allocation:
     opening: tuple[Stmt, ...]
 
 
-def allocation(program: Program, storage: Storage, box: Box, vector_dims: set[int], in_kernel: bool) -> Allocation:
+def allocation(program: Program, storage: Storage, box: Box, vector_dims: set[int], owner: Owner) -> Allocation:
     """`vector_dims` are those that vectors run along, where a fold would break them up."""
     name, function, schedule = storage.func, program.functions[storage.func], program.schedule.of(storage.func)
     order = [(function.args.index(dim.var), dim) for dim in schedule.storage or map(StorageDim, function.args)]
@@ -91,7 +100,13 @@ def allocation(program: Program, storage: Storage, box: Box, vector_dims: set[in
     checks: list[Assert] = []
     extents, folds = [span.extent for span in box], [0] * len(box)
     for dim, asked in order:
-        if dim == storage.slides and (fold := _fold(program, storage, asked, dim in vector_dims, extents[dim])):
+        # Registers cannot be numbered as the code runs, and those that are done with are free anyway.
+        fits_registers = owner is Owner.THREAD and (upper_limit(extents[dim]) or _LARGEST_WINDOW) <= _MOST_UNFOLDED
+        if (
+            dim == storage.slides
+            and not fits_registers
+            and (fold := _fold(program, storage, asked, dim in vector_dims, extents[dim]))
+        ):
             extents[dim], folds[dim] = i32(fold), fold
         elif asked.bound is not None:
             bound = program.normalise(asked.bound)
@@ -106,7 +121,7 @@ def allocation(program: Program, storage: Storage, box: Box, vector_dims: set[in
     for place, (dim, asked) in enumerate(order):
         if asked.alignment is not None:
             extents[dim] = _rounded_up(extents[dim], program.normalise(asked.alignment))
-        elif place == 0 and len(order) > 1 and not in_kernel:
+        elif place == 0 and len(order) > 1 and owner is Owner.HOST:
             extents[dim] = _padded_row(extents[dim], program.machine, element_bytes)
         strides[dim], stride = stride, arith.mul(stride, extents[dim])
         size = arith.mul(arith.minimum(size, 1 << 31), arith.cast(I64, arith.maximum(extents[dim], 0)))

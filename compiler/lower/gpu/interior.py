@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import FALSE, TRUE, Expr
+from farm.compiler.ir.expr import FALSE, Expr
+from farm.compiler.ir.linear import join, split
 from farm.compiler.ir.prove import upper_limit
 from farm.compiler.ir.schedule import Partition
 from farm.compiler.ir.stmt import Stmt, branch
@@ -14,14 +15,15 @@ from farm.compiler.lower.partition import InteriorSearch, Scope
 def with_interior(grid: Grid) -> Stmt:
     search = _Search(grid)
     inside = search.stmt(grid.body, Scope((), {}, {}))
-    return branch(search.condition, inside, grid.body) if search.pays else grid.body
+    is_inside = arith.all_of(arith.ge(arith.add(e, margin), 0) for e, margin in search.margins.items())
+    return branch(is_inside, inside, grid.body) if search.pays else grid.body
 
 
 class _Search(InteriorSearch):
     def __init__(self, grid: Grid) -> None:
         counters = (loop.counter.name for loop in grid.loops if loop.partition is not Partition.Never)
         super().__init__(frozenset(counters), grid.body)
-        self.condition = TRUE  # on the block's counters
+        self.margins: dict[Expr, int] = {}  # inside, each key plus its value is at least zero
 
     def _arrange(self, room: Expr, scope: Scope) -> bool:
         within = [loop for loop in scope.loops if loop.counter.name in room.free]
@@ -30,8 +32,11 @@ class _Search(InteriorSearch):
         # A loop that may cross the whole image would leave no block inside.
         if any(not loop.reduces and upper_limit(loop.stop) is None for loop in within):
             return False
-        if (condition := arith.both(self.condition, arith.ge(least, 0))) is FALSE:
+        # Of the tests that differ only by a constant, the strictest stands for all.
+        terms, constant = split(least)
+        if arith.ge(least, 0) is FALSE:
             return False
-        self.condition = condition
+        moving = join(terms, 0)
+        self.margins[moving] = min(constant, self.margins.get(moving, constant))
         self.pays |= bool(within)
         return True

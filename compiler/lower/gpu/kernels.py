@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from farm.compiler.errors import HalideError
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import TRUE, Expr, Op, make
+from farm.compiler.ir.expr import ONE, TRUE, Expr, Op, make
 from farm.compiler.ir.kernel import Kernel, KernelBuffer, Launch, loaded_by, stored_by
 from farm.compiler.ir.schedule import LoopKind, Memory
 from farm.compiler.ir.stmt import (
@@ -74,7 +74,7 @@ def _launched(outermost: For, program: Program, gpu: Gpu) -> Stmt:
     grid = replace(grid, body=_in_turn(without_checks(grid.body), grid, contended))
     if grid.body is NOTHING:
         return checks_of(outermost)
-    grid = replace(grid, body=with_interior(grid))
+    grid = replace(grid, body=_without_single_turns(with_interior(grid)))
     memory = Placement(grid)
     grid = replace(grid, body=with_barriers(memory.body(), memory.shared))
     threads = threads_for(grid.body, grid.loops, grid)
@@ -120,6 +120,12 @@ def _in_turn(stmt: Stmt, grid: Grid, is_contended: bool) -> Stmt:
         is_contended |= stmt.reduces and stmt.kind.is_on_gpu
         stmt = replace(stmt, kind=LoopKind.Unrolled) if stmt.kind is LoopKind.Vectorized else stmt
     return stmt.map(same, lambda inner: _in_turn(inner, grid, is_contended))
+
+
+def _without_single_turns(stmt: Stmt) -> Stmt:
+    if isinstance(stmt, For) and stmt.kind is LoopKind.Serial and stmt.stop is ONE:
+        stmt = replace(stmt, kind=LoopKind.Unrolled)
+    return stmt.map(same, _without_single_turns)
 
 
 def _own_updates_plain(stmt: Stmt, own: Collection[str]) -> Stmt:

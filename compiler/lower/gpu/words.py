@@ -31,7 +31,9 @@ def with_words(body: Stmt, lanes: int, on_device: Collection[str], is_fixed: Cal
     # A compiler may take accesses of different types for different memory, so none of these is read and written.
     packer = _Packer(lanes, (loaded_by(body).keys() ^ stored_by(body).keys()) & set(on_device), is_fixed)
     packed = packer.stmt(body)
-    return branch(arith.all_of(packer.conditions), packed, body) if packer.conditions else body
+    # What the host can decide comes first, so that it is passed as one scalar.
+    is_aligned = arith.all_of(sorted(packer.conditions, key=lambda e: not is_fixed(e)))
+    return branch(is_aligned, packed, body) if packer.conditions else body
 
 
 def _apart(index: Expr) -> tuple[Expr, int]:
