@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
+from itertools import product
 from typing import NamedTuple
 
 from farm.compiler.analysis.solve import slack
@@ -85,8 +86,9 @@ def _may_wrap(type_: Type, exact: Range) -> bool:
 class Bounder:
     """Bounds under one scope. Memory holds anything of its type, so no bound reads it.
 
-    A cast to int32 or int64, or a long shift, may lose bits. Where nothing, such as a clamp, would then limit the
-    result, a `trusting` Bounder takes it not to happen, as Halide does. Coordinates need that.
+    A cast to int32 or int64, a long shift, or arithmetic on data's limits may lose bits. Where nothing, such as a
+    clamp, would then limit the result, a `trusting` Bounder takes it not to happen, as Halide does. Coordinates need
+    that.
     """
 
     def __init__(self, scope: Mapping[str, Span], trusting: bool = False) -> None:
@@ -137,7 +139,8 @@ class Bounder:
         if e.op is Op.SELECT and not e.value and is_index(e) and args[0].low is not args[0].high:
             return _decided(self._certainly(e.args[0]), self._certainly(arith.invert(e.args[0])), args[1], args[2])
         low, high = _bounds(e, args) if args and not _overflows(e, args) else ANYTHING
-        if e.op in _MAY_LOSE_BITS and (low or high) and (holds := _keeps_its_bits(e, args)) is not TRUE:
+        premise = _keeps_its_bits if e.op in _MAY_LOSE_BITS else _ends_fit
+        if (low or high) and (holds := premise(e, args)) is not TRUE:
             if self._trusting:
                 self._assumed[e] = holds
             else:
@@ -242,9 +245,24 @@ def _keeps_its_bits(e: Expr, args: list[Interval]) -> Expr:
 
 def _overflows(e: Expr, args: list[Interval]) -> bool:
     """Whether arithmetic on data, which may be junk, certainly can overflow."""
+    return _may_overflow(e, args) and all(end is not None and end.op is Op.CONST for arg in args for end in arg)
+
+
+def _ends_fit(e: Expr, args: list[Interval]) -> Expr:
+    """The condition for it. Data may stay well within limits whose own sum or product would overflow."""
+    if e.type not in (I32, I64) or not _may_overflow(e, args):
+        return TRUE
+    a, b = args
+    if e.type is I64:
+        ends, most = [end for end in (*a, *b) if end], (1 << (31 if e.op is Op.MUL else 62)) - 1
+    else:
+        pairs = product(a, b) if e.op is Op.MUL else zip(a, b[::-1] if e.op is Op.SUB else b, strict=True)
+        ends, most = [_strict(e.op, arith.cast(I64, x), arith.cast(I64, y)) for x, y in pairs if x and y], int(I32.max)
+    return arith.all_of(arith.both(arith.ge(end, -most - 1), arith.le(end, most)) for end in ends)
+
+
+def _may_overflow(e: Expr, args: list[Interval]) -> bool:
     if not e.reads or e.op not in (Op.ADD, Op.SUB, Op.MUL) or not e.type.is_integer:
-        return False
-    if any(end is None or end.op is not Op.CONST for arg in args for end in arg):
         return False
     p, q = (_numbers(arg, e.type) for arg in args)
     q = (-q[1], -q[0]) if e.op is Op.SUB else q
