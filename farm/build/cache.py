@@ -13,6 +13,8 @@ from farm.build.job import Check, File, Job, Listed, Outcome, Task, digest_of_js
 from farm.build.reads import World, describe
 from farm.build.stores import FolderStore, Record, pointer_name
 from farm.build.toolchain import installed_tools, toolchain, toolchain_for
+from farm.plugins.discovery import gpu_features, runner_for
+from farm.plugins.target_spec import TargetSpec
 
 NOT_CHECKED = Check("skipped", "--no-check was given")
 Question = Mapping[str, object]  # by the words that name each part when it has changed
@@ -71,7 +73,9 @@ class Cache:
 
     def suits(self, record: Record, job: Job) -> bool:
         """Whether its check went as far as one would now."""
-        may_run_now = record["tools"] is not None and (not self._checks_here or record["tools"] != installed_tools())
+        may_run_now = record["tools"] is not None and (
+            not self._checks_here or record["tools"] != installed_tools() or _has_its_gpu(job.target.spec)
+        )
         return not job.check or not (may_run_now or record["check"] == vars(NOT_CHECKED))
 
     def find(
@@ -127,6 +131,12 @@ class Cache:
         if failed:
             return "it failed last time"
         return "its cache entry is damaged or gone" if repeatable else "it starts a program, so it is never cached"
+
+
+def _has_its_gpu(target: TargetSpec) -> bool:
+    """A device can appear with nothing installed, as when a container is given one."""
+    runner = runner_for(target) if gpu_features(target) else None
+    return runner is not None and not runner.missing(target)
 
 
 def _last_name(job: Job) -> str:

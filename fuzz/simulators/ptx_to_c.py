@@ -57,7 +57,7 @@ def _members(operand: str) -> list[str]:
 
 class _Function:
     def __init__(self, symbols: dict[str, str]) -> None:
-        self.symbols, self.barriers = dict(symbols), 0
+        self.symbols, self.barriers, self.jump_table = dict(symbols), 0, list[str]()
 
     def raw(self, operand: str) -> str:
         if special := re.fullmatch(r"%(ctaid|tid)\.([xyz])", operand):
@@ -107,6 +107,9 @@ class _Function:
         if declared := re.fullmatch(r"\.(?:reg|param)\s+\.\w+\s+(\w+)", text):
             self.symbols[declared[1]] = declared[1]
             return f"uint64_t {declared[1]} = 0;"
+        if text.startswith(".branchtargets"):
+            self.jump_table = _members(text)[1:]
+            return ""
         name, _, rest = re.sub(r"\s+", " ", text).partition(" ")
         op, *words = name.split(".")
         types, args = [word for word in words if _TYPE.fullmatch(word)], _split(rest)
@@ -118,10 +121,13 @@ class _Function:
             self.barriers += 1
             leaving = f"*(struct Registers *)t->registers = x; t->resumes_at = {self.barriers}; return 0;"
             return f"{leaving} after{self.barriers}:;"
+        if op == "brx":  # LLVM writes each table just before its jump
+            jumps = "".join(f"case {at}: goto {label}; " for at, label in enumerate(self.jump_table))
+            return f"switch ((uint32_t){self.raw(args[0])}) {{ {jumps}default: abort(); }}"
         if op == "call":
             passed = ", ".join(["t", *map(self.raw, _members(args[2]))])
             return f"{self.raw(args[0][1:-1])} = run_{args[1]}({passed});"
-        return {"bra": f"goto {rest};", "ret": "goto done;", "trap": "abort();"}[op]
+        return {"bra": f"goto {rest};", "ret": "goto done;", "trap": "abort();", "exit": "abort();"}[op]
 
     def access(self, op: str, words: list[str], type_: str, args: list[str]) -> str:
         data, place = (args[1], args[0]) if op == "st" else args[:2]

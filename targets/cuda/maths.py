@@ -34,7 +34,7 @@ def with_maths(module: llvm.Module, machine: Machine) -> llvm.Module:
     library.triple = whole.triple
     whole.link_in(library)
     if absent := _absent(whole):
-        raise HalideError(f"{absent[0]} of a float64 is not supported with cuda. Cast its argument to float32.")
+        raise HalideError(f"{absent[0]} is not supported with cuda. Compute the Func that uses it on the host.")
     for function in whole.functions:
         if not function.is_declaration and function.name not in kernels:
             function.linkage = "internal"

@@ -5,7 +5,13 @@ from functools import cache
 import pytest
 
 from benchmarks import gpu_cases
+from farm.build import sizes
+from farm.build.check import check_library
+from farm.build.samples import Samples
+from farm.compiler.ir.schedule import Schedule
+from farm.plugins.runners.native import runner
 from farm.plugins.target_names import parse_target
+from farm.project import Tolerance
 
 SCALE = 0.002
 
@@ -30,13 +36,24 @@ def test_on_pocl(name, pocl, use):
 
 
 @pytest.mark.parametrize("name", gpu_cases.names())
-def test_oclgrind_finds_nothing(name, oclgrind, use, tmp_path):
+def test_oclgrind_finds_nothing(name, oclgrind, use, tmp_path, monkeypatch):
+    """Oclgrind is slow, so it gets the least of the awkward sizes that `farm build` checks at."""
     use(oclgrind | {"OCLGRIND_LOG": str(log := tmp_path / "log")})
-    check(name, "host-opencl")
+    monkeypatch.setattr(sizes, "WORK_LIMIT", 100_000)
+    monkeypatch.setattr(runner, "emulated", True)  # so it is not timed too
+    if name.startswith("auto"):
+        _, library, arguments, _ = prepared(name, "host-opencl")
+        pairs = zip(library.algorithm.inputs, arguments, strict=False)
+        samples = Samples({each.name: value for each, value in pairs if not hasattr(value, "array")}, {})
+        found = check_library(library, Schedule(), runner, samples, Tolerance(), False)
+        assert found.status == "passed", found.reason
+    else:
+        check(name, "host-opencl")
     assert log.read_text() == ""
 
 
 @pytest.mark.parametrize("name", gpu_cases.names())
 def test_ptxas_accepts_it_and_it_is_right_in_simulation(name, simulated_cuda, use):
+    """The simulated driver loads nothing that ptxas refuses for sm_75 or sm_90."""
     use(simulated_cuda)
     check(name, "host-cuda")

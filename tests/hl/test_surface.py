@@ -30,14 +30,12 @@ PROGRAMS = [
 ]
 MANUAL = Path(__file__).parents[2] / "docs" / "language.md"
 
-_GPU = ("gpu", "gpu_blocks", "gpu_lanes", "gpu_single_thread", "gpu_threads", "gpu_tile")
 OUT_OF_SCOPE = {
     *("propagate_adjoints", "serialize_pipeline", "deserialize_pipeline", "deserialize_parameters"),
     *("Func.compile_to_c", "Pipeline.compile_to_c", "Func.copy_to_device", "Func.copy_to_host"),
-    *("Buffer.copy_to_device", "Buffer.device_malloc"),
-    *(f"{owner}.{name}" for owner in ("Func", "Stage") for name in _GPU),
 }
 REFUSED = OUT_OF_SCOPE | {"Func.debug_to_file"}
+NEEDS_A_GPU = {"Buffer.copy_to_device", "Buffer.device_malloc"}  # tests/gpu calls them
 # These can only raise, here as in Halide, since a variable is no bool.
 NEVER_VALID = {"Var.logical_not", "RVar.logical_not", "RDom.logical_not"}
 
@@ -150,7 +148,9 @@ def test_every_public_name_exists():
 def test_what_is_not_refused_has_been_called(names):
     called = set().union(*(_run_ours(program)[1] for program in PROGRAMS))
     # The user writes these two, and a generator calls them.
-    assert names - called - {"Generator.configure", "Generator.generate"} == names & (REFUSED | NEVER_VALID)
+    assert names - called - {"Generator.configure", "Generator.generate"} == names & (
+        REFUSED | NEVER_VALID | NEEDS_A_GPU
+    )
     in_scope = names - OUT_OF_SCOPE
     print(f"{len(in_scope & called)} of {len(in_scope)} called, besides {len(names - in_scope)} out of scope")
     assert len(in_scope & called) >= 0.95 * len(in_scope)

@@ -23,7 +23,7 @@ def is_apple(target):
     ("target", "named"),
     [
         *(("arm-64-windows", "windows"), ("x86-64-fuchsia", "fuchsia"), ("x86-32-linux", "32-bit")),
-        *(("x86-64-linux-cuda", "cuda"), ("x86-64-linux-hvx", "hvx"), ("arm-64-linux-sve2", "sve2")),
+        *(("x86-64-linux-vulkan", "vulkan"), ("x86-64-linux-hvx", "hvx"), ("arm-64-linux-sve2", "sve2")),
         *(("arm-64-linux-tune_znver4", "tune_znver4"), ("arm-32-linux-large_buffers", "large_buffers")),
         *(("arm-64-linux-vector_bits_256", "vector_bits_256"), ("wasm-32-wasmrt-webgpu", "webgpu")),
         *(("arm-32-osx", "osx"), ("arm-64-linux-simulator", "simulator"), ("arm-32-linux-armv7s", "armv7s")),

@@ -19,7 +19,7 @@ _THREADS_TO_FILL, _WARP = 60_000, 32
 _PER_CYCLE = 4  # instructions, for each of the CPU model's cycles
 _THREAD, _BARRIER, _LOAD, _SHARED_LOAD, _SCATTERED_LOAD = 15, 20, 3, 2, 16  # instructions
 _MOST_SHARED_BYTES, _MOST_HELD = 12 << 10, 32  # phones have 16 KiB; values in one thread's registers
-_MOST_COPIES = 64
+_MOST_COPIES, _MOST_UNROLLED = 64, 600  # past so many operations, registers run short and drivers compile slowly
 
 
 def _volume(box: Box) -> int:
@@ -113,7 +113,7 @@ class KernelCost:
             self.is_possible = False
             return
         body = self.graph.bodies.of(node.name, stage.index, self.tree.inlined, copies)
-        self.is_possible &= not copies or body.size <= MOST_OPERATIONS
+        self.is_possible &= not copies or body.size <= _MOST_UNROLLED
 
         def steps(free: frozenset[str]) -> int:
             moving = [at for at, var in enumerate(stage.serial) if var in free]

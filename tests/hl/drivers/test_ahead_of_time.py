@@ -164,7 +164,7 @@ def test_a_module_keeps_what_it_is_given():
         (lambda p, a: p.compile_to({Kind.c_header: "lib.h", Kind.hlpipe: "p"}, a, "f"), "hlpipe is not supported"),
         (lambda p, a: p.compile_to_file("lib", []), "offset"),
         (lambda p, a: p.compile_to_file("lib", a, "no name"), "cannot name a C function"),
-        (lambda p, a: p.compile_to_file("lib", a, "f", hl.Target("host-cuda")), "cuda is not supported"),
+        (lambda p, a: p.compile_to_file("lib", a, "f", hl.Target("host-metal")), "metal is not supported"),
         (lambda p, a: p.compile_to_header("absent/lib.h", a), "Cannot write 'absent/lib.h'"),
     ],
 )

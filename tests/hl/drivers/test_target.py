@@ -76,4 +76,4 @@ def test_the_environment_chooses_the_defaults(monkeypatch):
 
 def test_what_no_plugin_builds_is_not_supported():
     assert not hl.Target("powerpc-64-linux").supported()
-    assert not hl.host_supports_target_device(hl.Target("host-cuda"))
+    assert not hl.host_supports_target_device(hl.Target("host-vulkan"))

@@ -231,3 +231,23 @@ def unscheduled_update(hl):
     _, g, x, _, _ = _reduction(hl)
     g.unroll(x, 2).update().unscheduled()
     return g.realize([4, 2])
+
+
+def loops_on_a_gpu(hl):
+    tx, ty, bx, by = hl.vars("tx ty bx by")
+    for on_update in (False, True):
+        for number in range(5):
+            _, g, x, y, _ = _reduction(hl)
+            stage = g.update() if on_update else g
+            if number == 0:
+                stage.gpu_tile(x, y, bx, by, tx, ty, 8, 4, hl.TailStrategy.GuardWithIf)
+            elif number == 1:
+                stage.gpu_tile(x, tx, 16, device_api=hl.DeviceAPI.CUDA)
+            elif number == 2:
+                stage.split(x, bx, tx, 4).gpu(bx, tx)
+            elif number == 3:
+                stage.split(x, ty, tx, 4).gpu_blocks(y).gpu_threads(ty).gpu_lanes(tx)
+            else:
+                stage.gpu_single_thread()
+            if number < 4:  # Halide shows the nameless loops of a single thread
+                g.print_loop_nest()
