@@ -151,6 +151,10 @@ static int device_and_host_free(void *user_context, halide_buffer_t *buffer) {
     return device_free(user_context, buffer);
 }
 
+static void mark_written(halide_buffer_t *buffer, bool on_device) {
+    buffer->flags = (buffer->flags & ~(uint64_t)(HOST_DIRTY | DEVICE_DIRTY)) | (on_device ? DEVICE_DIRTY : HOST_DIRTY);
+}
+
 /* `from` has the region of `to`. */
 static int copy_buffer(const halide_buffer_t *from, bool to_device, halide_buffer_t *to) {
     const bool is_current = from->device && !(from->flags & HOST_DIRTY);
@@ -158,7 +162,7 @@ static int copy_buffer(const halide_buffer_t *from, bool to_device, halide_buffe
     if (!(from_device || from->host) || !(to_device || to->host))
         return TROUBLE(host_is_null, "halide_buffer_copy was given a buffer with no memory.");
     const int error = (to_device ? give_memory(to) : 0) ?: copy_between(from, from_device, to, to_device);
-    if (!error) to->flags = (to->flags & ~(uint64_t)(HOST_DIRTY | DEVICE_DIRTY)) | (to_device ? DEVICE_DIRTY : HOST_DIRTY);
+    if (!error) mark_written(to, to_device);
     return error;
 }
 
@@ -171,7 +175,8 @@ static int buffer_copy(void *user_context, halide_buffer_t *from, Interface devi
     if (error) return error;
     halide_dimension_t shape[to->dimensions + 1];
     for (int d = 0; d < to->dimensions; d++) shape[d] = to->dim[d], shape[d].stride = from->dim[d].stride;
-    halide_buffer_t part = {0, NULL, from->host ? from->host + skipped : NULL, from->flags, to->type, to->dimensions, shape, NULL};
+    uint8_t *const start = from->host ? from->host + skipped : NULL;
+    halide_buffer_t part = {0, NULL, start, from->flags, to->type, to->dimensions, shape, NULL};
     error = ON_DEVICE((from->device ? attach(&part, moved(driver_place(from->device), skipped)) : 0)
                           ?: copy_buffer(&part, device != NULL, to));
     return detach(user_context, &part) ?: error;
@@ -205,7 +210,8 @@ static int compute_capability(void *user_context, int *major, int *minor) {
 
 static const struct halide_device_interface_t interface = {
     device_malloc, device_free, device_sync, device_release, copy_to_host, copy_to_device, device_and_host_malloc,
-    device_and_host_free, buffer_copy, device_crop, device_slice, detach, wrap_native, detach, compute_capability, NULL};
+    device_and_host_free, buffer_copy, device_crop, device_slice, detach, wrap_native, detach, compute_capability,
+    NULL};
 
 static int start_kernel(const Launch *launch, bool waits) {
     const char *roles = launch->roles;
@@ -218,7 +224,7 @@ static int start_kernel(const Launch *launch, bool waits) {
     for (int i = 0; !error && is_buffer(roles[i]); i++) error = give_memory(buffer_of(launch, i));
     error = error ?: driver_start(launch, kernel->function);
     for (int i = 0; !error && is_buffer(roles[i]); i++)
-        if (roles[i] != READ) buffer_of(launch, i)->flags = (buffer_of(launch, i)->flags & ~(uint64_t)HOST_DIRTY) | DEVICE_DIRTY;
+        if (roles[i] != READ) mark_written(buffer_of(launch, i), true);
     return error ?: waits ? driver_wait() : 0;
 }
 

@@ -8,7 +8,8 @@ typedef struct {
 
 /* For memory of the pipeline's own. `host` is null if only kernels use it. */
 WEAK void farm_describe_memory(Description *description, uint8_t *host, int32_t bytes) {
-    *description = (Description){{0, NULL, host, 0, {halide_type_uint, 8, 1}, 1, &description->bytes, NULL}, {0, bytes, 1, 0}};
+    description->buffer = (halide_buffer_t){0, NULL, host, 0, {halide_type_uint, 8, 1}, 1, &description->bytes, NULL};
+    description->bytes = (halide_dimension_t){0, bytes, 1, 0};
 }
 
 WEAK int farm_bring_to_host(void *user_context, halide_buffer_t *buffer, const char *name, int is_written) {

@@ -38,7 +38,8 @@ static Span span_of(const halide_buffer_t *buffer) {
 static Place moved(Place place, int64_t bytes) { return (Place){place.memory, place.offset + bytes}; }
 
 /* Whether `part` lies in `whole`, and how many bytes on. It lacks the dimension `sliced`, unless that is negative. */
-static bool locate(const halide_buffer_t *whole, const halide_buffer_t *part, int sliced, int position, int64_t *bytes) {
+static bool locate(const halide_buffer_t *whole, const halide_buffer_t *part, int sliced, int position,
+                   int64_t *bytes) {
     *bytes = 0;
     for (int d = 0, own = 0; d < whole->dimensions; d++) {
         if (d != sliced && own == part->dimensions) return false;
@@ -84,7 +85,8 @@ static int allocate(uint64_t bytes, Allocation **result) {
         const int error = trim_idle(0) ?: driver_allocate(in_words(bytes), &memory);
         if (error) return error;
     }
-    if (!(*result = malloc(sizeof **result))) return driver_free(memory), TROUBLE(out_of_memory, "the host has no memory left.");
+    if (!(*result = malloc(sizeof **result)))
+        return driver_free(memory), TROUBLE(out_of_memory, "the host has no memory left.");
     **result = (Allocation){allocations, memory, bytes, 0};
     return allocations = *result, 0;
 }
@@ -106,8 +108,8 @@ static bool owns_its_gaps(const halide_buffer_t *buffer, Span span) {
 }
 
 /* Between two layouts of one region, through the first `dimensions`. Each address is of the element at the mins. */
-static void copy_elements(uint8_t *to, const halide_buffer_t *target, const uint8_t *from, const halide_buffer_t *source,
-                          int dimensions) {
+static void copy_elements(uint8_t *to, const halide_buffer_t *target, const uint8_t *from,
+                          const halide_buffer_t *source, int dimensions) {
     const int64_t size = element_bytes(target->type), d = dimensions - 1;
     if (d < 0)
         memcpy(to, from, size);
@@ -115,10 +117,13 @@ static void copy_elements(uint8_t *to, const halide_buffer_t *target, const uint
         memcpy(to, from, size * target->dim[0].extent);
     else
         for (int64_t i = 0; i < target->dim[d].extent; i++)
-            copy_elements(to + i * target->dim[d].stride * size, target, from + i * source->dim[d].stride * size, source, d);
+            copy_elements(to + i * target->dim[d].stride * size, target, from + i * source->dim[d].stride * size,
+                          source, d);
 }
 
-static Place start_of(const halide_buffer_t *buffer, Span span) { return moved(driver_place(buffer->device), -span.below); }
+static Place start_of(const halide_buffer_t *buffer, Span span) {
+    return moved(driver_place(buffer->device), -span.below);
+}
 
 static int fetch_span(const halide_buffer_t *buffer, Span span, uint8_t **copy) {
     if (!(*copy = malloc(span.bytes))) return TROUBLE(out_of_memory, "the host has no memory left.");

@@ -61,7 +61,8 @@ int64_t farm_time_copies(char *to, char *from, size_t bytes, int64_t calls) {
 }
 
 /* Within a GPU's memory. */
-int64_t farm_time_device_copies(const struct halide_device_interface_t *device, int32_t words, int64_t calls, int *code) {
+int64_t farm_time_device_copies(const struct halide_device_interface_t *device, int32_t words, int64_t calls,
+                                int *code) {
     halide_dimension_t shape = {0, words, 1, 0};
     halide_buffer_t from = {.type = {halide_type_uint, 32, 1}, .dimensions = 1, .dim = &shape}, to = from;
     *code = device->device_malloc(NULL, &from, device) ?: device->device_malloc(NULL, &to, device);

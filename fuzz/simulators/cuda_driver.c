@@ -1,5 +1,5 @@
 /* Enough of libcuda to run farm's PTX on the processor, one thread at a time. It is built against NVIDIA's own header,
-   and refuses what the manual says that a card would. It says nothing of speed, or of NVIDIA's compiler beyond ptxas. */
+   and refuses what the manual says that a card would. It says nothing of speed, or of what ptxas makes. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <spawn.h>
@@ -41,8 +41,12 @@ CUresult cuGetErrorName(CUresult error, const char **name) {
 }
 
 CUresult cuDeviceGetCount(int *count) { return *count = 1, is_started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
-CUresult cuDeviceGet(CUdevice *device, int number) { return *device = 0, number ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS; }
-CUresult cuDeviceGetName(char *name, int room, CUdevice device) { return snprintf(name, room, "a simulated GPU"), CUDA_SUCCESS; }
+CUresult cuDeviceGet(CUdevice *device, int number) {
+    return *device = 0, number ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
+}
+CUresult cuDeviceGetName(char *name, int room, CUdevice device) {
+    return snprintf(name, room, "a simulated GPU"), CUDA_SUCCESS;
+}
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     switch (attribute) {
@@ -54,9 +58,15 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     }
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return retained++, *context = (CUcontext)&retained, CUDA_SUCCESS; }
-CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return retained-- > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT; }
-CUresult cuCtxPushCurrent(CUcontext context) { return context == (CUcontext)&retained && !pushed++ ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    return retained++, *context = (CUcontext)&retained, CUDA_SUCCESS;
+}
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+    return retained-- > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+CUresult cuCtxPushCurrent(CUcontext context) {
+    return context == (CUcontext)&retained && !pushed++ ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
 CUresult cuCtxPopCurrent(CUcontext *context) { return pushed-- > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT; }
 
 CUresult cuStreamSynchronize(CUstream stream) {
@@ -108,7 +118,8 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *text, unsigned count, 
     int child, status = 1;
     if (!posix_spawn(&child, command[0], NULL, NULL, command, environ)) waitpid(child, &status, 0);
     *module = status ? NULL : dlopen(path, RTLD_NOW);
-    if (!*module && (file = fopen(path, "r"))) ((char *)values[0])[fread(values[0], 1, (size_t)values[1] - 1, file)] = 0, fclose(file);
+    if (!*module && (file = fopen(path, "r")))
+        ((char *)values[0])[fread(values[0], 1, (size_t)values[1] - 1, file)] = 0, fclose(file);
     unlink(path);
     return simulator_counts.modules++, *module ? CUDA_SUCCESS : CUDA_ERROR_INVALID_PTX;
 }
@@ -132,7 +143,8 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-    if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > SHARED_IF_ASKED) return CUDA_ERROR_INVALID_VALUE;
+    if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > SHARED_IF_ASKED)
+        return CUDA_ERROR_INVALID_VALUE;
     return function->shared_bytes = value, CUDA_SUCCESS;
 }
 

@@ -56,7 +56,8 @@ static inline uint64_t field(__int128 value, unsigned bits, uint8_t start, uint8
 }
 
 static inline uint64_t inserted(uint64_t part, uint64_t whole, uint8_t start, uint8_t length) {
-    for (unsigned i = 0; i < length && start + i < 64; i++) whole ^= ((whole >> (start + i) ^ part >> i) & 1) << (start + i);
+    for (unsigned i = 0; i < length && start + i < 64; i++)
+        whole ^= ((whole >> (start + i) ^ part >> i) & 1) << (start + i);
     return whole;
 }
 

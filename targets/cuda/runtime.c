@@ -34,7 +34,8 @@ enum {
     X(cuModuleGetFunction, void **, void *, const char *)                              \
     X(cuFuncGetAttribute, int *, int, void *)                                          \
     X(cuFuncSetAttribute, void *, int, int)                                            \
-    X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **)
+    X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, \
+      void **, void **)
 #define MEMBER(name, ...) int (*name)(__VA_ARGS__);
 #define NAME(name, ...) #name "\0"
 
@@ -58,14 +59,16 @@ static int driver_open(void) {
     void *library = dlopen("libcuda.so.1", RTLD_LAZY);
     if (!library) return TROUBLE(gpu_device_error, "there is no driver (libcuda.so.1). Install NVIDIA's driver.");
     const char *absent = find_symbols(library, CALLS(NAME), (void **)&api);
-    if (absent) return TROUBLE(gpu_device_error, "the driver lacks %s. Install one for CUDA 11 or later.", STRING(absent));
+    if (absent)
+        return TROUBLE(gpu_device_error, "the driver lacks %s. Install one for CUDA 11 or later.", STRING(absent));
     int count = 0, number = halide_get_gpu_device(NULL), usual = 0, most = 0;
     const int status = api.cuInit(0) ?: api.cuDeviceGetCount(&count);
     if (status || !count)
         return TROUBLE(gpu_device_error, "the driver finds no device (%s). Check nvidia-smi and CUDA_VISIBLE_DEVICES.",
                        STRING(name_of(status)));
     if (number >= count)
-        return TROUBLE(gpu_device_error, "there is no device %i among the %i here. Change HL_GPU_DEVICE.", number, count);
+        return TROUBLE(gpu_device_error, "there is no device %i among the %i here. Change HL_GPU_DEVICE.",
+                       number, count);
     const int error = CALL(gpu_device_error, cuDeviceGet, &card, number < 0 ? 0 : number)
                           ?: CALL(gpu_device_error, cuDeviceGetName, device.name, sizeof device.name - 1, card)
                           ?: CALL(gpu_device_error, cuDeviceGetAttribute, &device.major, MAJOR, card)
@@ -149,7 +152,9 @@ static int driver_start(const Launch *launch, void *function) {
         words[i + 2] = is_buffer(role) ? buffer_of(launch, i)->device : role == SHARED ? shared : launch->arguments[i];
         shared += role == SHARED ? shared_room(launch->arguments[i]) : 0;
     }
-    int error = shared > SHARED_BYTES_UNASKED ? CALL(device_run_failed, cuFuncSetAttribute, function, ALLOWED_SHARED_BYTES, shared) : 0;
+    int error = 0;
+    if (shared > SHARED_BYTES_UNASKED)
+        error = CALL(device_run_failed, cuFuncSetAttribute, function, ALLOWED_SHARED_BYTES, shared);
     for (words[1] = 0; words[1] < launch->blocks[2]; words[1] += MOST_BLOCKS_IN_Y_OR_Z)
         for (words[0] = 0; words[0] < launch->blocks[1] && !error; words[0] += MOST_BLOCKS_IN_Y_OR_Z) {
             unsigned part[2];

@@ -79,7 +79,8 @@ static bool choose(const char *wanted, Flags types, uint32_t number) {
 
 static int choose_device(void) {
     const char *wanted = getenv("HL_OCL_PLATFORM_NAME") ?: "", *type = getenv("HL_OCL_DEVICE_TYPE") ?: "";
-    Flags types = (strstr(type, "cpu") ? CPU : 0) | (strstr(type, "gpu") ? GPU : 0) | (strstr(type, "acc") ? ACCELERATOR : 0);
+    Flags types = (strstr(type, "cpu") ? CPU : 0) | (strstr(type, "gpu") ? GPU : 0) |
+                  (strstr(type, "acc") ? ACCELERATOR : 0);
     if (*type && !types) return TROUBLE(gpu_device_error, "HL_OCL_DEVICE_TYPE must be cpu, gpu or acc.");
     const int number = halide_get_gpu_device(NULL);
     if (!types) types = choose(wanted, GPU, 0) ? GPU : CPU | ACCELERATOR;
@@ -98,8 +99,10 @@ static int driver_open(void) {
                     ?: ASK(DEVICE_LOCAL_MEM_SIZE, &device.shared_bytes, 8)
                     ?: ASK(DEVICE_SINGLE_FP_CONFIG, &float_abilities, 8);
     const intptr_t properties[] = {CONTEXT_PLATFORM, (intptr_t)platform, 0};
-    if ((error = error ?: CREATE(gpu_device_error, context, clCreateContext, properties, 1, &card, NULL, NULL))) return error;
-    if ((error = CREATE(gpu_device_error, queue, clCreateCommandQueue, context, card, 0))) api.clReleaseContext(context);
+    error = error ?: CREATE(gpu_device_error, context, clCreateContext, properties, 1, &card, NULL, NULL);
+    if (error) return error;
+    if ((error = CREATE(gpu_device_error, queue, clCreateCommandQueue, context, card, 0)))
+        api.clReleaseContext(context);
     return error;
 }
 
@@ -153,7 +156,8 @@ static int driver_compile(const char *source, void **module) {
         memcpy(compiler_log, log, bytes < sizeof compiler_log ? bytes : sizeof compiler_log - 1);
     free(log);
     api.clReleaseProgram(*module);
-    return TROUBLE(gpu_device_error, "the kernels do not compile for %s: %s", STRING(device.name), STRING(compiler_log));
+    return TROUBLE(gpu_device_error, "the kernels do not compile for %s: %s", STRING(device.name),
+                   STRING(compiler_log));
 }
 
 static void driver_drop_module(void *module) { api.clReleaseProgram(module); }
@@ -162,7 +166,8 @@ static void driver_drop_function(void *function) { api.clReleaseKernel(function)
 static int driver_find(void *module, const char *name, void **function, uint64_t *most_threads) {
     size_t most = 0;
     const int error = CREATE(gpu_device_error, *function, clCreateKernel, module, name)
-        ?: CALL(gpu_device_error, clGetKernelWorkGroupInfo, *function, card, KERNEL_WORK_GROUP_SIZE, sizeof most, &most, NULL);
+        ?: CALL(gpu_device_error, clGetKernelWorkGroupInfo, *function, card, KERNEL_WORK_GROUP_SIZE, sizeof most,
+                &most, NULL);
     *most_threads = most < 1024 ? most : 1024; /* which kernels take for granted */
     return error;
 }

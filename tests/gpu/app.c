@@ -6,7 +6,8 @@
 #include "on_cpu.h"
 #include "on_gpu.h"
 
-#define BUFFER(memory, shape) {.host = (uint8_t *)memory, .type = {halide_type_int, 32, 1}, .dimensions = 2, .dim = shape}
+#define BUFFER(memory, shape) \
+    {.host = (uint8_t *)memory, .type = {halide_type_int, 32, 1}, .dimensions = 2, .dim = shape}
 
 static halide_dimension_t whole[] = {{0, 10, 1, 0}, {0, 6, 10, 0}}, inner[] = {{2, 5, 1, 0}, {1, 3, 10, 0}};
 static int errors;

@@ -58,6 +58,13 @@ def test_a_stage_for_each_block_is_shared_behind_one_barrier(gpu):
     assert (run(g, right, gpu) == right).all()
 
 
+@pytest.mark.parametrize(("target", "word"), [("host-cuda", ".entry"), ("host-opencl", "__kernel")])
+def test_the_kernels_can_be_written_to_a_file(target, word, tmp_path):
+    g = stencil()[1].gpu_tile(x, y, tx, ty, 16, 4)
+    g.compile_to({hl.OutputFileType.device_code: str(tmp_path / "kernels")}, [], "g", hl.Target(target))
+    assert (tmp_path / "kernels").read_text().count(word) == 1
+
+
 def test_a_stage_for_each_thread_is_its_own(gpu):
     f, g, right = stencil()
     g.split(y, y, row, 4, GUARD).reorder(row, x, y).unroll(row).gpu_tile(x, y, tx, ty, 16, 2, GUARD)

@@ -42,6 +42,7 @@ class LoweredPipeline:
     statement: object  # prints as the lowered code
     linkage: LinkageType = LinkageType.ExternalPlusMetadata
     smallest: Smallest | None = None
+    device_code: str = ""
 
 
 def lower(frozen: Frozen, spec: TargetSpec, name: str) -> LoweredPipeline:
@@ -53,7 +54,9 @@ def lower(frozen: Frozen, spec: TargetSpec, name: str) -> LoweredPipeline:
     options = options_for(spec, name)
     compiled = compile_to_llvm(frozen.algorithm, frozen.schedule, machine, options)
     smallest = smallest_outputs(compiled.lowered.program)
-    return LoweredPipeline(frozen.algorithm, options, compiled.llvm, compiled.lowered, smallest=smallest)
+    return LoweredPipeline(
+        frozen.algorithm, options, compiled.llvm, compiled.lowered, smallest=smallest, device_code=compiled.device_code
+    )
 
 
 def _renamed(algorithm: Algorithm, names: Mapping[str, str]) -> Algorithm:
@@ -101,6 +104,8 @@ class CompiledFiles:
         match kind:
             case OutputFileType.c_header:
                 return c_header(pipeline.algorithm, pipeline.options, pipeline.smallest)
+            case OutputFileType.device_code:
+                return pipeline.device_code
             case OutputFileType.registration:
                 return companions.registration(pipeline.options.name)
             case OutputFileType.function_info_header:

@@ -48,6 +48,7 @@ SUFFIXES = {
     OutputFileType.c_header: ".h",
     OutputFileType.conceptual_stmt: ".conceptual.stmt",
     OutputFileType.conceptual_stmt_html: ".conceptual.stmt.html",
+    OutputFileType.device_code: ".device_code",
     OutputFileType.function_info_header: ".function_info.h",
     OutputFileType.llvm_assembly: ".ll",
     OutputFileType.object: ".o",
