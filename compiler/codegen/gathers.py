@@ -73,6 +73,8 @@ class Gathers:
         terms, constant = index_terms(index)
         varying = {atom: factor for atom, factor in terms.items() if values.lanes_of(atom)}
         uniform = {atom: factor for atom, factor in terms.items() if atom not in varying}
+        if not varying:  # the parts that differ between lanes cancel
+            return self.buffers.place(name, index), Value("zeroinitializer", "i32", values.lanes_of(index)), True
         if code.size_type == "i32" or _fits_int32(varying) or self.buffers.are_large:
             base, is_signed = self.buffers.place_of_terms(name, uniform, 0).base, True
             if list(varying.values()) == [1]:
