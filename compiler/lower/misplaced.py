@@ -72,11 +72,16 @@ def misplaced_compute(program: Program, name: str, user: str) -> HalideError:
     )
 
 
-def misplaced_storage(program: Program, name: str, level: Level, cause: str, around: Iterable[Level]) -> HalideError:
+def misplaced_storage(
+    program: Program, name: str, level: Level, cause: str, around: Iterable[Level], is_hoisted: bool
+) -> HalideError:
+    call, subject = (
+        ("hoist_storage", f"{name}'s storage is hoisted to") if is_hoisted else ("store_at", f"{name} is stored at")
+    )
     place = "the root" if level == ROOT else f"{level.func}.{level.loop}"
-    places = [f"{name}.store_at({other.func}, {other.loop})" for other in around if other.loop != OUTERMOST]
+    places = [f"{name}.{call}({other.func}, {other.loop})" for other in around if other.loop != OUTERMOST]
     return HalideError(
-        f"{name} is stored at {place}, an invalid location: {cause}.\n"
+        f"{subject} {place}, an invalid location: {cause}.\n"
         + ("Legal locations are:\n  " + "\n  ".join(places) if places else "Store it where it is computed."),
         level.where or program.functions[name].where,
     )

@@ -135,7 +135,7 @@ class _Builder:
         schedule, function = program.schedule.of(name), program.functions[name]
         frames = self._inside(name, schedule.store, context.path) if schedule.store else ()
         if schedule.hoist:
-            self._inside(name, schedule.hoist, context.path[: len(context.path) - len(frames)])
+            self._inside(name, schedule.hoist, context.path[: len(context.path) - len(frames)], is_hoisted=True)
         if not frames or function.extern or schedule.memoized:
             return None
         for other in regions:
@@ -145,7 +145,7 @@ class _Builder:
                 return None
         return slide(program, function, regions[name].stages[-1], frames)
 
-    def _inside(self, name: str, level: Level, path: Sequence[Frame]) -> Sequence[Frame]:
+    def _inside(self, name: str, level: Level, path: Sequence[Frame], is_hoisted: bool = False) -> Sequence[Frame]:
         """The loops of the path within `level`, where the Func's storage goes."""
         if level == INLINE:
             return ()
@@ -154,14 +154,15 @@ class _Builder:
         racing = [d for d, frame in enumerate(path) if frame.kind.is_concurrent]
         legal = [frame.levels[0] for frame in path[max(racing, default=0) :]]
         if frames is None:
-            raise misplaced_storage(self.program, name, level, "that is not around where it is computed", legal)
+            cause = f"that is not around where it is {'stored' if is_hoisted else 'computed'}"
+            raise misplaced_storage(self.program, name, level, cause, legal, is_hoisted)
         if racing and racing[-1] >= len(path) - len(frames):
             loop = path[racing[-1]]
             cause = (
                 f"it is computed within the {loop.kind.word} loop "
                 f"{loop.levels[0].func}.{loop.levels[0].loop}, which is a race condition"
             )
-            raise misplaced_storage(self.program, name, level, cause, legal)
+            raise misplaced_storage(self.program, name, level, cause, legal, is_hoisted)
         return frames
 
     def _group(self, group: Sequence[StageId], work: _Work) -> Stmt:

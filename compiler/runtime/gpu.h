@@ -19,10 +19,17 @@ static bool is_entered;
 
 static void enter(void) { pthread_mutex_lock(mutex); }
 
+static int check_device_number(void) {
+    const char *text = getenv("HL_GPU_DEVICE") ?: "";
+    const size_t digits = strspn(text, "0123456789");
+    if ((!text[digits] && digits < 10) || !strcmp(text, "-1")) return 0;
+    return TROUBLE(gpu_device_error, "HL_GPU_DEVICE is `%s`. Give a device's number, from 0.", STRING(text));
+}
+
 static int open_device(void) {
     if (opened_by && opened_by != getpid())
         return TROUBLE(gpu_device_error, "the device was opened before this process was forked. Start a new process.");
-    const int error = opened_by ? 0 : driver_open();
+    const int error = opened_by ? 0 : check_device_number() ?: driver_open();
     if (error) return error;
     opened_by = getpid();
     is_entered = true;

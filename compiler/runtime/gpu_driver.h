@@ -9,6 +9,7 @@ void *dlsym(void *, const char *);
 int atoi(const char *);
 int strcmp(const char *, const char *);
 char *strstr(const char *, const char *);
+size_t strspn(const char *, const char *);
 int pthread_mutex_lock(void *);
 int pthread_mutex_unlock(void *);
 int farm_fail(void *user_context, int code, const char *format, const uint64_t *values);

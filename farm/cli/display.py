@@ -95,7 +95,9 @@ class BuildDisplay(Progress):
             self._running.remove(label := f"{report.name} for {report.target}")
             self._refresh()
         if self._bar is None:
-            self._say(f"[{self._done}/{self._total}] {label}: {'measured' if report.findings else report.status}")
+            is_skipped = any(record.get("status") == "skipped" for record in report.findings.values())
+            state = "skipped" if is_skipped else "measured" if report.findings else report.status
+            self._say(f"[{self._done}/{self._total}] {label}: {state}")
 
     def _refresh(self) -> None:
         if self._bar is not None:

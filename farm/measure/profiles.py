@@ -18,6 +18,7 @@ from farm.measure.rig import Rig, Unmeasurable, failures_explained
 from farm.measure.sizes import Extents, spelled
 from farm.plugins.features import PROFILER_FEATURES
 from farm.plugins.library import options_for
+from farm.plugins.runners import native
 
 SECONDS = 2.0
 _FEATURES = {"thread": "profile", "timer": "profile_by_timer"}
@@ -83,7 +84,8 @@ def run_profile(subject: Subject, asked: Mapping[str, Extents], sampler: str, se
     if sampler not in _FEATURES:
         raise HalideError(f"There is no sampler `{sampler}`. Choose thread or timer.")
     if not runs_here(subject.target):
-        raise Unmeasurable("only code that this processor runs itself can be profiled")
+        lack = native.runner.missing(subject.target) if native.runner.handles(subject.target) else None
+        raise Unmeasurable(lack or "only code that this processor runs itself can be profiled")
     target = replace(subject.target, features=subject.target.features - PROFILER_FEATURES | {_FEATURES[sampler]})
     options = replace(options_for(target, subject.options.name), shapes=subject.options.shapes)
     with failures_explained():

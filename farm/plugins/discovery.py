@@ -36,10 +36,19 @@ class PluginError(HalideError):
 
 
 @cache
-def _installed(group: str) -> dict[str, EntryPoint]:
+def _entry_points() -> dict[str, dict[str, EntryPoint]]:
+    """Every group at once: a search while a generator runs would count as that generator listing its own folder."""
     from importlib.metadata import entry_points
 
-    return {entry.name: entry for entry in sorted(entry_points(group=group), key=lambda e: (e.name, e.value))}
+    points = entry_points()
+    return {
+        group: {entry.name: entry for entry in sorted(points.select(group=group), key=lambda e: (e.name, e.value))}
+        for group in _CONTRACTS
+    }
+
+
+def _installed(group: str) -> dict[str, EntryPoint]:
+    return _entry_points()[group]
 
 
 def _blamed(group: str, name: str, fault: str) -> PluginError:

@@ -17,6 +17,7 @@ PORTABLE_FEATURES = frozenset(
     | {"debug", "enable_backtraces", "enable_llvm_loop_opt"}  # these change no result, and here they change no code
 )
 PROFILER_FEATURES = frozenset({"profile", "profile_by_timer"})
+_OTHER_GPUS = frozenset({"metal", "vulkan", "d3d12compute", "webgpu"})
 # Halide's numbers for the features that the runtime can ask a processor about.
 FEATURE_BITS = {
     name: bit
@@ -84,6 +85,8 @@ def require_supported(
         if len(profilers) > 1:
             raise refusal(target, "profile and profile_by_timer are two samplers. Choose one.")
     unsupported = sorted(target.features.difference(PORTABLE_FEATURES, PROFILER_FEATURES, features, of_system))
+    if gpus := _OTHER_GPUS.intersection(unsupported):
+        raise refusal(target, f"{min(gpus)} is not supported. For a GPU, use cuda or opencl.")
     if target.processor and not tunes:
         unsupported.append(target.processor)
     if target.vector_bits and "vector_bits" not in features:

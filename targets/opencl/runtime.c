@@ -86,8 +86,9 @@ static int choose_device(void) {
     if (!types) types = choose(wanted, GPU, 0) ? GPU : CPU | ACCELERATOR;
     if (choose(wanted, types, number < 0 ? 0 : number)) return 0;
     if (choose("", CPU | GPU | ACCELERATOR, 0))
-        return TROUBLE(gpu_device_error, "no device fits HL_OCL_PLATFORM_NAME, HL_OCL_DEVICE_TYPE and HL_GPU_DEVICE. "
-                                         "`clinfo -l` lists those here.");
+        return TROUBLE(gpu_device_error, "no device fits HL_OCL_PLATFORM_NAME=%s, HL_OCL_DEVICE_TYPE=%s and "
+                                         "HL_GPU_DEVICE=%i. `clinfo -l` lists those here.",
+                       STRING(wanted), STRING(type), number < 0 ? 0 : number);
     return TROUBLE(gpu_device_error, "there is no device. Install your GPU's driver, "
                                      "or to run on the CPU: apt-get install pocl-opencl-icd");
 }

@@ -7,28 +7,36 @@ from collections.abc import Mapping
 
 from farm.compiler.ir.expr import Expr, Op, make
 from farm.compiler.ir.kernel import Barrier, Kernel, stored_by
-from farm.compiler.ir.stmt import NOTHING, Allocate, Block, For, Free, If, Stmt, Store, Write
+from farm.compiler.ir.stmt import NOTHING, Allocate, Block, For, Free, If, Stmt, Store, Write, each_stmt
 from farm.compiler.ir.types import Type
 from farm.compiler.lower.vectorise import reduction_step
 from farm.targets.opencl.expressions import Expressions, c_type, stored_type
 
 _EXTENSIONS = {r"\bdouble\b": "cl_khr_fp64", r"\batom_cmpxchg\b": "cl_khr_int64_base_atomics"}
 _ATOMICS = {Op.ADD: "add", Op.AND: "and", Op.OR: "or", Op.XOR: "xor", Op.MIN: "min", Op.MAX: "max"}
+# PoCL adds barriers to a loop that all threads run alike, and can then run one thread's branch on all of them. It
+# leaves alone a loop whose end seems to differ between threads.
+_ZERO = ["#ifdef POCL_DEVICE_ADDRESS_BITS", "#define ZERO (int)get_local_id(1)", "#else", "#define ZERO 0", "#endif"]
 
 
 def write_kernels(kernels: Mapping[str, Kernel]) -> str:
     text = "\n".join(_Writer(kernel).function(name) for name, kernel in kernels.items())
-    lines = ["#pragma OPENCL FP_CONTRACT OFF"]
+    lines = ["#pragma OPENCL FP_CONTRACT OFF", *(_ZERO if "+ ZERO" in text else ())]
     for extension in (name for pattern, name in _EXTENSIONS.items() if re.search(pattern, text)):
         lines += [f"#ifndef {extension}", f'#error "this pipeline needs {extension}, which the device lacks"', "#endif"]
         lines.append(f"#pragma OPENCL EXTENSION {extension} : enable")
     return "\n".join([*lines, "", text])
 
 
+def _has_barrier(stmt: Stmt) -> bool:
+    return any(isinstance(each, Barrier) for each in each_stmt(stmt))
+
+
 class _Writer:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.values = kernel, Expressions(self._load)
         self.arrays: dict[str, tuple[str, str, Type]] = {}  # each buffer's name in C, address space and type
+        self.has_barriers = _has_barrier(kernel.body)
 
     def _array(self, buffer: str, space: str, type_: Type) -> str:
         name = self.values.fresh(f"a_{re.sub(r'[^A-Za-z0-9]+', '_', buffer)[:40]}_")
@@ -75,6 +83,7 @@ class _Writer:
                     self._stmt(each)
             case For(counter, stop, body):
                 start, end = values.value(stmt.start), values.value(stop)
+                end += " + ZERO" * (self.has_barriers and not _has_barrier(body))
                 at = values.named[counter.name] = values.fresh("i")
                 values.forget(frozenset(stored_by(body)))
                 with values.nested(f"for (int {at} = {start}; {at} < {end}; {at}++)"):

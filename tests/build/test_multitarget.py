@@ -66,8 +66,8 @@ def test_one_wrong_version_fails_the_library_and_an_unrun_one_is_named():
 
 def test_a_version_that_cannot_be_built_is_blamed_on_its_line(workspace):
     workspace.generator("plain")
-    workspace.write("pipeline.yaml", "generators: [{source: plain.py}]\ntargets:\n- x86-64-linux-cuda,x86-64-linux")
-    assert workspace.build(status=1)["plain"]["error"].startswith("pipeline.yaml:3: Cannot build for x86-64-linux-cuda")
+    workspace.write("pipeline.yaml", "generators: [{source: plain.py}]\ntargets:\n- x86-64-linux-egl,x86-64-linux")
+    assert workspace.build(status=1)["plain"]["error"].startswith("pipeline.yaml:3: Cannot build for x86-64-linux-egl")
 
 
 def test_features_have_halides_numbers():

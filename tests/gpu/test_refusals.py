@@ -108,7 +108,8 @@ def test_targets_that_cannot_be_built(target, words):
         ("host-cuda", {"CUDA_VISIBLE_DEVICES": ""}, "CUDA: the driver finds no device (CUDA_ERROR_NO_DEVICE)"),
         ("host-cuda", {"HL_GPU_DEVICE": "3"}, "CUDA: there is no device 3 among the 1 here"),
         ("host-opencl", {"OCL_ICD_VENDORS": "/nowhere"}, "OpenCL: there is no device. Install"),
-        ("host-opencl", {"HL_OCL_PLATFORM_NAME": "Nobody"}, "OpenCL: no device fits HL_OCL_PLATFORM_NAME"),
+        ("host-opencl", {"HL_OCL_PLATFORM_NAME": "Nobody"}, "OpenCL: no device fits HL_OCL_PLATFORM_NAME=Nobody,"),
+        ("host-opencl", {"HL_GPU_DEVICE": "first"}, "OpenCL: HL_GPU_DEVICE is `first`. Give a device's number"),
     ],
 )
 def test_an_absent_device_is_explained(target, variables, words, use, pocl, simulated_cuda):

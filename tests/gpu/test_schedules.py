@@ -260,3 +260,19 @@ def test_auto_spreads_a_long_sum(gpu, dtype):
     chosen = hl.Pipeline(total).apply_autoscheduler(gpu, hl.AutoschedulerParams("farm")).schedule_source
     assert "rfactor" in chosen and "gpu_threads" in chosen
     assert total.realize([], gpu)[()] == IMAGE.sum()
+
+
+def test_one_thread_of_a_block_counts_while_the_others_wait(gpu):
+    """PoCL ran the count on every thread, since a loop that they all run alike comes next."""
+    image, r, level = hl.ImageParam(hl.UInt(8), 2, "image"), hl.RDom([(0, 256)]), hl.Var("level")
+    image.set(hl.Buffer(pixels := IMAGE.astype(np.uint8)))
+    counts, below, g = hl.funcs("counts below g")
+    counts[level], below[level], each = 0, 0, hl.RDom(image)
+    counts[hl.i32(image[each.x, each.y])] += 1
+    below[r.x] = below[r.x - 1] + counts[r.x]
+    g[x, y] = below[hl.i32(image[x, y])]
+    g.gpu_tile(x, y, tx, ty, 32, 4, GUARD)
+    for f in (counts, below):
+        f.compute_at(g, x).split(level, level, tx, 128, GUARD).reorder(level, tx).gpu_threads(tx)
+        f.update().unscheduled()
+    assert (run(g, pixels, gpu) == np.bincount(pixels.ravel(), minlength=256).cumsum()[pixels]).all()

@@ -13,7 +13,7 @@ def install(tmp_path, monkeypatch):
     """Makes a distribution with one plugin visible."""
 
     def forget():
-        discovery._installed.cache_clear()
+        discovery._entry_points.cache_clear()
         discovery._load.cache_clear()
         sys.modules.pop("acme_plugin", None)
 
