@@ -308,9 +308,7 @@ class ScheduleMaker:
         own.emit("compute_with", partner.name, shared[depth - 1], f"hl.LoopAlignStrategy.{alignment}")
         self._flush(own)
         own.loops = [replace(loop, name="") for loop in model.loops]
-        # Within a Func that has updates, some stage may need this one and not its partner, whose loops are then absent.
-        hosts = [other for other in self.nodes if any(other.name == name for path in node.paths for name, _ in path)]
-        if own is node.stages[0] and all(len(host.stages) == 1 for host in hosts):
+        if own is node.stages[0]:
             node.shared = tuple((partner.name, loop) for loop in model.loops[::-1][:depth])
         return True
 

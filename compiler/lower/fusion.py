@@ -79,6 +79,22 @@ def _refusal(stage: StageId, level: Level | None, reason: str) -> HalideError:
     )
 
 
+def note_absent_partners(plans: Sequence[Plan], links: Sequence[tuple[StageId, Level]]) -> None:
+    """A shared loop keeps both its names where nothing needs one of the two stages. `links` are the compute_withs."""
+    by_stage = {(plan.function.name, plan.index): plan for plan in plans}
+    for child, level in links:
+        parent = (level.func, level.stage or 0)
+        for own, partner in ((child, parent), (parent, child)):
+            if (plan := by_stage.get(own)) and partner not in by_stage:
+                names = [planned.loop.name for planned in plan.loops]
+                plan.stands_in_for[partner] = names.index(level.loop) + 1 if level.loop in names else 0
+
+
+def links_in(program: Program) -> list[tuple[StageId, Level]]:
+    stages = (stage for name in program.functions for stage in _stages(program, name))
+    return [(stage, level) for stage in stages if (level := fused_with(program, stage))]
+
+
 def sharing(plans: Sequence[Plan], depth: int) -> list[list[Plan]]:
     """The plans, grouped by the loop that they run in at this depth."""
     groups: dict[int, list[Plan]] = {}

@@ -39,7 +39,7 @@ from farm.compiler.ir.types import I32
 from farm.compiler.limits import DEEPEST_NEST
 from farm.compiler.lower.concurrent import overlap_async
 from farm.compiler.lower.extern import call_extern, calling_depth, stages_of
-from farm.compiler.lower.fusion import StageId, assign_counters, ordered_groups, sharing
+from farm.compiler.lower.fusion import StageId, assign_counters, links_in, note_absent_partners, ordered_groups, sharing
 from farm.compiler.lower.inline import map_definition
 from farm.compiler.lower.memoize import memoized
 from farm.compiler.lower.misplaced import misplaced_compute, misplaced_storage
@@ -79,6 +79,7 @@ class _Builder:
         self.program = program
         self.regions = Regions(program)
         self.upstream = _Upstream(program)
+        self.links = links_in(program)
         self.placed: dict[tuple[str, str], list[str]] = {}
         for name in program.functions:
             level = program.compute_level(name)
@@ -205,6 +206,7 @@ class _Builder:
                 raise HalideError(f"{name} is computed with another Func, so it cannot be specialized.", special.where)
             plans.append(self._plan((name, index), program.functions[name].stages[index], own, work))
         assign_counters(program, plans)
+        note_absent_partners(plans, self.links)
         checks = [check for plan in plans for check in plan.checks]
         return block([*checks, self._loop(plans, 0, work.context, (), is_first=True)])
 
@@ -240,6 +242,8 @@ class _Builder:
         after = self._decidable(plans, depth + 1, (*tested, *before))
         planned = head.loops[depth]
         levels = tuple(Level(plan.function.name, plan.loops[depth].loop.name, plan.index) for plan in plans)
+        absent = (partner for plan in plans for partner, shared in plan.stands_in_for.items() if depth < shared)
+        levels += tuple(Level(name, planned.loop.name, index) for name, index in absent)
         seals = is_first and any(self._seals(plan) for plan in plans)
         frame = Frame(levels, planned.counter, planned.extent, planned.loop.kind, before + after, seals)
         context = replace(context, path=(*context.path, frame), nesting=context.nesting + (planned.counter is not ZERO))
@@ -290,15 +294,18 @@ class _Builder:
     def _membership(self, plans: Sequence[Plan], depth: int) -> Callable[[str], bool]:
         """Tells whether a Func is computed within the loop at this depth."""
         program = self.program
-        owners = {plan.function.name: plan for plan in plans}
+        owners = {plan.function.name: (plan.index, plan.loops[depth:]) for plan in plans}
+        for plan in plans:
+            for (partner, index), shared in plan.stands_in_for.items():
+                owners.setdefault(partner, (index, plan.loops[depth:shared]))
 
         @cache
         def is_inside(name: str) -> bool:
             for _ in program.functions:
                 level = program.compute_level(name)
-                if plan := owners.get(level.func):
-                    loops = [planned.loop.name for planned in plan.loops[depth:]]
-                    return level.loop in loops and level.stage in (None, plan.index)
+                if level.func in owners:
+                    index, loops = owners[level.func]
+                    return any(level.loop == each.loop.name for each in loops) and level.stage in (None, index)
                 if level.func not in program.functions:
                     return level == INLINE
                 name = level.func

@@ -91,6 +91,7 @@ class Plan:
         self.guards: list[Expr] = []
         self.shared_depth = 0  # this many outer loops are shared with its compute_with parent
         self.parent: Plan | None = None
+        self.stands_in_for: dict[tuple[str, int], int] = {}  # the loops shared with each partner that is not needed
         self._stage, self._atomic, self._normalise = stage, atomic, normalise
         pure = pure_vars(function, stage)
         self._starts = {rvar.name: rvar.min for rvar in stage.rvars}

@@ -62,6 +62,7 @@ def test_works_as_halides(same_as_halide, snippet):
         ("f[x] = 0; f[x] += r; f.update().parallel(r); run(f, 2)", "rfactor|atomic"),
         ("f[x] = 0; f[x] += r; f.update().fuse(r, x, u)", "only RVars"),
         ("f[x] = x; g[x] = f[x]; f.compute_at(g, y); run(g, 2)", "Legal locations"),
+        ("f[x] = x; g[x] = f[x]; f.compute_root().hoist_storage(g, x); run(g, 2)", "storage is hoisted to g.x"),
         ("f[x] = x; g[x] = f[x]; f.vectorize(x, 4); run(g, 2)", "compute_root"),
         ("f[x] = x; g[x] = f[x] + f[x + 1]; f.store_root().compute_at(g, x); g.parallel(x); run(g, 4)", "race"),
         ("f[x] = x; g[x] = f[x]; h[x] = g[x]; f.in_(h).compute_root(); run(h, 2)", "does not call"),
