@@ -30,13 +30,13 @@ class Compiler:
     def hl(self) -> Any:
         return importlib.import_module(self.module)
 
-    def load(self, pipeline: str) -> ModuleType:
+    def load(self, pipeline: str, folder: Path = PIPELINES) -> ModuleType:
         """Runs the pipeline's file with its `import halide` giving this compiler. `sys.modules` keeps the real one."""
 
         def import_module(name: str, *args: Any, **kwargs: Any) -> Any:
             return self.hl if name == "halide" else builtins.__import__(name, *args, **kwargs)
 
-        path = PIPELINES / f"{pipeline}.py"
+        path = folder / f"{pipeline}.py"
         module = ModuleType(f"{self.name}_{pipeline}")
         vars(module).update(__file__=str(path), __builtins__={**vars(builtins), "__import__": import_module})
         exec(compile(path.read_bytes(), path, "exec"), vars(module))

@@ -18,7 +18,7 @@ from farm import hl
 from farm.compiler.autoschedule.space import Space
 from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.reference import evaluate
-from farm.hl.drivers.loading import instantiate, load_generators
+from farm.hl.drivers.loading import instantiate
 from farm.hl.freeze import Frozen, freeze
 from farm.plugins.contracts import BufferArgument, Library, RunError
 from farm.plugins.discovery import backend_for
@@ -81,7 +81,7 @@ def case_named(name: str) -> Case:
         source = FARM.load(which)
         return Case(partial(_auto, getattr(source, which)), source.example, getattr(source, "TOLERANCE", 0))
     if kind == "blur":
-        generator = load_generators(Path(__file__).parent.parent / "examples" / "gpu_blur.py")["gpu_blur"]
+        generator = FARM.load("gpu_blur", Path(__file__).parent.parent / "examples").gpu_blur
         return Case(partial(instantiate, generator, params={"method": which}), _blur_example)
     margin = RADIUS * (which == "unbounded")
     return Case(partial(_bounded, kind, which), partial(_bounded_example, margin), mins={0: (-margin, -margin)})

@@ -37,10 +37,12 @@ def test_on_pocl(name, pocl, use):
 
 @pytest.mark.parametrize("name", gpu_cases.names())
 def test_oclgrind_finds_nothing(name, oclgrind, use, tmp_path, monkeypatch):
-    """Oclgrind is slow, so it gets the least of the awkward sizes that `farm build` checks at."""
+    """Oclgrind is slow, so it gets the sizes that `farm build` would check at with a far lower limit on work."""
     use(oclgrind | {"OCLGRIND_LOG": str(log := tmp_path / "log")})
     monkeypatch.setattr(sizes, "WORK_LIMIT", 100_000)
+    monkeypatch.setattr(sizes, "_AWKWARD", (*sizes._AWKWARD, sizes.Scale(1, 3, 3)))
     monkeypatch.setattr(runner, "emulated", True)  # so it is not timed too
+    monkeypatch.setattr(runner, "timeout_s", 900)
     if name.startswith("auto"):
         _, library, arguments, _ = prepared(name, "host-opencl")
         pairs = zip(library.algorithm.inputs, arguments, strict=False)

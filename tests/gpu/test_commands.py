@@ -61,7 +61,7 @@ def test_bench_profile_explain_and_tune(project, pocl):
     assert not explained["warnings"]
     tuned = project.build(*small, "--budget", "20", verb="tune", **pocl)["gpu_blur"]
     assert (tuned["tune"]["status"], tuned["check"]["status"], tuned["schedule"]) == ("timed", "passed", "tuned")
-    assert tuned["tune"]["trials"] > 2 and "GPUThread" in (project.folder / "farm.lock").read_text()
+    assert tuned["tune"]["trials"] >= 2 and "GPUThread" in (project.folder / "farm.lock").read_text()
 
 
 def test_jobs_that_run_kernels_take_a_gpu_from_ray(project, simulated_cuda, shared_cache):

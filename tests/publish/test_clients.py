@@ -45,7 +45,8 @@ def test_pip(published, registries, tmp_path, need):
     # A processor without AVX2 gets the other build.
     need(shutil.which("qemu-x86_64"), "qemu-user")
     script = "import imaging, numpy; imaging.luma(numpy.ones((3, 16, 32), 'B')); print(open('/proc/self/maps').read())"
-    assert "/x86-64-linux/luma.so" in run("qemu-x86_64", "-cpu", "Nehalem", home / "bin/python", "-I", "-c", script)
+    emulated = (shutil.which("qemu-x86_64"), "-cpu", "Nehalem", home / "bin/python", "-I", "-c", script)
+    assert "/x86-64-linux/luma.so" in run(*emulated, env={})  # OPENBLAS_CORETYPE would force AVX2 on NumPy
 
     (tmp_path / "typed.py").write_text("import imaging, numpy\nimaging.vignette(numpy.ones(3, numpy.float32), 'x')\n")
     checked = subprocess.run(
