@@ -79,6 +79,7 @@ class Machine:
 
     # Element sizes, in bytes, for which the processor has these.
     masked_access: frozenset[int] = frozenset()
+    narrows_masked_stores: bool = False  # it can truncate lanes as it stores them
     gathers: frozenset[int] = frozenset()  # where they beat loading each lane
     permutes: frozenset[int] = frozenset()  # any lanes of two registers, in one instruction
     block_bytes: int = 0  # for other elements: shuffles within each block of this size are one instruction

@@ -129,7 +129,16 @@ class Buffers:
         code, pointer, tag = self.code, self.pointer(place), self.code.tag(place.buffer.name)
         if value.lanes and self.mask:
             name = f"@llvm.masked.store.{suffix(value.element, value.lanes)}.p0"
-            code.declare(name, f"declare void {name}({value.type}, ptr, {self.mask.type})")
-            code.line(f"call void {name}({value}, ptr align {place.alignment} {pointer.name}, {self.mask}), {tag}")
+            may_narrow = code.machine.narrows_masked_stores and place.buffer.type.bytes * value.lanes <= 32
+            mask = self._hidden(self.mask) if may_narrow else self.mask
+            code.declare(name, f"declare void {name}({value.type}, ptr, {mask.type})")
+            code.line(f"call void {name}({value}, ptr align {place.alignment} {pointer.name}, {mask}), {tag}")
         else:
             code.line(f"store {value}, {pointer}, align {place.alignment}, {tag}")
+
+    def _hidden(self, mask: Value) -> Value:
+        """Where LLVM knows that a truncating store has just one lane, it writes that lane at its full width."""
+        code = self.code
+        ones = code.pure("i32", 0, 'call i32 asm "", "=r,0"(i32 -1) memory(none) nounwind willreturn')
+        ones = code.convert("trunc", ones, f"i{mask.lanes}")
+        return code.binary("and", mask, vectors.bitcast(code, ones, "i1", mask.lanes))

@@ -71,6 +71,7 @@ class X86Backend(SystemsBackend):
             vector_bytes=level.float_bytes,
             function_attributes=f"{system_attributes(target)} {attributes}",
             masked_access=frozenset(maskable),
+            narrows_masked_stores=level.float_bytes == 64,
             # On AMD processors, and on Intel's up to Tiger Lake since their microcode fixes, gathers are slow.
             gathers=frozenset((4, 8) if has_avx2 and tuning in ("sapphirerapids", "alderlake") else ()),
             block_bytes=16 * has_sse41,

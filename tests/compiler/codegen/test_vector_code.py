@@ -182,3 +182,14 @@ def test_upsampling_from_either_parity(target, first):
     np.testing.assert_array_equal(
         out, row.take(at // 2, mode="clip") * 3 + row.take(at // 2 - 1 + at % 2 * 2, mode="clip")
     )
+
+
+@pytest.mark.parametrize("lanes", [2, 3, 4, 16, 32])
+@pytest.mark.parametrize(("wide", "narrow"), [(np.uint16, np.uint8), (np.uint32, np.uint16), (np.int64, np.int32)])
+def test_a_narrowed_tail_of_one_lane_leaves_its_neighbours(target, wide, narrow, lanes):
+    source, memory = np.full(lanes + 1, 0x0101, wide), np.full(lanes + 9, 7, narrow)
+    f, out = hl.Func(), hl.Buffer(memory[: lanes + 1])
+    f[x] = hl.cast(out.type(), hl.Buffer(source)[x])
+    f.bound(x, 0, lanes + 1).split(x, x, xi, lanes, hl.TailStrategy.GuardWithIf).vectorize(xi).unroll(x)
+    f.realize(out, target)
+    assert memory.tolist() == [*source.astype(narrow).tolist(), *[7] * 8]
