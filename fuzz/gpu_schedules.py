@@ -21,8 +21,13 @@ def _threads_around(path: Path) -> int:
 class GpuScheduleMaker(ScheduleMaker):
     def _may_hold(self, path: Path, site: Site) -> bool:
         """Nothing is computed between the loops over blocks."""
-        inside = path[path.index(site) + 1 :] if site in path else ()
-        return site[1].kind != "gpu_blocks" or all(loop.kind != "gpu_blocks" for _, loop in inside)
+        at = next(
+            (at for at, (name, loop) in enumerate(path) if (name, loop.name) == (site[0], site[1].name)), len(path)
+        )
+        return [loop.kind for _, loop in path[at : at + 2]] != ["gpu_blocks"] * 2
+
+    def _may_share(self, loops: list[Loop], count: int) -> bool:
+        return [loop.kind for loop in loops[count - 1 : count + 1]] != ["gpu_blocks"] * 2
 
     def _is_scalar_host(self, node: Node) -> bool:
         return super()._is_scalar_host(node) and not any(map(_in_kernel, node.paths))

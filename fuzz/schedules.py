@@ -236,6 +236,10 @@ class ScheduleMaker:
     def _may_hold(self, path: Path, site: Site) -> bool:
         return True
 
+    def _may_share(self, loops: list[Loop], count: int) -> bool:
+        """Whether compute_with may join this many of the loops, which are given outermost first."""
+        return True
+
     def _is_scalar_host(self, node: Node) -> bool:
         """Whether it is computed outside every vector and kernel."""
         return not any(map(_in_a_vector, node.paths))
@@ -304,6 +308,8 @@ class ScheduleMaker:
             own = alike[-1]
         self.directives += [replace(d, subject=own.subject) for d in model.directives if d.method != "prefetch"]
         depth = self.rng.randrange(len(shared)) + 1
+        while not self._may_share(model.loops[::-1], depth) and depth < len(shared):
+            depth += 1
         alignment = self.rng.choice(("Auto", "Auto", "AlignStart", "AlignEnd", "NoAlign"))
         own.emit("compute_with", partner.name, shared[depth - 1], f"hl.LoopAlignStrategy.{alignment}")
         self._flush(own)
