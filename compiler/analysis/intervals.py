@@ -42,6 +42,7 @@ _LEFT_SHIFTS = frozenset((Op.SHL, Op.ROUNDING_SHIFT_LEFT))
 _MAY_LOSE_BITS = _LEFT_SHIFTS | {Op.CAST, Op.SHR, Op.ROUNDING_SHIFT_RIGHT}
 # An index shifted left by no more than this is a product, which may not overflow.
 _SHORT_SHIFT = 16
+_COORDINATES, _FARTHEST = (Op.VAR, Op.BUFFER_MIN, Op.BUFFER_EXTENT), 1 << 20
 # The height of a condition that is worth bounding. Selects within conditions would multiply the work.
 _PLAIN_CONDITION = 4
 
@@ -173,6 +174,9 @@ class Bounder:
         for part in arith.conjuncts(condition):
             if self._is_point(part):
                 parts.append(part)
+            elif self._tests_for_overflow(part):
+                most, least = Bounder(self._scope)(part.args[0]).high, Bounder(self._scope)(part.args[1]).low
+                parts.append(arith.rebuild(part, (most, least)) if most and least else FALSE)
             elif part.height > _PLAIN_CONDITION:
                 return FALSE
             elif (room := slack(part)) is not None and (least := Bounder(self._scope)(room).low) is not None:
@@ -180,6 +184,13 @@ class Bounder:
             else:
                 return FALSE
         return arith.all_of(parts)
+
+    def _tests_for_overflow(self, e: Expr) -> bool:
+        """As the premises of an earlier bound do. Left undecided, they would give every region its worst case."""
+        if e.op not in (Op.LT, Op.LE) or e.reads or e.args[0].type not in (I32, I64):
+            return False
+        is_far = any(arg.op is Op.CONST and abs(arg.value) >= I32.max >> _SHORT_SHIFT for arg in e.args)
+        return is_far and all(node.op is not Op.SELECT or self._is_point(node) for node in nodes((e,)))
 
 
 def _decided(always: Expr, never: Expr, a: Interval, b: Interval) -> Interval:
@@ -235,6 +246,10 @@ def _keeps_its_bits(e: Expr, args: list[Interval]) -> Expr:
             return TRUE
         return arith.both(arith.ge(a.low, max(e.type.min, source.min)), arith.le(a.high, min(e.type.max, source.max)))
     amount = args[1].low
+    if _is_scaled_data(e, a) and a.low and a.high:
+        reach = int(I32.max) >> e.args[1].value
+        fits = -reach - 1 <= least and most <= reach
+        return TRUE if fits else arith.both(arith.ge(a.low, -reach - 1), arith.le(a.high, reach))
     if amount is None or amount is not args[1].high or not is_index(e):
         return TRUE
     if e.op not in _LEFT_SHIFTS:
@@ -250,7 +265,7 @@ def _overflows(e: Expr, args: list[Interval]) -> bool:
 
 def _ends_fit(e: Expr, args: list[Interval]) -> Expr:
     """The condition for it. Data may stay well within limits whose own sum or product would overflow."""
-    if e.type not in (I32, I64) or not _may_overflow(e, args):
+    if e.type not in (I32, I64) or not _may_overflow(e, args) or not _may_overflow(e, [*map(_in_an_image, args)]):
         return TRUE
     a, b = args
     if e.type is I64:
@@ -259,6 +274,15 @@ def _ends_fit(e: Expr, args: list[Interval]) -> Expr:
         pairs = product(a, b) if e.op is Op.MUL else zip(a, b[::-1] if e.op is Op.SUB else b, strict=True)
         ends, most = [_strict(e.op, arith.cast(I64, x), arith.cast(I64, y)) for x, y in pairs if x and y], int(I32.max)
     return arith.all_of(arith.both(arith.ge(end, -most - 1), arith.le(end, most)) for end in ends)
+
+
+def _in_an_image(a: Interval) -> Interval:
+    """With each coordinate taken to be far from the ends of int32, as in any arithmetic on coordinates alone."""
+    coordinates = [e for e in nodes(end for end in a if end) if e.op in _COORDINATES and e.type is I32]
+    wide = [e for e in coordinates if max(map(abs, value_range(e))) > _FARTHEST]
+    near = (-_FARTHEST, _FARTHEST)
+    swap = arith.replacing({e: make(Op.VAR, I32, name=f"<{at}>", ints=near) for at, e in enumerate(wide)})
+    return Interval(*[end and swap(end) for end in a])
 
 
 def _may_overflow(e: Expr, args: list[Interval]) -> bool:
@@ -459,6 +483,13 @@ def _masked(e: Expr, a: Interval, b: Interval) -> Interval:
     return Interval(arith.select(negative, arith.neg(reach_of), 0), reach_of)
 
 
+def _is_scaled_data(e: Expr, a: Interval) -> bool:
+    """Whether it is a short shift of data whose limits are known only at run time, so that they may well fit."""
+    amount = e.args[1]
+    is_short = e.op is Op.SHL and e.type is I32 and amount.op is Op.CONST and 0 <= amount.value <= _SHORT_SHIFT
+    return is_short and not is_index(e) and all(a) and any(end and end.op is not Op.CONST for end in a)
+
+
 def _shifted(e: Expr, a: Interval, b: Interval) -> Interval:
     least, most = _numbers(b, e.args[1].type)
     if is_index(e) and b.low is not None and b.low is b.high:
@@ -471,6 +502,6 @@ def _shifted(e: Expr, a: Interval, b: Interval) -> Interval:
         return _hull((a.low, a.high, const(e.type, 0))) if e.op is Op.SHR else ANYTHING
     if e.op in _LEFT_SHIFTS:
         low, high = product_range(_numbers(a, e.type), (1, 1 << int(most)))
-        if low < e.type.min or high > e.type.max:
+        if (low < e.type.min or high > e.type.max) and not _is_scaled_data(e, a):
             return ANYTHING
     return _hull([arith.rebuild(e, (x, y)) for x in (a.low, a.high) for y in (b.low, b.high)])

@@ -103,6 +103,8 @@ class _Flattener:
                 return NOTHING
             case CallExtern(symbol, extern_args):
                 stmt = CallExtern(symbol, tuple(map(self._with_strides, extern_args)))
+            case Memoized(func) if func not in self.layouts:  # its region is empty
+                return self.visit(stmt.body)
             case Memoized(func, key):
                 made, types = self.allocations[func], self.program.functions[func].types
                 sizes = [
