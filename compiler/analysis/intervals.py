@@ -189,7 +189,7 @@ class Bounder:
         """As the premises of an earlier bound do. Left undecided, they would give every region its worst case."""
         if e.op not in (Op.LT, Op.LE) or e.reads or e.args[0].type not in (I32, I64):
             return False
-        is_far = any(arg.op is Op.CONST and abs(arg.value) >= I32.max >> _SHORT_SHIFT for arg in e.args)
+        is_far = any(arg.op is Op.CONST and abs(arg.value) >= int(I32.max) >> _SHORT_SHIFT for arg in e.args)
         return is_far and all(node.op is not Op.SELECT or self._is_point(node) for node in nodes((e,)))
 
 
@@ -247,9 +247,9 @@ def _keeps_its_bits(e: Expr, args: list[Interval]) -> Expr:
         return arith.both(arith.ge(a.low, max(e.type.min, source.min)), arith.le(a.high, min(e.type.max, source.max)))
     amount = args[1].low
     if _is_scaled_data(e, a) and a.low and a.high:
-        reach = int(I32.max) >> e.args[1].value
-        fits = -reach - 1 <= least and most <= reach
-        return TRUE if fits else arith.both(arith.ge(a.low, -reach - 1), arith.le(a.high, reach))
+        room = int(I32.max) >> e.args[1].value
+        fits = -room - 1 <= least and most <= room
+        return TRUE if fits else arith.both(arith.ge(a.low, -room - 1), arith.le(a.high, room))
     if amount is None or amount is not args[1].high or not is_index(e):
         return TRUE
     if e.op not in _LEFT_SHIFTS:
