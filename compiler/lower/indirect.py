@@ -12,7 +12,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from farm.compiler.analysis.intervals import Bounder, Interval
+from farm.compiler.analysis.interval_rules import Interval
+from farm.compiler.analysis.intervals import Bounder
 from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import Function
 from farm.compiler.ir.expr import Expr, Op, make

@@ -11,7 +11,12 @@ BUGS = {
     "a window slides one too far": ("lower.sliding", "earlier(span.high), 1", "earlier(span.high), 2", ".store_root("),
     "a guard lets one more by": ("lower.plan", "arith.lt(value, extent)", "arith.le(value, extent)", "GuardWithIf"),
     "an update's tail is repeated": ("lower.plan", "Tail.RoundUp if self.index or", "Tail.RoundUp if", "(0).split("),
-    "a narrow sum never wraps": ("analysis.intervals", "return type_.is_integer and", "return False and", "hl.u8(x)"),
+    "a narrow sum never wraps": (
+        "analysis.interval_rules",
+        "return type_.is_integer and",
+        "return False and",
+        "hl.u8(x)",
+    ),
 }
 PLANT = """
 import importlib, inspect, types

@@ -1,0 +1,87 @@
+"""The conditions on which an operation's interval holds, since its value or its limits might lose bits."""
+
+from __future__ import annotations
+
+from itertools import product
+
+from farm.compiler.analysis.interval_rules import (
+    LEFT_SHIFTS,
+    SHORT_SHIFT,
+    Interval,
+    is_magnitude,
+    is_scaled_data,
+    numbers_in,
+    strictly,
+)
+from farm.compiler.ir import arith
+from farm.compiler.ir.expr import FALSE, TRUE, Expr, Op, make
+from farm.compiler.ir.linear import is_index
+from farm.compiler.ir.ranges import product_range, value_range
+from farm.compiler.ir.types import I32, I64
+from farm.compiler.ir.walk import nodes
+
+MAY_LOSE_BITS = LEFT_SHIFTS | {Op.CAST, Op.SHR, Op.ROUNDING_SHIFT_RIGHT}
+_COORDINATES, _FARTHEST = (Op.VAR, Op.BUFFER_MIN, Op.BUFFER_EXTENT), 1 << 20
+
+
+def keeps_its_bits(e: Expr, args: list[Interval]) -> Expr:
+    """The condition for it, where `bounds_of` has assumed it."""
+    a, source = args[0], e.args[0].type
+    if e.type not in (I32, I64) or not source.is_integer:
+        return TRUE
+    least, most = numbers_in(a, source)
+    if e.op is Op.CAST:
+        if e.type.min <= least and most <= e.type.max:
+            return TRUE
+        if a.low is None or a.high is None:
+            return FALSE
+        if is_magnitude(e):
+            return TRUE
+        return arith.both(arith.ge(a.low, max(e.type.min, source.min)), arith.le(a.high, min(e.type.max, source.max)))
+    amount = args[1].low
+    if is_scaled_data(e, a) and a.low and a.high:
+        room = int(I32.max) >> e.args[1].value
+        fits = -room - 1 <= least and most <= room
+        return TRUE if fits else arith.both(arith.ge(a.low, -room - 1), arith.le(a.high, room))
+    if amount is None or amount is not args[1].high or not is_index(e):
+        return TRUE
+    if e.op not in LEFT_SHIFTS:
+        return arith.ge(amount, -SHORT_SHIFT) if amount.type.is_signed else TRUE
+    reach = max(-least, most) * 2 ** min(numbers_in(args[1], amount.type)[1], 32)
+    return TRUE if reach <= I32.max else arith.le(amount, SHORT_SHIFT)
+
+
+def overflows(e: Expr, args: list[Interval]) -> bool:
+    """Whether arithmetic on data, which may be junk, certainly can overflow."""
+    return _may_overflow(e, args) and all(end is not None and end.op is Op.CONST for arg in args for end in arg)
+
+
+def ends_fit(e: Expr, args: list[Interval]) -> Expr:
+    """The condition for it. Data may stay well within limits whose own sum or product would overflow."""
+    if e.type not in (I32, I64) or not _may_overflow(e, args) or not _may_overflow(e, [*map(_in_an_image, args)]):
+        return TRUE
+    a, b = args
+    if e.type is I64:
+        ends, most = [end for end in (*a, *b) if end], (1 << (31 if e.op is Op.MUL else 62)) - 1
+    else:
+        pairs = product(a, b) if e.op is Op.MUL else zip(a, b[::-1] if e.op is Op.SUB else b, strict=True)
+        ends, most = [strictly(e.op, arith.cast(I64, x), arith.cast(I64, y)) for x, y in pairs if x and y], int(I32.max)
+    return arith.all_of(arith.both(arith.ge(end, -most - 1), arith.le(end, most)) for end in ends)
+
+
+def _in_an_image(a: Interval) -> Interval:
+    """With each coordinate taken to be far from the ends of int32, as in any arithmetic on coordinates alone."""
+    coordinates = [e for e in nodes(end for end in a if end) if e.op in _COORDINATES and e.type is I32]
+    wide = [e for e in coordinates if max(map(abs, value_range(e))) > _FARTHEST]
+    near = (-_FARTHEST, _FARTHEST)
+    swap = arith.replacing({e: make(Op.VAR, I32, name=f"<{at}>", ints=near) for at, e in enumerate(wide)})
+    return Interval(*[end and swap(end) for end in a])
+
+
+def _may_overflow(e: Expr, args: list[Interval]) -> bool:
+    if not e.reads or e.op not in (Op.ADD, Op.SUB, Op.MUL) or not e.type.is_integer:
+        return False
+    p, q = (numbers_in(arg, e.type) for arg in args)
+    q = (-q[1], -q[0]) if e.op is Op.SUB else q
+    low, high = product_range(p, q) if e.op is Op.MUL else (p[0] + q[0], p[1] + q[1])
+    return low < e.type.min or high > e.type.max
