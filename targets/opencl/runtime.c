@@ -145,10 +145,20 @@ static int driver_copy(Place to, Place from, size_t bytes) {
                 from.offset, to.offset, bytes, NO_EVENTS);
 }
 
+/* PoCL finds what lies between barriers from the shape of the branches, and gets it wrong once those are merged. */
+static const char *options_for(const char *source) {
+    static const char *const options[2][2] = {
+        {"-w", "-w -cl-opt-disable"},
+        {"-w -cl-fp32-correctly-rounded-divide-sqrt", "-w -cl-fp32-correctly-rounded-divide-sqrt -cl-opt-disable"}};
+    char name[256] = "";
+    api.clGetPlatformInfo(platform, PLATFORM_NAME, sizeof name - 1, name, NULL);
+    const bool is_fragile = strstr(name, "Portable Computing Language") && strstr(source, "barrier(");
+    return options[(float_abilities & ROUNDS_QUOTIENTS) != 0][is_fragile];
+}
+
 static int driver_compile(const char *source, void **module) {
     const int error = CREATE(gpu_device_error, *module, clCreateProgramWithSource, context, 1, &source, NULL);
-    const char *options = float_abilities & ROUNDS_QUOTIENTS ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
-    if (error || !api.clBuildProgram(*module, 1, &card, options, NULL, NULL)) return error;
+    if (error || !api.clBuildProgram(*module, 1, &card, options_for(source), NULL, NULL)) return error;
     size_t bytes = 0;
     api.clGetProgramBuildInfo(*module, card, BUILD_LOG, 0, NULL, &bytes);
     char *log = malloc(bytes + 1);

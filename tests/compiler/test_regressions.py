@@ -9,7 +9,7 @@ from fuzz.subjects import HOST, unavailable
 from fuzz.worker import Worker
 
 # The topics that are about one target.
-TARGETS = {"wasm": "wasm-32-wasmrt-wasm_simd128", "hexagon": "hexagon-32-noos-hvx"}
+TARGETS = {"wasm": "wasm-32-wasmrt-wasm_simd128", "hexagon": "hexagon-32-noos-hvx", "gpu": "host-opencl"}
 SCRIPTS = sorted(Path(__file__).with_name("regressions").glob("*/*.py"))
 
 

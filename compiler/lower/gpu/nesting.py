@@ -12,7 +12,19 @@ from farm.compiler.ir import arith
 from farm.compiler.ir.expr import EFFECTS, ONE, Expr, Op
 from farm.compiler.ir.kernel import Barrier
 from farm.compiler.ir.schedule import LoopKind, SetKind, StageSchedule
-from farm.compiler.ir.stmt import NOTHING, CallExtern, For, If, Memoized, Produce, Stmt, branch, each_stmt, same
+from farm.compiler.ir.stmt import (
+    NOTHING,
+    CallExtern,
+    For,
+    If,
+    Memoized,
+    Produce,
+    Stmt,
+    branch,
+    each_stmt,
+    map_exprs,
+    same,
+)
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.program import Program
 
@@ -122,7 +134,7 @@ def _block_loops(stmt: Stmt) -> list[For]:
 
 def _without_single_blocks(stmt: Stmt) -> Stmt:
     if isinstance(stmt, For) and stmt.kind is LoopKind.GPUBlock:
-        return _without_single_blocks(stmt.body)
+        return _without_single_blocks(map_exprs(stmt.body, arith.Substitution({stmt.counter.name: stmt.start})))
     return stmt.map(same, _without_single_blocks)
 
 

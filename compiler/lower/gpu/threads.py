@@ -24,13 +24,14 @@ from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.gpu.nesting import Grid, highest, is_joint, is_thread_loop
 
 _TOO_MANY = 1 << 15  # threads; factors stop here, so that a product cannot overflow
+_USUAL_LIMIT = 1024
 
 
 def most_iterations(loop: For, around: Sequence[For], grid: Grid) -> Expr:
     """At least one. It depends on no counter of the kernel."""
     limit = upper_limit(loop.stop)
-    # A limit that comes from a parameter's type may be far more than is ever needed.
-    if limit is not None and all(e.op is not Op.PARAM for e in nodes((loop.stop,))):
+    # A limit that comes from a type may be far more than is ever needed.
+    if limit is not None and limit <= _USUAL_LIMIT and all(e.op is not Op.PARAM for e in nodes((loop.stop,))):
         return i32(max(limit, 1))
     limits = [e for e in (highest(loop.stop, around), None if limit is None else i32(limit)) if e is not None]
     if not limits:
