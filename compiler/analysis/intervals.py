@@ -19,7 +19,7 @@ from farm.compiler.analysis.overflow import MAY_LOSE_BITS, ends_fit, keeps_its_b
 from farm.compiler.analysis.solve import slack
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import FALSE, TRUE, Expr, Op, const, make
-from farm.compiler.ir.linear import is_index, split
+from farm.compiler.ir.linear import split
 from farm.compiler.ir.ranges import TRANSPARENT, value_range
 from farm.compiler.ir.types import I32, I64
 from farm.compiler.ir.walk import fold, nodes
@@ -104,7 +104,8 @@ class Bounder:
         if args and len(points) == len(args) and e.op not in TRANSPARENT:
             exact = arith.rebuild(e, points)
             return Interval(exact, exact)
-        if e.op is Op.SELECT and not e.value and is_index(e) and args[0].low is not args[0].high:
+        is_exact = e.type in (I32, I64) and not e.reads
+        if e.op is Op.SELECT and not e.value and is_exact and args[0].low is not args[0].high:
             return _decided(self._certainly(e.args[0]), self._certainly(arith.invert(e.args[0])), args[1], args[2])
         low, high = bounds_of(e, args) if args and not overflows(e, args) else ANYTHING
         premise = keeps_its_bits if e.op in MAY_LOSE_BITS else ends_fit
@@ -154,7 +155,7 @@ class Bounder:
 
     def _tests_for_overflow(self, e: Expr) -> bool:
         """As the premises of an earlier bound do. Left undecided, they would give every region its worst case."""
-        if e.op not in (Op.LT, Op.LE) or e.reads or e.args[0].type not in (I32, I64):
+        if e.op not in (Op.LT, Op.LE) or e.reads or not e.args[0].type.is_integer:
             return False
         is_far = any(arg.op is Op.CONST and abs(arg.value) >= int(I32.max) >> SHORT_SHIFT for arg in e.args)
         return is_far and all(node.op is not Op.SELECT or self._is_point(node) for node in nodes((e,)))

@@ -53,10 +53,12 @@ def is_joint(stmt: Stmt) -> bool:
 
 
 def highest(e: Expr, loops: Sequence[For]) -> Expr | None:
-    """While these loops run, the outermost of which comes first."""
+    """While these loops run, the outermost of which comes first. An extent is trusted as its coordinates were."""
     for loop in reversed(loops):
         if loop.counter.name in e.free:
-            high = Bounder({loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))})(e).high
+            high = Bounder({loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))}, trusting=not e.type.is_bool)(
+                e
+            ).high
             if high is None:
                 return None
             e = high
