@@ -190,6 +190,8 @@ def _remainder(type_: Type, b: Interval) -> Interval:
         return _hull((b.low, b.high, const(type_, 0)))
     if numbers_in(b, type_)[0] >= 0:
         return Interval(const(type_, 0), arith.sub(arith.maximum(b.high, 1), 1))
+    if type_ is I32 and b.low.op is Op.CONST and b.low.value == I32.min:  # which cannot be negated
+        return Interval(ZERO, None)
     if type_ is I32:
         return Interval(ZERO, arith.sub(arith.maximum(arith.maximum(b.high, arith.neg(b.low)), i32(1)), 1))
     return ANYTHING

@@ -53,13 +53,30 @@ def keeps_its_bits(e: Expr, args: list[Interval]) -> Expr:
 
 def overflows(e: Expr, args: list[Interval]) -> bool:
     """Whether arithmetic on data, which may be junk, certainly can overflow."""
+    if _has_room(e, args) is FALSE:
+        return True
     return _may_overflow(e, args) and all(end is not None and end.op is Op.CONST for arg in args for end in arg)
+
+
+def _has_room(e: Expr, args: list[Interval]) -> Expr:
+    """The condition on which the limits of data can be negated, for a quotient, or widened, for a bitwise operation."""
+    if not e.reads or e.type not in (I32, I64):
+        return TRUE
+    most = int(e.type.max)
+    if e.op is Op.DIV and numbers_in(args[1], e.type)[0] < 0:
+        ends = [args[0].low]
+    elif e.op in (Op.OR, Op.XOR) or (e.op is Op.AND and all(numbers_in(arg, e.type)[0] < 0 for arg in args)):
+        ends, most = [end for arg in args for end in arg], most // 2
+    else:
+        return TRUE
+    far = [end for end in ends if end and max(map(abs, numbers_in(_in_an_image(Interval(end, end)), e.type))) > most]
+    return arith.all_of(arith.both(arith.ge(end, -most), arith.le(end, most)) for end in far)
 
 
 def ends_fit(e: Expr, args: list[Interval]) -> Expr:
     """The condition for it. Data may stay well within limits whose own sum or product would overflow."""
     if e.type not in (I32, I64) or not _may_overflow(e, args) or not _may_overflow(e, [*map(_in_an_image, args)]):
-        return TRUE
+        return _has_room(e, args)
     a, b = args
     if e.type is I64:
         ends, most = [end for end in (*a, *b) if end], (1 << (31 if e.op is Op.MUL else 62)) - 1
