@@ -26,6 +26,8 @@ _RISING = frozenset(("floor", "ceil", "round", "trunc", "sqrt", "exp", "log"))
 LEFT_SHIFTS = frozenset((Op.SHL, Op.ROUNDING_SHIFT_LEFT))
 # An index shifted left by no more than this is a product, which may not overflow.
 SHORT_SHIFT = 16
+# Arithmetic on coordinates up to this far from zero is taken not to overflow.
+FARTHEST = 1 << 20
 
 
 def _lifted(operation: Callable[[Expr, Expr], Expr], a: Expr | None, b: Expr | None) -> Expr | None:
@@ -74,10 +76,8 @@ def bounds_of(e: Expr, args: list[Interval]) -> Interval:
             return Interval(tighter(arith.maximum, a.low, b.low), _lifted(arith.maximum, a.high, b.high))
         case Op.SELECT:
             return either_of(*args)
-        case Op.AT_MOST:
-            return Interval(a.low, tighter(arith.minimum, a.high, b.high))
-        case Op.AT_LEAST:
-            return Interval(tighter(arith.maximum, a.low, b.low), a.high)
+        case Op.AT_MOST | Op.AT_LEAST:
+            return _guarded(e, a, b)
         case Op.PROMISE_CLAMPED:
             return Interval(tighter(arith.maximum, a.low, args[1].low), tighter(arith.minimum, a.high, b.high))
         case Op.CAST | Op.SATURATING_CAST:
@@ -112,6 +112,19 @@ def bounds_of(e: Expr, args: list[Interval]) -> Interval:
         case Op.LERP if not e.type.is_float:
             return either_of(ANYTHING, a, args[1])
     return a if e.op in TRANSPARENT else ANYTHING
+
+
+def _guarded(e: Expr, a: Interval, limit: Interval) -> Interval:
+    """A limit that nothing meets crosses the ends. A far one is drawn in, since no value shows that it can be scaled."""
+    if e.op is Op.AT_MOST:
+        high = tighter(arith.minimum, a.high, limit.high)
+        if e.value and a.low and high:
+            high = arith.maximum(high, arith.minimum(arith.sub(a.low, 1), -FARTHEST))
+        return Interval(a.low, high)
+    low = tighter(arith.maximum, a.low, limit.low)
+    if e.value and a.high and low:
+        low = arith.minimum(low, arith.maximum(arith.add(a.high, 1), FARTHEST))
+    return Interval(low, a.high)
 
 
 def _sum(e: Expr, args: list[Interval]) -> Interval:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import product
 
 from farm.compiler.analysis.interval_rules import (
+    FARTHEST,
     LEFT_SHIFTS,
     SHORT_SHIFT,
     Interval,
@@ -21,7 +22,7 @@ from farm.compiler.ir.types import I32, I64
 from farm.compiler.ir.walk import nodes
 
 MAY_LOSE_BITS = LEFT_SHIFTS | {Op.CAST, Op.SHR, Op.ROUNDING_SHIFT_RIGHT}
-_COORDINATES, _FARTHEST = (Op.VAR, Op.BUFFER_MIN, Op.BUFFER_EXTENT), 1 << 20
+_COORDINATES = (Op.VAR, Op.BUFFER_MIN, Op.BUFFER_EXTENT)
 
 
 def keeps_its_bits(e: Expr, args: list[Interval]) -> Expr:
@@ -89,8 +90,8 @@ def ends_fit(e: Expr, args: list[Interval]) -> Expr:
 def _in_an_image(a: Interval) -> Interval:
     """With each coordinate taken to be far from the ends of int32, as in any arithmetic on coordinates alone."""
     coordinates = [e for e in nodes(end for end in a if end) if e.op in _COORDINATES and e.type is I32]
-    wide = [e for e in coordinates if max(map(abs, value_range(e))) > _FARTHEST]
-    near = (-_FARTHEST, _FARTHEST)
+    wide = [e for e in coordinates if max(map(abs, value_range(e))) > FARTHEST]
+    near = (-FARTHEST, FARTHEST)
     swap = arith.replacing({e: make(Op.VAR, I32, name=f"<{at}>", ints=near) for at, e in enumerate(wide)})
     return Interval(*[end and swap(end) for end in a])
 

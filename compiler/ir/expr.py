@@ -93,7 +93,8 @@ class Op(IntEnum):
     # Only lowering makes the rest.
     SUM = auto()  # `value` + sum(coefficient * operand), with `ints` as the coefficients; int32
     LOAD = auto()  # element number `args[0]` of the buffer `name`
-    AT_MOST = auto()  # (value, limit): the value, which a guard around it keeps within the limit
+    # (value, limit): the value, which a guard around it keeps within the limit. `value` is 1 if that may be far off.
+    AT_MOST = auto()
     AT_LEAST = auto()
     MUL_HIGH = auto()  # the high half of the double-width product
     DOT = auto()  # (total, a0, b0, a1, b1, ...): the total plus the widened products; only as a vector instruction

@@ -13,6 +13,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from farm.compiler.analysis.intervals import Box
+from farm.compiler.analysis.interval_rules import FARTHEST
 from farm.compiler.analysis.loop_order import Loop, LoopOrder, pure_vars
 from farm.compiler.analysis.solve import slack, solve_non_negative
 from farm.compiler.errors import HalideError
@@ -27,8 +28,12 @@ from farm.compiler.ir.walk import nodes
 from farm.compiler.limits import MOST_COPIES, MOST_LANES
 
 
-def hinted(op: Op, value: Expr, limit: Expr) -> Expr:
-    return arith.rebuild(make(op, I32, (value, limit)), (value, limit))
+def hinted(op: Op, value: Expr, limit: Expr, is_far: bool = False) -> Expr:
+    return arith.rebuild(make(op, I32, (value, limit), value=int(is_far)), (value, limit))
+
+
+def _may_be_far(limit: Expr) -> bool:
+    return any(e.op is Op.PARAM or (e.op in (Op.CONST, Op.SUM) and abs(e.value) > FARTHEST) for e in nodes((limit,)))
 
 
 def guarded(stage: Definition, names: Collection[str]) -> Definition:
@@ -42,7 +47,7 @@ def guarded(stage: Definition, names: Collection[str]) -> Definition:
                 value = hints.get(name, var(name))
                 for op, ends in ((Op.AT_LEAST, limits.lows), (Op.AT_MOST, limits.highs)):
                     for end in ends:
-                        value = hinted(op, value, end)
+                        value = hinted(op, value, end, _may_be_far(end))
                 hints[name] = value
     if not hints:
         return stage
