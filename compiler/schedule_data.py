@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import hashlib
 import json
+import threading
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -20,6 +21,8 @@ from farm.compiler.ir.walk import fold
 
 _NESTED = (Schedule, FuncSchedule, StageSchedule, Specialization)
 _ESTIMATES = ("estimates", "estimate", "min_estimate", "extent_estimate")
+# Python 3.11 keeps one depth count for all the syntax trees being built, so two at once can raise SystemError.
+_PARSING = threading.Lock()
 
 
 def to_data(record: Any) -> Any:
@@ -69,7 +72,9 @@ def _read(data: Any, hint: Any) -> Any:
         return tuple(_read(part, get_args(hint)[0]) for part in data)
     elif isinstance(data, str):
         try:
-            return _parsed(ast.parse(data, mode="eval").body, hint)
+            with _PARSING:
+                tree = ast.parse(data, mode="eval")
+            return _parsed(tree.body, hint)
         except (SyntaxError, ValueError, TypeError, KeyError, RecursionError):
             pass
     raise ValueError(f"{json.dumps(data)[:80]} is not part of a schedule")

@@ -1,6 +1,9 @@
 """The rules of the search, with workers whose answers are made up."""
 
+import gc
 import math
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from random import Random
 
@@ -32,6 +35,9 @@ class Pretender:
 
     def __init__(self):
         self.measured = []
+
+    def cancel(self):
+        """Nothing runs in the background."""
 
     def run(self, study, job):
         match study:
@@ -69,6 +75,26 @@ def test_failures_are_recorded_and_skipped_and_a_lucky_time_does_not_win(tmp_pat
     _, again, resumed = Tuner(job, {"host": locked}, Workers(workers, workers, ()), 600, lambda _: None).run({})
     assert (again, resumed["resumed"], resumed["improved"]) == (locked, found["trials"], False)
     assert workers.measured[0] == 16 and 8 not in workers.measured
+
+
+def test_a_schedule_is_read_while_a_collection_lets_another_thread_read_one():
+    first, second, others = to_data(split_by(8)), to_data(split_by(16)), []
+
+    def interrupt(phase, _):
+        if phase == "start" and sys._getframe(1).f_globals["__name__"] == "ast" and len(others) < 20:
+            others.append(threads.submit(factor_of, second))
+            wait(others, timeout=0.02)
+
+    thresholds = gc.get_threshold()
+    with ThreadPoolExecutor(1) as threads:
+        gc.callbacks.append(interrupt)
+        gc.set_threshold(1)
+        try:
+            factor = factor_of(first)
+        finally:
+            gc.set_threshold(*thresholds)
+            gc.callbacks.remove(interrupt)
+    assert factor == 8 and all(other.result() == 16 for other in others)
 
 
 def test_noise_seldom_beats_the_incumbent_and_a_real_gain_does():
