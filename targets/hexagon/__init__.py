@@ -49,6 +49,8 @@ class HexagonBackend(ElfBackend):
                 "-enable-subreg-liveness=false",
                 # This pass hands a whole pair to an instruction that takes half, if the pair is of a narrower class.
                 "-disable-hsdr",
+                # Choosing which two instructions to put in one packet aborts LLVM if one sets a pair and one uses half.
+                *("-disable-hexagon-nv-schedule", "-enable-cur-sched=false"),
             ),
             # HVX floats came with v68, and no emulator can check them.
             float_vectors=False,
