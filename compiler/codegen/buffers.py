@@ -139,6 +139,5 @@ class Buffers:
     def _hidden(self, mask: Value) -> Value:
         """Where LLVM knows that a truncating store has just one lane, it writes that lane at its full width."""
         code = self.code
-        ones = code.pure("i32", 0, 'call i32 asm "", "=r,0"(i32 -1) memory(none) nounwind willreturn')
-        ones = code.convert("trunc", ones, f"i{mask.lanes}")
+        ones = code.convert("trunc", code.opaque(Value("-1", "i32")), f"i{mask.lanes}")
         return code.binary("and", mask, vectors.bitcast(code, ones, "i1", mask.lanes))

@@ -134,6 +134,11 @@ class Builder:
         grows = int(element[1:]) > int(value.element[1:])
         return self.convert(("sext" if is_signed else "zext") if grows else "trunc", value, element)
 
+    def opaque(self, word: Value) -> Value:
+        """The same word, through empty assembly, so that LLVM knows nothing of it."""
+        call = f'call {word.type} asm "", "=r,0"({word}) memory(none) nounwind willreturn'
+        return self.pure(word.element, 0, call, word)
+
     def select(self, condition: Value, a: Value, b: Value) -> Value:
         return self.pure(a.element, a.lanes, f"select {condition}, {a}, {b}", condition, a, b)
 

@@ -106,10 +106,8 @@ class Gathers:
             return [vectors.extract(code, vector, number) for number in range(vector.lanes)]
         words, lanes = vectors.bitcast(code, vector, code.size_type, vector.lanes // count), []
         for number in range(words.lanes):
-            word = vectors.extract(code, words, number)
-            # Empty assembly hides where it came from, or LLVM extracts each lane after all.
-            hidden = f'call {word.type} asm "", "=r,0"({word}) memory(none) nounwind willreturn'
-            word = code.pure(word.element, 0, hidden, word)
+            # If LLVM sees where it came from, it extracts each lane after all.
+            word = code.opaque(vectors.extract(code, words, number))
             parts = [code.binary("ashr", word, code.size(bits * at)) for at in range(count)]
             lanes += [code.convert("trunc", part, vector.element) for part in parts]
         return lanes

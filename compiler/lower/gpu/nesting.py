@@ -56,9 +56,8 @@ def highest(e: Expr, loops: Sequence[For]) -> Expr | None:
     """While these loops run, the outermost of which comes first. An extent is trusted as its coordinates were."""
     for loop in reversed(loops):
         if loop.counter.name in e.free:
-            high = Bounder({loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))}, trusting=not e.type.is_bool)(
-                e
-            ).high
+            scope = {loop.counter.name: Span(loop.start, arith.sub(loop.stop, 1))}
+            high = Bounder(scope, trusting=not e.type.is_bool)(e).high
             if high is None:
                 return None
             e = high

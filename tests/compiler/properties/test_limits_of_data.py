@@ -45,4 +45,5 @@ def test_the_interval_holds_every_value_that_fits(op, type_, are_parameters):
             if least <= (value := OPERATIONS[op](a, b)) <= most:
                 assert (low is None or low.value <= value) and (high is None or value <= high.value), (pair, a, b)
                 checked += low is not None
-    assert checked > 10 or type_ is I64 or are_parameters
+    # A sum with an unknown limit may overflow whatever is added, so it alone is given no interval.
+    assert checked > 50 or (are_parameters and op in (Op.ADD, Op.SUB))
