@@ -115,7 +115,7 @@ def bounds_of(e: Expr, args: list[Interval]) -> Interval:
 
 
 def _guarded(e: Expr, a: Interval, limit: Interval) -> Interval:
-    """A limit that nothing meets crosses the ends. A far one is drawn in, since no value shows that it can be scaled."""
+    """A limit that nothing meets crosses the ends. A far one is drawn in, or scaling it might overflow."""
     if e.op is Op.AT_MOST:
         high = tighter(arith.minimum, a.high, limit.high)
         if e.value and a.low and high:

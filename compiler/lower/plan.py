@@ -12,8 +12,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from farm.compiler.analysis.intervals import Box
 from farm.compiler.analysis.interval_rules import FARTHEST
+from farm.compiler.analysis.intervals import Box
 from farm.compiler.analysis.loop_order import Loop, LoopOrder, pure_vars
 from farm.compiler.analysis.solve import slack, solve_non_negative
 from farm.compiler.errors import HalideError
