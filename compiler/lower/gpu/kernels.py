@@ -79,7 +79,8 @@ def _launched(outermost: For, program: Program, gpu: Gpu) -> Stmt:
     grid = replace(grid, body=with_barriers(memory.body(), memory.shared))
     threads = threads_for(grid.body, grid.loops, grid)
     shared_bytes = tuple(arith.mul(each.size, each.type.bytes) for each in memory.shared.values())
-    _check_limits(grid, gpu, threads, dict(zip(memory.shared, shared_bytes, strict=True)))
+    tenants = (" then ".join(memory.tenants[name]) for name in memory.shared)
+    _check_limits(grid, gpu, threads, list(zip(tenants, shared_bytes, strict=True)))
 
     count = threads.value if threads.op is Op.CONST else None
     thread = make(Op.VAR, I32, name="<thread>", ints=(0, (count or gpu.most_threads) - 1))
@@ -138,16 +139,16 @@ def _unmarked(stmt: Stmt) -> Stmt:
     return _unmarked(stmt.body) if isinstance(stmt, Produce) else stmt.map(same, _unmarked)
 
 
-def _check_limits(grid: Grid, gpu: Gpu, threads: Expr, shared: dict[str, Expr]) -> None:
+def _check_limits(grid: Grid, gpu: Gpu, threads: Expr, shared: list[tuple[str, Expr]]) -> None:
     """Sizes that are not constants are checked at each launch."""
     if threads.op is Op.CONST and threads.value > gpu.most_threads:
         raise grid.refusal(
             f"a block has {threads.value:,} threads, past {gpu.name}'s limit of {gpu.most_threads:,}. "
             "Use smaller tiles, or split a loop and give the threads only its inner part."
         )
-    sizes = {name.removesuffix(".shared"): size.value for name, size in shared.items() if size.op is Op.CONST}
-    if (total := sum(sizes.values())) > gpu.shared_bytes:
-        parts = ", ".join(f"{name} {size:,}" for name, size in sizes.items())
+    sizes = [(name, size.value) for name, size in shared if size.op is Op.CONST]
+    if (total := sum(size for _, size in sizes)) > gpu.shared_bytes:
+        parts = ", ".join(f"{name} {size:,}" for name, size in sizes)
         raise grid.refusal(
             f"a block needs {total:,} bytes of shared memory ({parts}), past {gpu.name}'s limit of "
             f"{gpu.shared_bytes:,}. Use smaller tiles, or compute a Func at the root."

@@ -2,6 +2,8 @@
 
 What threads compute together goes in the block's shared memory, and what one computes alone is its own. The device's
 memory takes what is stored in the Heap, and what one thread needs if that is large or of no fixed size.
+
+A Func takes over shared memory that the block has finished with. Barriers go by an array's name, so they part the uses.
 """
 
 from __future__ import annotations
@@ -42,6 +44,8 @@ class Placement:
         self._grid = grid
         self.shared: dict[str, Allocate] = {}
         self.on_device: dict[str, Allocate] = {}
+        self.tenants: dict[str, list[str]] = {}  # the buffers that each array holds in turn
+        self._is_vacant: dict[str, bool] = {}  # for the arrays that may change hands
 
     def body(self) -> Stmt:
         return self._visit(self._grid.body, self._grid.loops)
@@ -57,7 +61,8 @@ class Placement:
                 kept = self._place(each, loops, is_joint(stmt), moved)
                 result += [kept] if kept else []
             elif isinstance(each, Free) and each.buffer in moved:
-                del moved[each.buffer]
+                if (array := moved.pop(each.buffer)[0]) in self._is_vacant:
+                    self._is_vacant[array] = True
             else:
                 result.append(_relocated(self._visit(each, loops), moved))
         return block(result)
@@ -78,10 +83,22 @@ class Placement:
                 extent = most_iterations(loop, loops[:depth], self._grid)
                 copies = copies if extent is ONE else copies.within(loop.counter, extent)
         kind, table = ("shared", self.shared) if is_shared else ("scratch", self.on_device)
-        name, total = f"{asked.buffer}.{kind}", _product(copies.count, size)
+        # Within a loop over threads, no barrier need lie between one thread's use and another's.
+        is_one_for_block = is_shared and is_common and not any(map(is_thread_loop, loops))
+        name = self._take_array(asked) if is_one_for_block else f"{asked.buffer}.{kind}"
+        if asked.buffer not in self.tenants.setdefault(name, []):
+            self.tenants[name].append(asked.buffer)
+        total = _product(copies.count, size)
         table[name] = Allocate(name, asked.type, arith.maximum(total, table[name].size) if name in table else total)
         moved[asked.buffer] = name, arith.mul(copies.own, arith.cast(I32, arith.minimum(size, I32.max)))
         return None
+
+    def _take_array(self, asked: Allocate) -> str:
+        """A buffer that an earlier branch placed goes back to the same one, which is large enough already."""
+        free = [name for name, vacant in self._is_vacant.items() if vacant and self.shared[name].type == asked.type]
+        name = max(free, key=lambda name: asked.buffer in self.tenants[name], default=f"<shared{len(self._is_vacant)}>")
+        self._is_vacant[name] = False
+        return name
 
 
 def _relocated(body: Stmt, moved: dict[str, tuple[str, Expr]]) -> Stmt:

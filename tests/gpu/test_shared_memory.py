@@ -1,0 +1,68 @@
+"""Funcs that a block needs at different times take turns in one array."""
+
+from random import Random
+
+import numpy as np
+import pytest
+
+from farm import hl
+from farm.compiler.ir.kernel import Barrier
+from fuzz.worker import Worker
+from tests.gpu.test_schedules import GUARD, IMAGE, count, kernel_of, run, tx, ty, x, y
+
+
+def chain(length, width, height):
+    stages, last, right = [], hl.Buffer(IMAGE), IMAGE
+    for at in range(length):
+        stages.append(stage := hl.Func(f"s{at}"))
+        stage[x, y] = last[x, y] - last[x + 1, y + 1] + at
+        last, right = stage, right[:-1, :-1] - right[1:, 1:] + at
+    last.tile(x, y, tx, ty, width, height, GUARD).gpu_blocks(x, y).gpu_threads(tx)
+    for stage in stages[:-1]:
+        stage.compute_at(last, x).gpu_threads(x)
+    return last, right
+
+
+def test_a_chain_takes_two_arrays_and_no_more_barriers(gpu):
+    """Side by side, its six would need about 100 KiB."""
+    last, right = chain(7, 120, 30)
+    kernel = kernel_of(last, gpu)
+    assert (len(kernel.shared), count(kernel, Barrier)) == (2, 6)
+    assert np.array_equal(run(last, right, gpu), right)
+
+
+def test_a_refusal_says_which_funcs_take_turns():
+    with pytest.raises(hl.HalideError, match=r"\(s0 then s2 41,616, s1 40,804\), past cuda's limit"):
+        chain(4, 99, 99)[0].bound(x, 0, 198).bound(y, 0, 198).compile_jit(hl.Target("host-cuda"))
+
+
+def graph(seed):
+    """A script for the fuzzer, whose own Funcs seldom have one type and one loop in common."""
+    rng, length = Random(seed), 7
+    lines = ["import halide as hl", "x, y, tx, ty, row, r = *hl.vars('x y tx ty row'), hl.RDom([(0, 2)])"]
+    lines += ["source = hl.ImageParam(hl.Int(32), 2, 'source')", "f0 = hl.BoundaryConditions.repeat_edge(source)"]
+    has_update = [rng.random() < 0.25 for _ in range(length)] + [False]
+    for at in range(1, length + 1):
+        reads = (at - 1, rng.choice((at - 1, at - 1, rng.randrange(at))))
+        terms = " - ".join(f"hl.u32(f{read}[x + {rng.randint(-1, 1)}, y + {rng.randint(-1, 1)}])" for read in reads)
+        cast = rng.choice(("u32", "u32", "u32", "u16"))
+        lines += [f"f{at} = hl.Func('f{at}')", f"f{at}[x, y] = hl.{cast}({terms}) + {at}"]
+        lines += [f"f{at}[x, y] ^= hl.cast(f{at}.type(), f{at - 1}[x + r, y])"] * has_update[at]
+    out, guard = f"f{length}", "hl.TailStrategy.GuardWithIf"
+    lines += [f"{out}.tile(x, y, tx, ty, 4, 6, {guard}).split(ty, row, ty, 2).gpu_blocks(x, y).gpu_threads(tx, ty)"]
+    first_by_row = rng.randint(1, length)
+    for at in range(1, length):
+        lines += [f"f{at}.compute_at({out}, {'x' if at < first_by_row else 'row'})"]
+        lines += [f"f{at}.store_at({out}, x)"] * (rng.random() < 0.2)
+        for stage in (f"f{at}", f"f{at}.update()")[: 1 + has_update[at]]:
+            lines += [f"{stage}.gpu_threads({rng.choice(('x', 'y', 'x, y'))})"] * (rng.random() < 0.9)
+    regions = {"seed": seed, "source": ((0, 30), (0, 30)), out: ((0, 21), (0, 20))}
+    return "\n".join([*lines, "inputs = [source]", f"outputs = [{out}]", f"runs = [{regions}]"])
+
+
+@pytest.mark.parametrize(("device", "feature"), [("oclgrind", "opencl"), ("simulated_cuda", "cuda")])
+def test_random_graphs_have_no_race_or_wrong_value(device, feature, request):
+    with Worker(120, request.getfixturevalue(device)) as worker:
+        for seed in range(4):
+            outcome = worker.check(graph(seed), f"host-{feature}")
+            assert outcome.kind == "passed", (outcome, graph(seed))
