@@ -1,4 +1,4 @@
-"""Funcs that a block needs at different times take turns in one array."""
+"""How the Funcs of a block share memory: in turns where they can, and behind the right barriers."""
 
 from random import Random
 
@@ -7,6 +7,7 @@ import pytest
 
 from farm import hl
 from farm.compiler.ir.kernel import Barrier
+from farm.compiler.ir.stmt import each_stmt
 from fuzz.worker import Worker
 from tests.gpu.test_schedules import GUARD, IMAGE, count, kernel_of, run, tx, ty, x, y
 
@@ -66,3 +67,18 @@ def test_random_graphs_have_no_race_or_wrong_value(device, feature, request):
         for seed in range(4):
             outcome = worker.check(graph(seed), f"host-{feature}")
             assert outcome.kind == "passed", (outcome, graph(seed))
+
+
+def test_a_barrier_for_shared_memory_orders_the_heap_too(gpu):
+    """`far` is written before the barrier that `near` needs and read after it, so it gets none of its own."""
+    far, near, out = hl.funcs("far near out")
+    far[x, y], near[x, y] = x * y, x + y
+    near[x, y] += 1
+    out[x, y] = far[x + 1, y] + near[x + 1, y]
+    out.gpu_tile(x, y, tx, ty, 8, 4, GUARD)
+    far.compute_at(out, x).store_in(hl.MemoryType.Heap).gpu_threads(x, y)
+    near.compute_at(out, x).gpu_threads(x).update().gpu_threads(y)
+    barriers = [each for each in each_stmt(kernel_of(out, gpu).body) if isinstance(each, Barrier)]
+    assert barriers == [Barrier(orders_device_memory=True)] * 2
+    right = np.fromfunction(lambda y, x: (x + 1) * y + x + y + 2, (9, 20))
+    assert np.array_equal(run(out, right, gpu), right)

@@ -42,13 +42,24 @@ def _keeps_threads_apart(stmt: Stmt, repeats: bool = False) -> bool:
 
 
 def with_barriers(body: Stmt, shared: Collection[str]) -> Stmt:
+    def widened(stmt: Stmt) -> Stmt:
+        return Barrier(orders_device_memory=True) if isinstance(stmt, Barrier) else stmt.map(same, widened)
+
+    # A barrier that one buffer needs is all that parts the uses of another, so clashes across barriers count too.
+    _, clashing = _parted(body, places=False)
+    body, _ = _parted(body, places=True)
+    return body if clashing.issubset(shared) else widened(body)
+
+
+def _parted(body: Stmt, places: bool) -> tuple[Stmt, set[str]]:
+    """Also gives the buffers that clash. Only with `places` does a clash get a barrier, which settles all before it."""
     clashing: set[str] = set()
 
     def visit(stmt: Stmt, pending: _Touched) -> tuple[Stmt, _Touched]:
         if _keeps_threads_apart(stmt):
             own = _touched(stmt)
             clashing.update(clashes := pending.clashes(own))
-            return (block([Barrier(), stmt]), own) if clashes else (stmt, pending | own)
+            return (block([Barrier(), stmt]), own) if clashes and places else (stmt, pending | own)
         if isinstance(stmt, Block):
             parts = []
             for each in stmt.stmts:
@@ -67,11 +78,7 @@ def with_barriers(body: Stmt, shared: Collection[str]) -> Stmt:
             after = pending
         return stmt.map(same, lambda _: inner), after
 
-    def widened(stmt: Stmt) -> Stmt:
-        return Barrier(orders_device_memory=True) if isinstance(stmt, Barrier) else stmt.map(same, widened)
-
-    body = visit(body, _Touched())[0]
-    return body if clashing.issubset(shared) else widened(body)
+    return visit(body, _Touched())[0], clashing
 
 
 def outside_branches(stmt: Stmt) -> Stmt:
