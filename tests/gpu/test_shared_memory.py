@@ -82,3 +82,27 @@ def test_a_barrier_for_shared_memory_orders_the_heap_too(gpu):
     assert barriers == [Barrier(orders_device_memory=True)] * 2
     right = np.fromfunction(lambda y, x: (x + 1) * y + x + y + 2, (9, 20))
     assert np.array_equal(run(out, right, gpu), right)
+
+
+TWO_SIZES = """
+import halide as hl
+x, t, r = *hl.vars("x t"), hl.RDom([(0, 3)])
+source, f, g, out = hl.ImageParam(hl.UInt(32), 1, "source"), *hl.funcs("f g out")
+f[x] = source[x]
+g[x] = f[x]
+g[x] += f[x + r]
+out[x] = g[x]
+out.gpu_tile(x, t, 8)
+inputs, outputs, runs = [source], [out], [dict(seed=1, out=((0, 32),))]
+"""
+PLACES = {
+    "blocks": "f.compute_at(g, x).store_in(hl.MemoryType.Heap); g.compute_at(out, x).gpu_threads(x)",
+    "threads": "f.compute_at(g, x).store_in(hl.MemoryType.GPUShared)",
+}
+
+
+@pytest.mark.parametrize("schedule", PLACES.values(), ids=PLACES)
+def test_the_copies_of_a_func_stay_apart_where_it_has_two_sizes(schedule, oclgrind):
+    with Worker(120, oclgrind) as worker:
+        outcome = worker.check(TWO_SIZES + schedule, "host-opencl")
+    assert outcome.kind == "passed", outcome

@@ -46,6 +46,7 @@ class Placement:
         self.on_device: dict[str, Allocate] = {}
         self.tenants: dict[str, list[str]] = {}  # the buffers that each array holds in turn
         self._is_vacant: dict[str, bool] = {}  # for the arrays that may change hands
+        self._starts: dict[tuple[str, int], dict[Expr, int]] = {}
 
     def body(self) -> Stmt:
         return self._visit(self._grid.body, self._grid.loops)
@@ -82,16 +83,28 @@ class Placement:
             if is_thread_loop(loop) or (not is_shared and depth < len(self._grid.loops)):
                 extent = most_iterations(loop, loops[:depth], self._grid)
                 copies = copies if extent is ONE else copies.within(loop.counter, extent)
-        kind, table = ("shared", self.shared) if is_shared else ("scratch", self.on_device)
-        # Within a loop over threads, no barrier need lie between one thread's use and another's.
-        is_one_for_block = is_shared and is_common and not any(map(is_thread_loop, loops))
-        name = self._take_array(asked) if is_one_for_block else f"{asked.buffer}.{kind}"
+        start = arith.mul(copies.own, arith.cast(I32, arith.minimum(size, I32.max)))
+        team = next(filter(is_thread_loop, loops), None)
+        if not is_shared:
+            name = self._array_of_copies(f"{asked.buffer}.scratch", start, None)
+        elif is_common and team is None:
+            name = self._take_array(asked)
+        else:
+            name = self._array_of_copies(f"{asked.buffer}.shared", start, team)
         if asked.buffer not in self.tenants.setdefault(name, []):
             self.tenants[name].append(asked.buffer)
-        total = _product(copies.count, size)
+        table, total = self.shared if is_shared else self.on_device, _product(copies.count, size)
         table[name] = Allocate(name, asked.type, arith.maximum(total, table[name].size) if name in table else total)
-        moved[asked.buffer] = name, arith.mul(copies.own, arith.cast(I32, arith.minimum(size, I32.max)))
+        moved[asked.buffer] = name, start
         return None
+
+    def _array_of_copies(self, name: str, start: Expr, team: For | None) -> str:
+        """Two places that divide an array differently need one each, as their threads may be at both at once.
+
+        Barriers part one `team`'s loop from the next, and nothing parts one block from another.
+        """
+        starts = self._starts.setdefault((name, id(team)), {})
+        return f"{name}{starts.setdefault(start, len(starts)) or ''}"
 
     def _take_array(self, asked: Allocate) -> str:
         """A buffer that an earlier branch placed goes back to the same one, which is large enough already."""
