@@ -32,6 +32,11 @@ class GpuScheduleMaker(ScheduleMaker):
     def _is_scalar_host(self, node: Node) -> bool:
         return super()._is_scalar_host(node) and not any(map(_in_kernel, node.paths))
 
+    def _memories(self, node: Node) -> tuple[str, ...]:
+        if all(map(_in_kernel, node.paths)):
+            return "Heap", "Heap", "GPUShared", "GPUShared", "Stack", "Register"
+        return super()._memories(node)
+
     def _join(self, node: Node, uses: list[Path], sites: list[Site]) -> bool:
         return not any(map(_in_kernel, uses)) and super()._join(node, uses, sites)
 

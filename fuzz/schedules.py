@@ -244,6 +244,10 @@ class ScheduleMaker:
         """Whether it is computed outside every vector and kernel."""
         return not any(map(_in_a_vector, node.paths))
 
+    def _memories(self, node: Node) -> tuple[str, ...]:
+        """The heap has guard pages, so it shows overruns that the stack would hide."""
+        return "Heap", "Heap", "Heap", "Stack"
+
     def _transform(self, node: Node, stage: StageLoops, scalar: bool) -> None:
         if self.rng.random() < (0.5 if self.favours_sliding else 0.85):
             stage.transform(4 // node.copies, may_vectorize=scalar)
@@ -356,8 +360,7 @@ class ScheduleMaker:
             self._emit(node, "memoize")
             plain = False
         elif rng.random() < 0.2:
-            # The heap has guard pages, so it shows overruns that the stack would hide.
-            self._emit(node, "store_in", f"hl.MemoryType.{rng.choice(('Heap', 'Heap', 'Heap', 'Stack'))}")
+            self._emit(node, "store_in", f"hl.MemoryType.{rng.choice(self._memories(node))}")
         self._layout(node)
         return plain
 
