@@ -41,6 +41,7 @@ _PROMISES = {
     ".bound_extent(": r"Bounds given|\bbound(_extent)?\b",
     ".always_partition(": r"[Pp]artition",
     ".gpu_": r"bytes of shared memory",
+    "MemoryType.Register": r"stored in registers",
 }
 # Without one of these, a pipeline must fill an output of any size as it is.
 _MAY_GROW = re.compile(r"Auto|RoundUp|ShiftInwards|Predicate[LS]|\.bound\(|\.rfactor\(")

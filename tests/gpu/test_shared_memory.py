@@ -106,3 +106,22 @@ def test_the_copies_of_a_func_stay_apart_where_it_has_two_sizes(schedule, oclgri
     with Worker(120, oclgrind) as worker:
         outcome = worker.check(TWO_SIZES + schedule, "host-opencl")
     assert outcome.kind == "passed", outcome
+
+
+NARROW_ATOMICS = """
+import halide as hl
+x, y, r = *hl.vars("x y"), hl.RDom([(0, 4)])
+source, table, out = hl.ImageParam(hl.UInt(8), 2, "source"), *hl.funcs("table out")
+table[x, y] = hl.u8(1)
+table[source[r, y] % 3, y] += hl.u8(1)
+out[x, y] = table[x, y]
+out.bound(x, 0, 3).gpu(y, x)
+table.compute_at(out, y).store_in(hl.MemoryType.Heap).update().atomic().gpu_threads(r)
+inputs, outputs, runs = [source], [out], [dict(seed=1, out=((0, 3), (0, 8)))]
+"""
+
+
+def test_a_narrow_atomic_swaps_no_word_that_another_block_has_a_part_of(oclgrind):
+    with Worker(120, oclgrind) as worker:
+        outcome = worker.check(NARROW_ATOMICS, "host-opencl")
+    assert outcome.kind == "passed", outcome

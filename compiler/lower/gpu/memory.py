@@ -83,6 +83,9 @@ class Placement:
             if is_thread_loop(loop) or (not is_shared and depth < len(self._grid.loops)):
                 extent = most_iterations(loop, loops[:depth], self._grid)
                 copies = copies if extent is ONE else copies.within(loop.counter, extent)
+        if copies.own is not ZERO and (in_word := 4 // asked.type.bytes) > 1:
+            # A narrow atomic swaps a whole word, which must not reach into the next copy.
+            size = arith.mul(arith.div(arith.add(size, in_word - 1), in_word), in_word)
         start = arith.mul(copies.own, arith.cast(I32, arith.minimum(size, I32.max)))
         team = next(filter(is_thread_loop, loops), None)
         if not is_shared:
