@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import ctypes.util
 import importlib.util
 import json
 import os
@@ -28,7 +29,8 @@ def ptxas() -> Path | None:
 
 def missing(feature: str) -> str | None:
     if feature == "opencl":
-        return None if OCLGRIND.exists() else "Oclgrind: apt-get install oclgrind"
+        present = OCLGRIND.exists() and ctypes.util.find_library("OpenCL")
+        return None if present else "Oclgrind: apt-get install oclgrind ocl-icd-libopencl1"
     return None if ptxas() and _from_nvidia("cuda_runtime", "include") else "ptxas and cuda.h: pip install -e '.[dev]'"
 
 

@@ -58,7 +58,7 @@ static int load_library(void) {
         if (library && !find_symbols(library, CALLS(NAME), (void **)&api)) return 0;
     }
     return TROUBLE(gpu_device_error, "there is no library (libOpenCL.so.1). Install your GPU's driver, "
-                                     "or to run on the CPU: apt-get install pocl-opencl-icd");
+                                     "or to run on the CPU: apt-get install ocl-icd-libopencl1 pocl-opencl-icd");
 }
 
 /* Counts through the devices of these types, on the platforms whose names hold `wanted`. */

@@ -1,4 +1,5 @@
 import ctypes
+import ctypes.util
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ COUNTED = ("allocations", "frees", "uploads", "downloads", "launches", "modules"
 def pocl(need, tmp_path_factory):
     """The variables under which OpenCL is PoCL, whatever else is installed."""
     need((icd := Path("/etc/OpenCL/vendors/pocl.icd")).exists(), "pocl-opencl-icd")
+    need(ctypes.util.find_library("OpenCL"), "ocl-icd-libopencl1")
     return {"OCL_ICD_VENDORS": str(icd), "POCL_CACHE_DIR": str(tmp_path_factory.mktemp("pocl"))}
 
 
