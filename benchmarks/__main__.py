@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
 from benchmarks import boundaries, calls, library, profiler, shapes, suite
@@ -26,7 +27,10 @@ python -m benchmarks emulated [NAME ...] instructions executed on ARM, wasm and 
 python -m benchmarks race [PATH ...]     other people's generators, and random schedules (has its own --help)
 python -m benchmarks auto [NAME ...]     the autoscheduler and the tuner beside Halide's (has its own --help)
 python -m benchmarks gpu [WORD ...]      checks and times on a GPU, beside a copy (has its own --help)
+python -m benchmarks everyday [NAME ...] no schedule, beside OpenCV, OpenBLAS and ONNX Runtime (has its own --help)
 """
+# These import farm, which the other commands time.
+_MODULES = {"emulated": "emulated", "race": "race.command", "auto": "auto", "gpu": "gpu", "everyday": "everyday.command"}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -82,22 +86,8 @@ def measure(arguments: argparse.Namespace, settings: Settings) -> Report:
 
 
 def main() -> int:
-    if sys.argv[1:2] == ["emulated"]:
-        from benchmarks import emulated  # it imports farm, which the other commands time
-
-        return emulated.main(sys.argv[2:])
-    if sys.argv[1:2] == ["race"]:
-        from benchmarks.race import command
-
-        return command.main(sys.argv[2:])
-    if sys.argv[1:2] == ["auto"]:
-        from benchmarks import auto
-
-        return auto.main(sys.argv[2:])
-    if sys.argv[1:2] == ["gpu"]:
-        from benchmarks import gpu
-
-        return gpu.main(sys.argv[2:])
+    if sys.argv[1:] and sys.argv[1] in _MODULES:
+        return import_module(f"benchmarks.{_MODULES[sys.argv[1]]}").main(sys.argv[2:])
     arguments = parse_arguments()
     threads = 1 if arguments.threads == "1" else len(os.sched_getaffinity(0))
     seconds = 0.5 if arguments.quick else 3.0

@@ -22,12 +22,12 @@ class Report:
     facts: dict[str, float | str] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
 
-    def measure_each(self, measure: Callable[[str, Settings], Row], names: Sequence[str]) -> None:
+    def measure_each(self, measure: Callable[[str, Settings], Row], names: Sequence[str], cold: bool = True) -> None:
         """One row for each name, each from a process of its own."""
         for name in names:
             print(f"measuring {name}", file=sys.stderr)
             try:
-                self.rows[name] = in_new_process(measure, name, self.settings)
+                self.rows[name] = in_new_process(measure, name, self.settings, cold=cold)
             except MeasurementError as error:
                 self.failures[name] = str(error)
 

@@ -68,6 +68,7 @@ CALLS: dict[type, tuple[str, Fields]] = {
     s.SetPartition: ("SetPartition", _fields("loop", "policy")),
     s.AllowRaces: ("AllowRaces", _fields()),
     s.Atomic: ("Atomic", _fields(override_associativity_test="False")),
+    s.Tabulate: ("Tabulate", _fields("loop", reach="0")),
     s.Level: ("Level", _fields("func", "loop", stage="None")),
     s.Prefetch: ("Prefetch", _fields("source", "at", "along", "offset")),
     s.Bound: ("Bound", _fields("var", min="None", extent="None", modulus="None", remainder="None")),
@@ -77,6 +78,10 @@ CALLS: dict[type, tuple[str, Fields]] = {
         "RFactor",
         _fields("name", "func", "stage", "directives", "preserved", specialization="None", spared="0"),
     ),
+    s.SplitWindow: ("SplitWindow", _fields("names", "func", "stage", "rvars", "blocks")),
+    s.SplitSelection: ("SplitSelection", _fields("names", "func", "stage", "rvar", "lanes")),
+    s.PackProducts: ("PackProducts", _fields("names", "func", "stage", "rvar", "inner", "group")),
+    s.CacheWrite: ("CacheWrite", _fields("names", "func", "stage")),
 }
 
 # What the digest of an algorithm takes in. It leaves out source lines and estimates.
@@ -132,6 +137,6 @@ ENUMS: dict[type[Enum], Mapping[Any, str]] = {
         Op.PLACEHOLDER: "PLACEHOLDER", Op.SUM: "SUM", Op.LOAD: "LOAD", Op.AT_MOST: "AT_MOST", Op.AT_LEAST: "AT_LEAST",
         Op.MUL_HIGH: "MUL_HIGH", Op.DOT: "DOT", Op.ANSWER: "ANSWER", Op.SHAPE: "SHAPE", Op.TRACE: "TRACE",
         Op.DISTANCE_SUMS: "DISTANCE_SUMS",
-        Op.ADDRESS: "ADDRESS",
+        Op.ADDRESS: "ADDRESS", Op.WINDOWED: "WINDOWED",
     },
 }  # fmt: skip

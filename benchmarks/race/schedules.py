@@ -47,7 +47,7 @@ def write_random(name: str, seeds: list[int], target: str, folder: Path) -> None
     written = instantiate(generator, spec, {})
     bare = instantiate(generator, hl.GeneratorContext(hl.Target(target), hl.AutoschedulerParams("farm")), {})
     space = Space(bare.algorithm, bare.schedule, backend_for(spec).machine(spec), Options())
-    own_space = Space(written.algorithm, Schedule(), space.graph.machine, Options())
+    own_space = Space(written.algorithm, Schedule(), space.machine, Options())
     best, _ = space.best()
     for seed in seeds:
         rng = Random(f"{name} {seed}")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import ZERO, Expr, Op, counter_var, i32
-from farm.compiler.ir.linear import split
+from farm.compiler.ir.expr import ZERO, Expr, Op, counter_var, i32, var
+from farm.compiler.ir.linear import join, split
 from farm.compiler.ir.stmt import Write
 from farm.compiler.ir.walk import fold, nodes
+
+_SPARSEST_PATTERN = 4  # elements for each lane
 
 
 def lane_count(lane: Expr) -> int:
@@ -82,6 +84,28 @@ def periodic_ramps(index: Expr, lane: Expr) -> tuple[list[Expr], int] | None:
     if len(steps) != 1 or (step := steps.pop()) is None or not 0 <= step <= 4:
         return None
     return [at_lane(ramp, turn, 0) for ramp in ramps], step
+
+
+def lane_pattern(index: Expr, lane: Expr) -> list[int] | None:
+    """Gives each lane's distance from the first, if those are constants and the lanes lie close together."""
+    if index.reads:
+        return None
+    terms = {atom: factor for atom, factor in split(index)[0].items() if lane.name in atom.free}
+    if any(atom.free != lane.free or atom.height > 6 for atom in terms):
+        return None
+    places = [at_lane(join(terms, 0), lane, number) for number in range(lane_count(lane))]
+    if any(place.op is not Op.CONST for place in places):
+        return None
+    pattern = [place.value - places[0].value for place in places]
+    return pattern if max(pattern) - min(pattern) < _SPARSEST_PATTERN * len(pattern) else None
+
+
+def continues(exprs: Iterable[Expr], counter: Expr, lane: Expr) -> bool:
+    """Tells whether the lanes past the last would be those of the next iteration."""
+    any_lane, any_step = var("<lane>"), var("<step>")
+    further = arith.Substitution({lane.name: arith.add(any_lane, lane_count(lane)), counter.name: any_step})
+    later = arith.Substitution({lane.name: any_lane, counter.name: arith.add(any_step, 1)})
+    return all(further(e) is later(e) for e in exprs)
 
 
 def are_consecutive(loads: Sequence[Expr]) -> bool:

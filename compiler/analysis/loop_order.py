@@ -20,6 +20,7 @@ class Loop:
     from_inner: bool = False  # part of a split's inner loop, where running over repeats points
     kind: LoopKind = LoopKind.Serial
     partition: s.PartitionPolicy = s.PartitionPolicy.Auto
+    table_reach: int | None = None
     where: Location | None = None  # of the directive that set `kind`
 
 
@@ -95,6 +96,11 @@ class LoopOrder:
             case s.SetPartition(name, policy):
                 at = self.position(name, "partition", where)
                 self.loops[at] = replace(self.loops[at], partition=policy)
+            case s.Tabulate(name, reach):
+                at = self.position(name, "tabulate", where)
+                if reach < 0:
+                    raise HalideError(f"Cannot tabulate {name} of {self.title}: the reach is negative.", where)
+                self.loops[at] = replace(self.loops[at], table_reach=reach)
             case s.AllowRaces():
                 self.allows_races = True
             case s.Atomic():

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 
+from farm.compiler.analysis.windows import window_for
 from farm.compiler.autoschedule.affine import Affine, extent, volume
-from farm.compiler.autoschedule.nests import Nest
+from farm.compiler.autoschedule.nests import Nest, is_resampled
 from farm.compiler.autoschedule.summaries import MOST_OPERATIONS, LoadInfo, StageSummary
 from farm.compiler.autoschedule.tree import Tree
 
 _LOAD, _STORE, _SCALAR_LOAD, _SHUFFLE = 0.7, 1.0, 0.4, 0.5  # for one register
 _GATHER, _SCATTER, _TABLE = 1.5, 5.0, 0.15  # for one lane
 _LONGEST_STRIDE, _SMALL_TABLE_BYTES = 4, 256
+_WINDOW, _ZIP, _ROW_LOAD = 0.35, 0.6, 0.8
+_ZIPPED_BYTES = 16
 LINE = 64
 _LOOP, _ROW, _SUMMING_LANES = 0.7, 12.0, 10.0
 _LATENCY, _MEMORY_LATENCY = 4.0, 10.0
@@ -28,7 +31,7 @@ def cycles(tree: Tree, nest: Nest, plain: StageSummary) -> float:
     if plain.size > MOST_OPERATIONS:
         return math.inf
     summary = graph.summaries.of(stage.func, stage.index, tree.inlined, nest.copies) if nest.copies else plain
-    block = _Block(tree, nest, summary)
+    block = _Block(tree, nest, summary, _fused_channels(tree, nest, plain))
     steps, runs = nest.count(stage.serial), nest.blocks(nest.run)
     rows = nest.count([nest.row, *nest.inside, *nest.outside]) * nest.tiles(nest.run)
     runs_in_row = runs / nest.tiles(nest.run)
@@ -37,7 +40,7 @@ def cycles(tree: Tree, nest: Nest, plain: StageSummary) -> float:
     store = block.store()
     if not is_inner:
         each += store + _LOOP
-        is_ragged = extent(nest.scope[nest.run]) % nest.block.get(nest.run, 1) if nest.run else False
+        is_ragged = nest.run in nest.guarded and extent(nest.scope[nest.run]) % nest.block[nest.run]
         borders = block.borders() + (each if is_ragged else 0)
         return rows * steps * (runs_in_row * each + hoisted + _ROW + borders)
     if block.accumulates:
@@ -52,8 +55,27 @@ def cycles(tree: Tree, nest: Nest, plain: StageSummary) -> float:
     return rows * runs_in_row * (steps * each + hoisted)
 
 
+def _fused_channels(tree: Tree, nest: Nest, summary: StageSummary) -> int:
+    """Counts the channels that its vectors will run across, as `fuse_channels` decides."""
+    channel = nest.stage.loops.get(0, "")
+    count = nest.block.get(channel, 1)
+    if channel == nest.vector or tree.strides(nest.stage.func) != {0: 1, 1: count} or nest.stage.loops.get(1) != nest.vector:
+        return 1
+    has_tables = nest.table_reach is not None
+    if any(channel in kind.free and not kind.reads and not has_tables for kind in summary.cycles):
+        return 1
+    loads = [load for load in summary.loads if nest.vector in load.free and not load.is_indirect]
+    if any(channel in load.free and len(tree.strides(load.source)) < 2 for load in loads):
+        return 1
+    works = [(kind.free, cost) for kind, cost in summary.cycles.items() if kind.reads or not has_tables]
+    works += [(load.free, _LOAD) for load in loads]
+    balance = sum(cost if channel in free else -2 * cost for free, cost in works if nest.vector in free)
+    return count if balance >= 0 else 1
+
+
 class _Block:
-    def __init__(self, tree: Tree, nest: Nest, summary: StageSummary) -> None:
+    def __init__(self, tree: Tree, nest: Nest, summary: StageSummary, channels: int) -> None:
+        self.channels = channels
         self.tree, self.nest, self.summary, self.machine = tree, nest, summary, tree.graph.machine
         self.types = tree.graph.functions[nest.stage.func].types
         copied = {each.var: each.times for each in nest.copies}
@@ -78,19 +100,43 @@ class _Block:
         """Gives what each iteration of the innermost serial loop costs, and what is hoisted out of it."""
         nest, operations, loads = self.nest, [0.0, 0.0], [0.0, 0.0]
         for kind, cost in self.summary.cycles.items():
-            if nest.vector in kind.free:
+            if nest.table_reach is not None and nest.vector in kind.free and not kind.reads and nest.row not in kind.free:
+                cost = min(cost, _LOAD / 2) * self.registers(kind.bytes) * self.channels
+            elif nest.vector in kind.free:
                 is_scalar = kind.is_float and not self.machine.float_vectors
                 cost *= nest.lanes if is_scalar else self.registers(kind.bytes)
             operations[moving.isdisjoint(kind.free)] += cost * self._times(kind.free)
         for load in self.summary.loads:
             is_held = load.source == nest.stage.func and self.accumulates and nest.run not in moving
-            cost = self._access(load.source, load.coords, load.bytes, _LOAD, _GATHER) + self._collisions(load)
+            cost = self._windows(load) or self._access(load.source, load.coords, load.bytes, _LOAD, _GATHER)
+            cost += self._collisions(load)
             loads[is_held or moving.isdisjoint(load.free)] += cost * self._times(load.free)
             if not is_held and self._feeds_dot_product(load):
                 operations[0] *= _DOT_OPERAND
         crowding = 1 + max(self.summary.size - _ROOMY_BODY, 0) / (4 * _ROOMY_BODY) + _COPY * self.stores
         each = max(operations[0], loads[0]) + _UNHIDDEN * min(operations[0], loads[0])
         return each * crowding, operations[1] + loads[1]
+
+    def _windows(self, load: LoadInfo) -> float:
+        """Prices a resampling load that is made of shuffles, or gives 0."""
+        nest, strides = self.nest, self.tree.strides(load.source)
+        moving = [dim for dim, coord in enumerate(load.coords) if coord.slope(nest.vector) or nest.vector in coord.irregular]
+        if not nest.table_reach or load.is_indirect or len(moving) != 1 or moving[0] not in strides:
+            return 0
+        shape = load.bytes, nest.lanes, nest.table_reach, strides[moving[0]], self.channels
+        window = window_for(self.machine, *shape) if is_resampled(load.coords[moving[0]], nest) else None
+        return _WINDOW * window.cost if window else 0
+
+    def _neighbours(self, source: str, coords: tuple[Affine, ...], size: int) -> int:
+        """Counts the neighbouring elements that one block reads for each lane, which are loaded at once."""
+        strides, run = self.tree.strides(source), 1
+        for var in (*self.nest.short, *self.nest.block):
+            move = sum(strides.get(dim, math.inf) * abs(slope) for dim, c in enumerate(coords) if (slope := c.slope(var)))
+            times = self.nest.block.get(var) or self.nest.blocks(var)
+            copies = next((each.times for each in self.nest.copies if each.var == var and each.start is None), 1)
+            if var != self.nest.vector and 0 < move / copies <= _LONGEST_STRIDE:
+                run *= times * int(max(move / copies / run, 1))
+        return min(1 << run.bit_length() - 1, max(_ZIPPED_BYTES // size, 1), self.nest.lanes)
 
     def _collisions(self, load: LoadInfo) -> float:
         """Prices a long walk down a wide buffer's columns, which uses few cache sets and a new page at each step."""
@@ -138,8 +184,15 @@ class _Block:
                 stride += slope * strides.get(dim, math.inf if slope > 0 else -math.inf)
         if stride == 0:
             return _SCALAR_LOAD * dense / _LOAD
+        if self.channels > 1 and abs(stride) < _LONGEST_STRIDE * self.channels:
+            windows = math.ceil(abs(stride) / self.channels + 0.3)
+            if stride != self.channels:
+                return self.registers(size) * windows * (dense + _SHUFFLE)
+            stride = 1
         if not abs(stride) <= _LONGEST_STRIDE:
-            return nest.lanes * scattered
+            count = self._neighbours(source, coords, size) if dense == _LOAD else 1
+            zips = math.log2(_ZIPPED_BYTES // size) * _ZIP * self.registers(size) if count > 1 else 0
+            return nest.lanes * (scattered if count * size < 8 else _ROW_LOAD) / count + zips
         if stride == 1 and nest.run == nest.vector and any(coord.low and coord.slope(nest.vector) for coord in coords):
             dense *= 1 + min(self.machine.vector_bytes / LINE, 1) / 2  # some of them cross from one line to the next
         # Loads at a stride come in sets, one for each offset, which share what they fetch.

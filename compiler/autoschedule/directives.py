@@ -8,7 +8,6 @@ from dataclasses import replace
 from farm.compiler.autoschedule.cost import Model, Parallelism, Production
 from farm.compiler.autoschedule.derived import fresh_name
 from farm.compiler.autoschedule.nests import Nest
-from farm.compiler.autoschedule.overruns import may_overrun
 from farm.compiler.autoschedule.plan import ComputeAt, Plan
 from farm.compiler.autoschedule.tree import FuncNode, StageLoop, is_interleaved, vector_innermost
 from farm.compiler.ir import schedule as s
@@ -24,7 +23,7 @@ def schedule_of(model: Model, plan: Plan, optional: tuple[s.Wrapper, ...]) -> Sc
         if root.node.name in plan:
             writer.write(root, slides=False)
     given, funcs = model.graph.given, writer.funcs
-    derived = tuple(record for record in given.derived if record not in optional or record.name in funcs)
+    derived = tuple(record for record in given.derived if record not in optional or s.made_by(record)[0] in funcs)
     return Schedule({**given.funcs, **funcs}, derived)
 
 
@@ -39,7 +38,10 @@ class _ScheduleWriter:
         stages = []
         for nest, cost in zip(placed.nests, placed.costs, strict=True):
             parallelism = Parallelism(1, False, 0) if node.path else self.model.parallelism(nest, cost)
-            stages.append(self._stage(node, nest, parallelism))
+            level = StageLoop(nest.stage, ComputeAt.BLOCK)
+            inner = [each for child, _ in placed.children if child.node.path[-1] == level for each in child.nests]
+            reaches = [each.table_reach for each in (nest, *inner) if each.table_reach is not None]
+            stages.append(self._stage(node, nest, parallelism, [] if node.in_registers else reaches))
         own = replace(graph.given.of(node.name), compute=self.levels[node.path[-1]] if node.path else ROOT)
         own = replace(own, store=self.levels[node.path[-2]] if slides else None, stages=tuple(stages))
         vector = node.choice.vector
@@ -50,30 +52,28 @@ class _ScheduleWriter:
         for child, child_slides in placed.children:
             self.write(child, child_slides)
 
-    def _stage(self, node: FuncNode, nest: Nest, parallelism: Parallelism) -> s.StageSchedule:
+    def _stage(self, node: FuncNode, nest: Nest, parallelism: Parallelism, reaches: list[int]) -> s.StageSchedule:
         graph, stage = self.graph, nest.stage
         taken = {*graph.functions[node.name].args, *stage.rvars}
         unguarded = s.Tail.ShiftInwards if len(node.summaries) == 1 else s.Tail.RoundUp
-        tails = {var: unguarded if may_overrun(graph, node, stage, var) else s.Tail.GuardWithIf for var in nest.block}
+        tails = {var: s.Tail.GuardWithIf if var in nest.guarded | nest.shifted else unguarded for var in nest.block}
         loops = _Loops(nest, parallelism, tails, set(taken))
         index = stage.index if len(node.summaries) > 1 else None
         for place, loop in loops.places.items():
             self.levels[StageLoop(stage, place)] = s.Level(node.name, loop, index)
-        schedule = s.StageSchedule(tuple(loops.directives))
-        holds_sums = any(child.path[-1].place is ComputeAt.BLOCK for child in node.children)
-        if node.name in graph.outputs and len(node.summaries) == 1 and holds_sums and nest.block:
-            # Guards would stand inside the reduction's loop, so whole blocks overlap wherever the output has room.
-            whole = _Loops(nest, parallelism, dict.fromkeys(nest.block, s.Tail.ShiftInwards), set(taken))
-            has_room, fast = self._has_room(node.name, nest), s.StageSchedule(tuple(whole.directives))
-            if graph.normalise(has_room) is TRUE:
-                return fast
-            return replace(schedule, specializations=(s.Specialization(has_room, fast),))
-        return schedule
+        tables = [s.Tabulate(nest.run, max(reaches))] if reaches and nest.run not in nest.guarded else []
+        if not nest.shifted:
+            return s.StageSchedule((*loops.directives, *tables))
+        whole = _Loops(nest, parallelism, tails | dict.fromkeys(nest.shifted, s.Tail.ShiftInwards), set(taken))
+        has_room, fast = self._has_room(node.name, nest), s.StageSchedule((*whole.directives, *tables))
+        if graph.normalise(has_room) is TRUE:
+            return fast
+        return s.StageSchedule(tuple(loops.directives), (s.Specialization(has_room, fast),))
 
     def _has_room(self, name: str, nest: Nest) -> Expr:
         buffer, condition = self.graph.outputs[name].name, TRUE
         for dim, var in nest.stage.loops.items():
-            if var in nest.block:
+            if var in nest.shifted:
                 test = make(Op.GE, BOOL, (buffer_field(Op.BUFFER_EXTENT, buffer, dim), i32(nest.block[var])))
                 condition = test if condition is TRUE else make(Op.AND, BOOL, (condition, test))
         return condition

@@ -15,7 +15,7 @@ from farm.compiler.autoschedule.must_inline import funcs_to_keep_inlined
 from farm.compiler.autoschedule.summaries import StageSummary, Summaries
 from farm.compiler.ir.algorithm import Algorithm, Function
 from farm.compiler.ir.expr import EFFECTS, Op
-from farm.compiler.ir.schedule import INLINE, ROOT, RFactor, Schedule
+from farm.compiler.ir.schedule import INLINE, ROOT, RFactor, Schedule, made_by
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.funcs.derive import apply_derived
 from farm.compiler.lower.funcs.normalise import Normaliser
@@ -42,6 +42,7 @@ class Graph:
         self, algorithm: Algorithm, given: Schedule, estimates: Estimates, machine: Machine, options: Options
     ) -> None:
         self.given, self.machine, self.options, self.cores = given, machine, options, machine.cores
+        self.written, self.estimates = algorithm, estimates
         self.algorithm, self.schedule = algorithm, schedule = apply_derived(algorithm, given)
         self.normalise = normalise = Normaliser(algorithm, options)
         self.functions = {function.name: function.map(normalise) for function in algorithm.functions}
@@ -52,6 +53,7 @@ class Graph:
         self.summaries = Summaries(self.functions, self.affine)
         self.stages = {name: tuple(self._stages(function)) for name, function in self.functions.items()}
         self.callees = {name: function.callees() for name, function in self.functions.items()}
+        self.harmless: dict[tuple[str, frozenset[tuple[str, int]]], bool] = {}  # kept for `may_overrun`
         self.regions: dict[str, IntBox] = {}
         self._find_regions(estimates)
         self.element_bytes = {name: buffer.type.bytes for name, buffer in self.buffers.items()}
@@ -118,7 +120,7 @@ class Graph:
         kept |= {name for r in rfactors if r.spared or r.specialization is not None for name in (r.name, r.func)}
         # The Funcs that an rfactor makes for itself have no schedule.
         made_inside = {name for name in self.functions if name.startswith(tuple(f"{r.name}." for r in rfactors))}
-        kept |= made_inside - {each.name for each in self.given.derived}
+        kept |= made_inside - {name for each in self.given.derived for name in made_by(each)}
         kept |= funcs_to_keep_inlined(self.functions, self.outputs, self.at_root | self.placed, self.normalise)
         confined, delicate = set(self.placed), set[str]()
         for name, function in self.functions.items():

@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from farm.compiler.autoschedule.affine import IntRange, VarRanges, extent
+from farm.compiler.analysis.windows import REACH_POINTS
+from farm.compiler.autoschedule.affine import Affine, IntRange, VarRanges, extent
 from farm.compiler.autoschedule.graph import Graph, StageDomain
+from farm.compiler.autoschedule.overruns import may_overrun
 from farm.compiler.autoschedule.plan import Channels, ComputeAt, Lanes
 from farm.compiler.autoschedule.summaries import StageSummary, Unrolling
 from farm.compiler.autoschedule.tree import MOST_CHANNELS, MOST_UNROLLED_CHANNELS, FuncNode, has_rows
 
-_MOST_BLOCK_COPIES = 32
+_MOST_BLOCK_COPIES = 48
 _MOST_UNROLLED_WORK = 1000  # operations
 _SHORT_RVAR, _SHORT_RDOM = 4, 25
+_FARTHEST_REACH = 4096
 
 
 @dataclass
@@ -33,6 +36,9 @@ class Nest:
     outside: list[str] = field(default_factory=list)  # around the tiles
     rdom_outside: bool = False
     copies: tuple[Unrolling, ...] = ()
+    guarded: frozenset[str] = frozenset()  # the variables of `block` whose last block has a guard
+    shifted: frozenset[str] = frozenset()  # of an output: those whose last block overlaps, in calls that have room
+    table_reach: int | None = None  # as in `tabulate`, if it has tables
 
     def blocks(self, var: str) -> int:
         return -(-extent(self.scope[var]) // self.block.get(var, 1)) if var else 1
@@ -112,7 +118,44 @@ def nest_of(graph: Graph, node: FuncNode, stage: StageDomain, scope: VarRanges) 
             nest.tile[var] = max(size // nest.block.get(var, 1), 1)
     if not nest.rdom_outside and not any(child.path[-1] == (stage, ComputeAt.STEP) for child in node.children):
         _unroll_rvars(nest, summary, room)
+    _choose_tails(graph, node, nest)
     return nest
+
+
+def _choose_tails(graph: Graph, node: FuncNode, nest: Nest) -> None:
+    """A guard would stand inside the loop of a sum, and would rule out tables and the shuffles of a transpose."""
+    stage, reach = nest.stage, _table_reach(nest, node.summaries[nest.stage])
+    nest.guarded = frozenset(var for var in nest.block if not may_overrun(graph, node, stage, var))
+    blocks = [child for child in node.children if child.path[-1] == (stage, ComputeAt.BLOCK)]
+    is_tall = nest.block.get(nest.row, 1) > 1
+    if node.name in graph.outputs and len(node.summaries) == 1 and (blocks or is_tall or reach is not None):
+        nest.shifted = frozenset(var for var, size in nest.block.items() if size <= extent(nest.scope[var]))
+        nest.guarded -= nest.shifted
+    if node.in_registers or nest.run not in nest.guarded:
+        nest.table_reach = reach
+
+
+def _table_reach(nest: Nest, summary: StageSummary) -> int | None:
+    """Gives None unless it reads at uneven steps, or has float arithmetic that is the same in every row."""
+    if not nest.run or nest.vector != nest.run or nest.steps or not nest.row or nest.phases > 1:
+        return None
+    steps = [
+        abs(coord.slope(nest.run))
+        for load in summary.loads
+        for coord in load.coords
+        if is_resampled(coord, nest) and not load.is_indirect
+    ]
+    own = (kind for kind in summary.cycles if nest.run in kind.free and nest.row not in kind.free)
+    if steps or any(kind.is_float and not kind.reads for kind in own):
+        return min(math.ceil(REACH_POINTS * max(steps, default=0)), _FARTHEST_REACH)
+    return None
+
+
+def is_resampled(coord: Affine, nest: Nest) -> bool:
+    """Tells whether it follows the lanes unevenly, and alike in every row. Halves and quarters have shuffles."""
+    slope = abs(coord.slope(nest.run))
+    is_uneven = nest.run in coord.irregular or (slope % 1 > 0 and slope not in (0.5, 0.25))
+    return is_uneven and not coord.slope(nest.row) and nest.row not in coord.irregular
 
 
 def _whole(graph: Graph, stage: StageDomain, var: str) -> IntRange:

@@ -16,7 +16,7 @@ from farm.compiler.ir.walk import nodes
 
 def may_overrun(graph: Graph, node: FuncNode, stage: StageDomain, var: str) -> bool:
     """Tells whether extra points along `var` ask no more of the caller's buffers, and can do no other harm."""
-    is_derived = any(record.name == node.name and isinstance(record, RFactor) for record in graph.given.derived)
+    is_derived = any(isinstance(record, RFactor) and record.name == node.name for record in graph.given.derived)
     if node.name in graph.outputs or is_derived or var not in graph.functions[node.name].args:
         return False
     summary = node.summaries[stage]
@@ -29,7 +29,9 @@ def may_overrun(graph: Graph, node: FuncNode, stage: StageDomain, var: str) -> b
     touched = names.union(*(own.reads for _, own in users))
     if any(name in graph.kept or name in graph.outputs or graph.schedule.of(name).bounds for name in touched):
         return False
-    return all(_is_harmless(graph, graph.functions[name], moving) for name in names)
+    keys = [(name, frozenset(each for each in moving if each[0] in graph.buffers)) for name in names]
+    graph.harmless |= {key: _is_harmless(graph, graph.functions[key[0]], moving) for key in keys if key not in graph.harmless}
+    return all(graph.harmless[key] for key in keys)
 
 
 def _inner(children: Iterator[FuncNode]) -> Iterator[tuple[str, StageSummary]]:

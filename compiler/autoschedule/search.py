@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import permutations
 
-from farm.compiler.autoschedule.affine import extent
+from farm.compiler.autoschedule.affine import extent, volume
 from farm.compiler.autoschedule.cost import Model
 from farm.compiler.autoschedule.graph import Graph
 from farm.compiler.autoschedule.nests import may_vectorise_terms
 from farm.compiler.autoschedule.plan import Channels, ComputeAt, FuncPlan, Lanes, Plan
+from farm.compiler.autoschedule.summaries import StageSummary
 from farm.compiler.autoschedule.tree import MOST_CHANNELS, MOST_UNROLLED_CHANNELS, FuncNode, Tree
 
 Change = dict[str, FuncPlan]
 
 # The search is limited by the work that it has done and not by a clock, so that its result is always the same.
-_ALLOWANCE = 250_000
+ALLOWANCE = 250_000
 _GAIN = 0.998  # a change must gain this much of the whole, so that ties go to the plainer choice
 _PANEL = 64  # points across a tile as narrow as one block
 _TRIVIAL = 1.0  # cycles
-_BLOCKS = ((1, 1), (2, 1), (4, 1), (1, 4), (1, 6), (1, 8), (2, 4), (2, 6), (3, 4), (4, 4), (4, 6))  # width and height
+_BLOCKS = ((1, 1), (2, 1), (4, 1), (1, 4), (1, 6), (1, 8), (2, 4), (2, 6), (3, 4), (4, 4), (4, 6), (2, 12))  # width and height
+_LONG_SUM = 16  # terms
 _HOPELESS = 1.5  # a place that starts this much slower is not refined, unless it is a block's
 
 
@@ -102,10 +105,23 @@ def shapes(graph: Graph, node: FuncNode) -> Iterator[FuncPlan]:
     holds_sums = node.is_reduction or any(child.in_registers and child.is_reduction for child in node.children)
     if holds_sums and not node.in_registers:
         yield from (choice._replace(width=width, height=height) for width, height in _BLOCKS)
+    if _is_transposing(graph, node):
+        yield from (choice._replace(height=height) for height in (1, 2, 4, 8, 16))
     for dim, length in enumerate(lengths):
         if dim != choice.vector and length > MOST_UNROLLED_CHANNELS:
             yield _turned(choice, dim)
             yield choice._replace(row=dim)
+
+
+def _is_transposing(graph: Graph, node: FuncNode) -> bool:
+    """Tells whether its rows run along an earlier dimension of something that it reads than its vectors do."""
+    for stage, summary in node.summaries.items():
+        run, row = (stage.loops.get(dim, "") for dim in (node.choice.vector, node.choice.row))
+        for load in summary.loads:
+            across, down = ([dim for dim, coord in enumerate(load.coords) if coord.slope(var)] for var in (run, row))
+            if across and down and down[0] < across[0]:
+                return True
+    return False
 
 
 def _turned(choice: FuncPlan, dim: int) -> FuncPlan:
@@ -141,23 +157,61 @@ def turns(tree: Tree, name: str) -> Iterator[Change]:
                     yield {name: turned._replace(place=place), callee: copy}
 
 
+def blockings(tree: Tree, name: str) -> Iterator[Change]:
+    """Gives a contraction a block of registers along each pair of dimensions, with its vectors' operand packed."""
+    graph = tree.graph
+    hosts = [node for node in tree.nodes.values() if node.name != name and any(name in s.reads for s in node.summaries.values())]
+    if name not in tree.nodes or len(hosts) != 1 or hosts[0].name not in tree.plan or name in graph.at_root:
+        return
+    host, stage = hosts[0], max(graph.stages[name], key=lambda stage: volume(stage.rvars.values()))
+    if host.is_reduction or len(host.summaries) > 1 or volume(stage.rvars.values()) < _LONG_SUM:
+        return
+    ((outer, summary),) = host.summaries.items()
+    own_dims = {dim: _dim_along(summary, name, var) for dim, var in outer.loops.items()}
+    lengths, operands = [extent(span) for span in graph.regions[host.name]], graph.summaries.of(name, stage.index, frozenset())
+    for vector, row in permutations([dim for dim, own in own_dims.items() if own in stage.loops and lengths[dim] > 4], 2):
+        run, down = (stage.loops[own_dims[dim] or 0] for dim in (vector, row))
+        packed = [load.source for load in operands.loads if run in load.free and down not in load.free]
+        if not packed or not any(down in load.free and run not in load.free for load in operands.loads):
+            continue
+        change = {name: FuncPlan(ComputeAt.BLOCK, own_dims[vector] or 0, own_dims[row] or 0)}
+        for source in tree.plan.keys() & packed:
+            dim = _dim_along(operands, source, run) or 0
+            rows = [at for at, span in enumerate(graph.regions[source]) if at != dim and extent(span) > 4]
+            change[source] = FuncPlan(ComputeAt.TILE, dim, min(rows, default=dim), channels=Channels.UNROLLED)
+            change[source] = change[source]._replace(height=4 if dim > min(rows, default=dim) else 1)
+        lanes = max(graph.machine.vector_bytes // graph.element_bytes[name], 1)
+        width = min(graph.machine.registers // 8, -(-lengths[vector] // lanes))
+        choice = FuncPlan(ComputeAt.ROOT, vector, row, width=width, height=6, tile_width=width * lanes)
+        yield change | {host.name: choice._replace(tile_height=_share(lengths[row], graph.cores, 96))}
+
+
+def _dim_along(summary: StageSummary, source: str, var: str) -> int | None:
+    return next((dim for dim, coords in enumerate(summary.reads[source]) if any(c.slope(var) for c in coords)), None)
+
+
 class Search:
     def __init__(self, model: Model, start: Plan | None = None) -> None:
         self.graph, self.model = model.graph, model
+        self._earlier_work = model.work + self.graph.summaries.work
         self.plan: Plan = start or first_plan(self.graph)
         self.time = self.model.time(self.plan)
         self._limit = 0
 
     @property
-    def _has_room(self) -> bool:
-        return self.model.work + self.graph.summaries.work < self._limit
+    def work(self) -> int:
+        return self.model.work + self.graph.summaries.work - self._earlier_work
 
-    def run(self) -> Plan:
+    @property
+    def _has_room(self) -> bool:
+        return self.work < self._limit
+
+    def run(self, allowance: int = ALLOWANCE) -> Plan:
         free = self.graph.free
         for done, name in enumerate(free):
-            self._limit = _ALLOWANCE * (done + 1) * 2 // (3 * len(free))
+            self._limit = allowance * (done + 1) * 2 // (3 * len(free))
             self._place(name)
-        self._limit = _ALLOWANCE
+        self._limit = allowance
         before = None
         while before != self.time and self._has_room:
             before = self.time
@@ -171,7 +225,7 @@ class Search:
 
     def fitted_around(self, name: str, allowance: int) -> Plan:
         """Gives the plan with the loops of one Func, and those around it, changed to suit its place."""
-        self._limit = self.model.work + self.graph.summaries.work + allowance
+        self._limit = self.work + allowance
         return self._fitted(self.plan, self.time, name)[0]
 
     def _fitted(self, plan: Plan, time: float, name: str) -> tuple[Plan, float]:
@@ -182,7 +236,7 @@ class Search:
     def _place(self, name: str) -> None:
         """Tries each place for a Func. One may pay only once its loops suit it, so each is refined first."""
         tree = Tree(self.graph, self.plan)
-        changes = [*placements(tree, name), *turns(tree, name)] or [{}]
+        changes = [*placements(tree, name), *turns(tree, name), *blockings(tree, name)] or [{}]
         plans: list[Plan] = [{**self.plan, **change} for change in changes]
         timed = sorted(((self.model.time(plan), at) for at, plan in enumerate(plans)))
         for time, at in timed:

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
-from farm.compiler.autoschedule.cost import Model
-from farm.compiler.autoschedule.derived import repackings, slices
 from farm.compiler.autoschedule.directives import schedule_of
 from farm.compiler.autoschedule.estimates import Estimates
 from farm.compiler.autoschedule.gpu.search import Planner
-from farm.compiler.autoschedule.gpu.shapes import parts
+from farm.compiler.autoschedule.form import Form, derived_names
+from farm.compiler.autoschedule.rewrites import proposed_rewrites
 from farm.compiler.autoschedule.graph import Graph
 from farm.compiler.autoschedule.plan import ComputeAt, Plan
-from farm.compiler.autoschedule.search import Search, first_plan
+from farm.compiler.autoschedule.search import ALLOWANCE, Search, first_plan
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.ir.expr import Op
 from farm.compiler.ir.kernel import Launch
-from farm.compiler.ir.schedule import RFactor, Schedule, Wrapper
+from farm.compiler.ir.schedule import Schedule
 from farm.compiler.ir.stmt import each_of
 from farm.compiler.lower.gpu.kernels import make_kernels
 from farm.compiler.lower.nest.build import build_nest
@@ -46,42 +44,58 @@ class Space:
     ) -> None:
         self.algorithm, self.given = algorithm, given
         estimates = Estimates(algorithm, given, {**(sizes or {}), **dict(options.shapes)}, scalars or {})
-        self.warnings = estimates.warnings
-
-        def extended(graph: Graph, records: tuple[Wrapper | RFactor, ...]) -> Graph:
-            schedule = replace(graph.given, derived=(*graph.given.derived, *records))
-            return Graph(algorithm, schedule, estimates, machine, options) if records else graph
-
-        graph = Graph(algorithm, given, estimates, machine, options)
-        derived = {name for each in given.derived for name in (each.name, getattr(each, "wrapped", ""))}
-        derived |= {each.func for each in given.derived if isinstance(each, RFactor)}
-        factored = parts(graph) if machine.gpu else slices(graph)
-        graph = extended(graph, tuple(record for record in factored if record.func not in derived))
-        copies = () if machine.gpu else repackings(graph, derived)
-        self._optional = tuple(each for each in copies if derived.isdisjoint(each.consumers))
-        self.graph = extended(graph, self._optional)
-        self.model = Model(self.graph)
-        self.gpu = Planner(self.graph) if machine.gpu else None
+        self.warnings, self.machine, self.options = estimates.warnings, machine, options
+        self._written = Graph(algorithm, given, estimates, machine, options)
+        wrapped = {name for each in given.derived for name in getattr(each, "consumers", ())}
+        orders = () if machine.gpu else (False, True)
+        proposed = (tuple(proposed_rewrites(self._written, derived_names(given) | wrapped, each)) for each in orders)
+        self._rewrites, self._forms = list(dict.fromkeys((*proposed, ()))), list[Form]()
+        self.gpu = Planner(next(self.forms()).graph) if machine.gpu else None
         if self.gpu and self.gpu.on_host:
             names = ", ".join(sorted(self.gpu.on_host))
             self.warnings.append(f"{names} will run on one core of the host, since a GPU cannot print, check or trace.")
 
+    def forms(self) -> Iterator[Form]:
+        """Gives the pipeline with each set of rewrites, and last as it was written."""
+        for at, rewrites in enumerate(self._rewrites):
+            if at == len(self._forms):
+                self._forms.append(Form(self._written, rewrites))
+            yield self._forms[at]
+
+    def form_of(self, plan: Plan) -> Form:
+        """No two forms have the same Funcs."""
+        return next(form for form in self.forms() if plan.keys() == set(form.graph.free))
+
     def schedule(self, plan: Plan) -> Schedule:
-        return self.gpu.schedule(plan) if self.gpu else schedule_of(self.model, plan, self._optional)
+        form = self.form_of(plan)
+        return self.gpu.schedule(plan) if self.gpu else schedule_of(form.model, plan, form.optional)
 
     def time(self, plan: Plan) -> float:
-        return (self.gpu or self.model).time(plan)
+        return (self.gpu or self.form_of(plan).model).time(plan)
 
     def best(self) -> tuple[Plan | None, Schedule]:
         """Gives the chosen plan and its schedule. The plan is None if only the user's own schedule can be used."""
-        found = self._within_limits(self.gpu.best()) if self.gpu else Search(self.model).run()
-        # The compiler may be unable to bound a region that the estimates make look harmless.
-        rooted = _moved(found, [name for name in found if found[name].place is not ComputeAt.INLINE], ComputeAt.ROOT)
-        plainest = self.gpu.plainest() if self.gpu else first_plan(self.graph)
-        for plan in (found, rooted, _moved(plainest, plainest, ComputeAt.INLINE)):
+        for plan in self._from_best_to_plainest():
             if self.is_legal(schedule := self.schedule(plan)):
                 return plan, schedule
         return None, self.given
+
+    def _from_best_to_plainest(self) -> Iterator[Plan]:
+        """The compiler may be unable to bound a region that the estimates make look harmless."""
+        for found in [self._within_limits(self.gpu.best())] if self.gpu else sorted(self._searched(), key=self.time):
+            yield found
+            yield _moved(found, [name for name in found if found[name].place is not ComputeAt.INLINE], ComputeAt.ROOT)
+        plainest = self.gpu.plainest() if self.gpu else first_plan([*self.forms()][-1].graph)
+        yield _moved(plainest, plainest, ComputeAt.INLINE)
+
+    def _searched(self) -> Iterator[Plan]:
+        """Searches one form after another, while the allowance is likely to last."""
+        left = ALLOWANCE
+        for form in self.forms():
+            search = Search(form.model)
+            yield search.run(left)
+            if (left := left - search.work) < search.work:
+                return
 
     def is_legal(self, schedule: Schedule) -> bool:
         try:
@@ -91,7 +105,7 @@ class Space:
 
     def _outgrowing(self, schedule: Schedule) -> set[str]:
         """Gives the Funcs that we put inside kernels, and whose memory there some call could make too large."""
-        ctx = prepare(self.algorithm, schedule, self.graph.machine, self.graph.options)
+        ctx = prepare(self.algorithm, schedule, self.machine, self.options)
         nest = flatten_storage(build_nest(ctx), ctx)
         if not self.gpu:
             return set()
@@ -100,7 +114,7 @@ class Space:
             sizes = [size.value if size.op is Op.CONST else math.inf for size in launch.shared_bytes]
             unfit |= {b.name for b in launch.kernel.shared if sum(sizes) > _LEAST_SHARED_BYTES}
             unfit |= {b.name for b in launch.kernel.buffers if b.name.endswith(".scratch")}
-        return {name for name in self.graph.free if any(buffer.startswith(f"{name}.") for buffer in unfit)}
+        return {name for name in self.gpu.graph.free if any(buffer.startswith(f"{name}.") for buffer in unfit)}
 
     def _within_limits(self, plan: Plan) -> Plan:
         with suppress(HalideError):

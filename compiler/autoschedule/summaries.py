@@ -41,6 +41,7 @@ class OpClass(NamedTuple):
     free: frozenset[str]
     bytes: int
     is_float: bool
+    reads: bool  # they depend on data
 
 
 class LoadInfo(NamedTuple):
@@ -48,6 +49,7 @@ class LoadInfo(NamedTuple):
     coords: tuple[Affine, ...]
     bytes: int
     free: frozenset[str]
+    is_indirect: bool  # its place depends on data
 
 
 @dataclass(eq=False)
@@ -120,7 +122,7 @@ class Summaries:
                 stack.append(self._expanded(e))
             elif e.op is Op.CALL:
                 coords = tuple(map(self._affine, e.args))
-                summary.loads.append(LoadInfo(e.name, coords, e.type.bytes, e.free))
+                summary.loads.append(LoadInfo(e.name, coords, e.type.bytes, e.free, any(arg.reads for arg in e.args)))
                 stack += [arg for arg, coord in zip(e.args, coords, strict=True) if arg.reads or coord.irregular]
                 if any(coord.irregular for coord in coords):
                     summary.scattered[e.name] += 1
@@ -174,4 +176,4 @@ def _cost(e: Expr) -> tuple[OpClass, float]:
         cycles = 0.5
     elif e.op is Op.CAST and e.type.bytes != e.args[0].type.bytes:
         size, cycles = max(e.type.bytes if e.type.is_float else min(e.type.bytes, 2), _bytes(e.args[0])), 0.4
-    return OpClass(e.free, size, e.type.is_float), cycles
+    return OpClass(e.free, size, e.type.is_float, bool(e.reads)), cycles

@@ -276,6 +276,7 @@ _EXPANSIONS: dict[Op, Callable[..., Term | None]] = {
     Op.ROUNDING_HALVING_ADD: _halving_add,
     Op.HALVING_SUB: lambda e, a, b: ((a ^ b) >> 1) - (~a & b),
     Op.MUL_HIGH: _multiply_high,
+    Op.WINDOWED: lambda e, a, b: a + b,
     Op.DISTANCE_SUMS: lambda e, a, b: a.at_least(b) - a.at_most(b),
     Op.MUL_SHIFT_RIGHT: _scaled_product,
     Op.ROUNDING_MUL_SHIFT_RIGHT: _scaled_product,

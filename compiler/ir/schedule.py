@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import ClassVar
 
 from farm.compiler.errors import Location
 from farm.compiler.ir.expr import Expr
@@ -128,7 +129,18 @@ class Atomic(Located):
     override_associativity_test: bool = False
 
 
-Directive = Split | Fuse | Rename | Reorder | SetKind | SetPartition | AllowRaces | Atomic
+@dataclass(frozen=True)
+class Tabulate(Located):
+    """Compute what depends on this loop and its vectors, but not on the loops around it, once into tables.
+
+    A positive `reach` is how many of the source's points 16 neighbouring points are expected to read across.
+    """
+
+    loop: str
+    reach: int = 0
+
+
+Directive = Split | Fuse | Rename | Reorder | SetKind | SetPartition | AllowRaces | Atomic | Tabulate
 
 
 @dataclass(frozen=True)
@@ -251,9 +263,67 @@ class RFactor(Located):
 
 
 @dataclass(frozen=True)
+class _Rewrite(Located):
+    """Compute an update of `func` in another way, with the help of new Funcs that have these `names`."""
+
+    method: ClassVar[str]  # that asks for it in the language
+    names: tuple[str, ...]
+    func: str
+    stage: int
+
+
+@dataclass(frozen=True)
+class SplitWindow(_Rewrite):
+    """Reduce along each of `rvars` in turn, through written-out blocks of the sizes that `blocks` has for it."""
+
+    method = "split_window"
+    rvars: tuple[str, ...]
+    blocks: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class SplitSelection(_Rewrite):
+    """Find an argmin or its like in each of some lanes, which take the points of `rvar` in turn."""
+
+    method = "split_selection"
+    rvar: str
+    lanes: int
+
+
+@dataclass(frozen=True)
+class PackProducts(_Rewrite):
+    """Copy both factors of a sum so that each `group` of terms along `rvar` lies together. `inner` crosses one."""
+
+    method = "pack_products"
+    rvar: str
+    inner: str
+    group: int
+
+
+@dataclass(frozen=True)
+class CacheWrite(_Rewrite):
+    """Move all the stages into a new Func, which `func` copies."""
+
+    method = "cache_write"
+
+
+Rewrite = SplitWindow | SplitSelection | PackProducts | CacheWrite
+Derived = Wrapper | RFactor | Rewrite
+
+
+def made_by(record: Derived) -> tuple[str, ...]:
+    """Names the Funcs that it adds."""
+    return (record.name,) if isinstance(record, Wrapper | RFactor) else record.names
+
+
+def source_of(record: Derived) -> str:
+    return record.wrapped if isinstance(record, Wrapper) else record.func
+
+
+@dataclass(frozen=True)
 class Schedule:
     funcs: Mapping[str, FuncSchedule] = field(default_factory=dict)  # derived Funcs included
-    derived: tuple[Wrapper | RFactor, ...] = ()  # applied in order
+    derived: tuple[Derived, ...] = ()  # applied in order
 
     def of(self, func: str) -> FuncSchedule:
         return self.funcs.get(func, _UNSCHEDULED)

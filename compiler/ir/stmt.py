@@ -98,6 +98,8 @@ class For(Stmt):
     reduces: bool = False  # it steps through an RVar
     streaming: Streaming | None = None  # of the interior, if there is one; set by `stream_outputs`
     where: Location | None = None
+    table_reach: int | None = None  # of the `tabulate` that names it, until `tabulate_loops`
+    channels: int = 1  # how many of a pixel's the vectors within it run across, once `fuse_channels` has joined them
     over_lanes: bool = False  # it takes the lanes of the vectorised loop around it in turn, so its body is scalar
 
     @property

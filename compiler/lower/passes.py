@@ -29,6 +29,8 @@ from farm.compiler.lower.prepare import prepare
 from farm.compiler.lower.storage.flatten import flatten_storage
 from farm.compiler.lower.storage.lookahead import prefetch_next_rows
 from farm.compiler.lower.storage.streaming import stream_outputs
+from farm.compiler.lower.vector.channels import fuse_channels
+from farm.compiler.lower.vector.tables import tabulate_loops
 from farm.compiler.lower.vector.legalise import choose_vector_loops, legalise_vectors
 from farm.compiler.lower.vector.narrow import narrow_vectors
 from farm.compiler.lower.vector.parity import branch_on_parity, split_by_parity
@@ -48,10 +50,12 @@ PASSES: tuple[Callable[[Stmt, Lowering], Stmt], ...] = (
     drop_needless_atomics,
     keep_partial_results,
     unswitch_loops,
+    tabulate_loops,
     partition_loops,
     branch_on_parity,
     split_by_parity,
     widen_vectors,
+    fuse_channels,
     jam_reductions,
     unroll_loops,
     legalise_vectors,

@@ -18,13 +18,16 @@ from farm.compiler.schedule_data import from_data, to_data
 from farm.tune.trials import Candidate
 
 _POLISH = 4000  # of the autoscheduler's units of work: a few milliseconds
+_OTHER_FORM = 0.03  # the chance of starting afresh with other rewrites
 
 
 def candidate_of(space: Space, plan: Plan) -> Candidate:
-    costs = [] if space.gpu else [root.cost for root in space.model.roots(plan)]
+    costs = [] if space.gpu else [root.cost for root in space.form_of(plan).model.roots(plan)]
     figures = [space.time(plan), *map(sum, zip(*costs, strict=True)), len(costs)]
     numbers = {name: list(map(int, choice)) for name, choice in plan.items()}
-    features = [math.log1p(min(each, 1e30)) for each in (*figures, *(n for own in numbers.values() for n in own))]
+    names = dict.fromkeys(name for form in space.forms() for name in form.graph.free)
+    figures += [number for name in names for number in numbers.get(name, FuncPlan(ComputeAt.INLINE))]
+    features = [math.log1p(min(each, 1e30)) for each in figures]
     return Candidate("auto", to_data(space.schedule(plan)), numbers, features)
 
 
@@ -42,17 +45,21 @@ def mutated_plan(space: Space, plan: Plan, rng: Random) -> Plan:
         if space.gpu:
             plan = _on_gpu(space.gpu, plan, rng)
             continue
-        tree = Tree(space.graph, plan)
+        form = space.form_of(plan)
+        if rng.random() < _OTHER_FORM and (others := [each for each in space.forms() if each is not form]):
+            plan = search.Search(rng.choice(others).model).run(_POLISH * 10)
+            continue
+        tree = Tree(form.graph, plan)
         computed = [name for name in plan if name in tree.nodes]
         if computed and rng.random() < 0.5:
             name = rng.choice(computed[:1] * (len(computed) // 3) + computed)  # the output's loops hold the most
             plan = {**plan, name: rng.choice([*_loops(tree, name, rng)] or [plan[name]])}
             continue
         name = rng.choice(list(plan))
-        change = rng.choice([*search.placements(tree, name), *search.turns(tree, name)] or [{}])
+        change = rng.choice([*search.placements(tree, name), *search.turns(tree, name), *search.blockings(tree, name)] or [{}])
         plan = {**plan, **change}
         if rng.random() < 0.5:
-            plan = search.Search(space.model, plan).fitted_around(name, _POLISH)
+            plan = search.Search(form.model, plan).fitted_around(name, _POLISH)
     return plan
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from farm.compiler.analysis.lanes import at_lane
+from farm.compiler.analysis.windows import cheapest_lookup
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.builder import Value
 from farm.compiler.codegen.instructions import look_up, lookup_for
@@ -32,8 +33,10 @@ class Gathers:
         buffers, code, lanes = self.buffers, self.code, self.values.lanes_of(index)
         if (found := self._from_table(name, index, lanes)) is not None:
             return found
+        if (found := self._from_windows(name, index, lanes)) is not None:
+            return found
         size = buffers.named[name].type.bytes
-        first, count = _run(neighbours, lanes if lanes & (lanes - 1) == 0 else 1)
+        first, count = _run(neighbours, min(lanes, strides.longest_row(code, size)) if lanes & (lanes - 1) == 0 else 1)
         if count > 1:
             # Each lane loads its run of neighbours at once, and the runs are transposed.
             rows = [buffers.read(place, count) for place in self.lane_addresses(name, arith.add(index, first))]
@@ -130,6 +133,32 @@ class Gathers:
         addresses = f"{pointers.type} align {place.alignment} {pointers.name}"
         operands = f"{addresses}, <{lanes} x i1> splat (i1 true), {type_} poison"
         return code.here(element, lanes, f"call {type_} {function}({operands}), {code.tag(name)}")
+
+    def _from_windows(self, name: str, index: Expr, lanes: int) -> Value | None:
+        """Loads a window for each group of lanes, and shuffles it."""
+        buffers, code, lane, buffer = self.buffers, self.code, self.values.lane, self.buffers.named[name]
+        terms, constant = index_terms(index)
+        varying = [atom for atom in terms if self.values.lanes_of(atom)]
+        if len(varying) != 1 or (windowed := varying[0]).op is not Op.WINDOWED or terms.pop(windowed) != 1:
+            return None
+        (group, entries), size, places = windowed.ints, buffer.type.bytes, unwidened(windowed.args[1])
+        best = cheapest_lookup(code.machine, size, entries, group)
+        assert lane is not None and best is not None and places.op is Op.LOAD
+        lookup, parts = best[1], []
+        kind, scale = f"i{8 * lookup.element_bytes}", size // lookup.element_bytes
+        width = max(group, lookup.lanes // scale)  # the table of places is padded
+        for first in range(0, lanes, group):
+            start = buffers.address_of_terms(name, terms | {at_lane(windowed.args[0], lane, first): 1}, constant)
+            pieces = [buffers.read(start.plus(at), lookup.entries // scale) for at in range(0, entries, lookup.entries // scale)]
+            numbers = buffers.read(buffers.address(places.name, at_lane(places.args[0], lane, first)), width)
+            if scale > 1:
+                for operation, each_byte in (("mul", bytes([scale] * scale)), ("add", bytes(range(scale)))):
+                    word = self.values.operations.constant_like(numbers, str(int.from_bytes(each_byte, "little")))
+                    numbers = code.binary(operation, numbers, word)
+            tables = [vectors.bitcast(code, piece, kind, lookup.entries) for piece in pieces]
+            found = look_up(code, lookup, tables, vectors.bitcast(code, numbers, kind, width * scale))
+            parts.append(vectors.part(code, vectors.bitcast(code, found, buffer.element, width), 0, group))
+        return vectors.concatenate(code, parts)
 
     def _from_table(self, name: str, index: Expr, lanes: int) -> Value | None:
         """Shuffles a few registers, if they can hold all that the index can reach."""

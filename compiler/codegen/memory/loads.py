@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from farm.compiler.analysis.lanes import at_lane, clamped_ramp, lane_stride, periodic_ramps
+from farm.compiler.analysis.lanes import at_lane, clamped_ramp, lane_pattern, lane_stride, periodic_ramps
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.builder import Value, int32
 from farm.compiler.codegen.memory import strides
@@ -93,6 +93,8 @@ class Loads:
                 return self._strided(buffers.address(name, at_lane(index, lane, 0)), step, lanes)
         elif clamped := clamped_ramp(index, lane):
             return load_clamped(buffers, name, clamped, lanes)
+        elif (found := self._patterned(name, index, lane)) is not None:
+            return found
         elif periodic := periodic_ramps(index, lane):
             starts, step = periodic
             counts = [len(range(turn, lanes, len(starts))) for turn in range(len(starts))]
@@ -100,6 +102,18 @@ class Loads:
             return strides.interleave(code, list(map(self._strided, places, [step] * len(places), counts)), lanes)
         family, own = _family(name, index)
         return self.gathers.load(name, index, {offset - own for offset in self._neighbours.get(family, (own,))})
+
+    def _patterned(self, name: str, index: Expr, lane: Expr) -> Value | None:
+        if (pattern := lane_pattern(index, lane)) is None:
+            return None
+        first = self.buffers.address(name, at_lane(index, lane, 0))
+
+        def read(offset: int, count: int) -> Value:
+            return self.buffers.read(first.plus(offset), count)
+
+        if max(pattern) - min(pattern) < len(pattern) and periodic_ramps(index, lane):
+            return None
+        return strides.patterned(self.code, read, first.buffer.element, pattern)
 
     def _strided(self, place: Address, step: int, lanes: int) -> Value:
         buffers, code = self.buffers, self.code

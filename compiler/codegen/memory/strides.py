@@ -14,6 +14,8 @@ from farm.compiler.codegen.vectors import UNUSED, as_asked, concatenate, part, s
 
 Read = Callable[[int, int], Value]  # from this offset, this many lanes
 
+_ZIPPED_BYTES = 16  # vector units that have wider registers interleave within each part of this size
+
 
 def _geometry(code: Builder, element: str, lanes: int) -> tuple[int, int]:
     """Counts the lanes in a block that the machine permutes at will (0 if none), and in a register of them."""
@@ -106,10 +108,53 @@ def _picked(code: Builder, registers: Sequence[Value], picks: Sequence[int]) -> 
     return _blended(code, moved, owners)
 
 
+def longest_row(code: Builder, size: int) -> int:
+    """Counts the elements of this size in the longest rows that are worth transposing at once."""
+    return (code.machine.vector_bytes if code.machine.realign else _ZIPPED_BYTES) // size
+
+
 def transposed(code: Builder, rows: Sequence[Value]) -> list[Value]:
     """Gives the columns. Both sides are powers of two, and the rows are no longer than the columns."""
+    block = _ZIPPED_BYTES // element_bytes(rows[0].element)
+    if not code.machine.realign and len(rows) >= block and 2 * rows[0].lanes >= block:
+        return _zipped(code, [part(code, row, 0, block) for row in rows])[: rows[0].lanes]
     group = len(rows) // rows[0].lanes
     return _unzipped(code, [concatenate(code, rows[at : at + group]) for at in range(0, len(rows), group)])
+
+
+def _zipped(code: Builder, rows: Sequence[Value]) -> list[Value]:
+    """Transposes square blocks side by side, each within its own 16 bytes of the registers."""
+    block, lanes = rows[0].lanes, len(rows)
+    parts, half = [concatenate(code, rows[at::block]) for at in range(block)], block // 2
+    halves = [
+        [start + first + at // 2 + at % 2 * lanes for start in range(0, lanes, block) for at in range(block)]
+        for first in (0, half)
+    ]
+    for _ in range(block.bit_length() - 1):
+        parts = [as_asked(code, pair, picks) for pair in zip(parts[:half], parts[half:], strict=True) for picks in halves]
+    return parts
+
+
+def patterned(code: Builder, read: Read, element: str, pattern: Sequence[int]) -> Value | None:
+    """Loads the elements at these offsets, reading nothing outside them. Each block shuffles a few windows."""
+    block, register = _geometry(code, element, len(pattern))
+    if not block and not code.machine.realign:
+        block = register = _ZIPPED_BYTES // element_bytes(element)
+    last_start, pieces = max(pattern) + 1 - block, []
+    if not block or len(pattern) % register or last_start < min(pattern):
+        return None
+    for first in range(0, len(pattern), register):
+        wanted = [pattern[at : at + block] for at in range(first, first + register, block)]
+        sources, owners = [], [0] * register
+        for turn in range(max((max(each) - min(each)) // block + 1 for each in wanted)):
+            starts, picks = [min(min(each) + turn * block, last_start) for each in wanted], []
+            for lane, offset in enumerate(pattern[first : first + register]):
+                is_here = (offset - min(wanted[lane // block])) // block == turn
+                owners[lane] = turn if is_here else owners[lane]
+                picks.append(lane - lane % block + offset - starts[lane // block] if is_here else UNUSED)
+            sources.append(as_asked(code, (concatenate(code, [read(start, block) for start in starts]),), picks))
+        pieces.append(_blended(code, sources, owners))
+    return concatenate(code, pieces)
 
 
 def _unzipped(code: Builder, parts: Sequence[Value]) -> list[Value]:

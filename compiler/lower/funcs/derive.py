@@ -1,4 +1,4 @@
-"""Adds the Funcs that a schedule asks for: wrappers, clones and the slices of an rfactor."""
+"""Adds the Funcs that a schedule asks for: wrappers, clones, the slices of an rfactor, and the parts of a rewrite."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from dataclasses import replace
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm, Definition, Function
 from farm.compiler.ir.expr import Expr, Op, make, var
-from farm.compiler.ir.schedule import FuncSchedule, Fuse, Rename, RFactor, Schedule, Split, Tail, Wrapper
+from farm.compiler.ir.schedule import FuncSchedule, Fuse, Rename, Rewrite, RFactor, Schedule, Split, Tail, Wrapper, source_of
 from farm.compiler.ir.stmt import ExprMap
 from farm.compiler.ir.walk import transformer
+from farm.compiler.lower.funcs.rewrites import as_recorded
 from farm.compiler.lower.funcs.rfactor import factor
 from farm.compiler.lower.funcs.specialized_updates import separate_branches
 
@@ -67,16 +68,26 @@ class _Deriver:
         if (function := self.functions.get(record.func)) is None:
             raise HalideError(f"Cannot rfactor {record.func}: the pipeline has no such Func.", record.where)
         # A consumer of the slices other than the merge, such as their own rfactor or wrapper, may ask for more.
-        sources = (each.wrapped if isinstance(each, Wrapper) else each.func for each in self._schedule.derived)
-        rederived = record.name in sources
+        rederived = record.name in map(source_of, self._schedule.derived)
         overruns = rederived or record.name in self.functions or _may_overrun(record, self._schedule.of(record.name))
         factored = factor(function, record, overruns)
         stages = (*function.stages[: record.stage], factored.merge, *function.stages[record.stage + 1 :])
         self.functions[function.name] = replace(function, stages=stages)
         self.functions.update({each.name: each for each in (factored.slices, *factored.winner_funcs)})
+        self._pass_wrappers_on(function.name, (record.name,))
+
+    def rewrite(self, record: Rewrite) -> None:
+        if (function := self.functions.get(record.func)) is None:
+            raise HalideError(f"Cannot {record.method} {record.func}: the pipeline has no such Func.", record.where)
+        if taken := [name for name in record.names if name in self.functions or name in self._buffers]:
+            raise HalideError(f"Cannot {record.method} {record.func}: the name {taken[0]} is in use.", record.where)
+        self.functions.update({each.name: each for each in as_recorded(function, record)})
+        self._pass_wrappers_on(function.name, record.names)
+
+    def _pass_wrappers_on(self, func: str, heirs: tuple[str, ...]) -> None:
         for (wrapped, consumer), wrapper in list(self._for_one.items()):
-            if consumer == function.name:
-                self._for_one[wrapped, record.name] = wrapper
+            if consumer == func:
+                self._for_one |= {(wrapped, heir): wrapper for heir in heirs}
 
     def add_wrapper(self, record: Wrapper) -> None:
         name, source = record.name, self.functions.get(record.wrapped)
@@ -117,7 +128,7 @@ class _Deriver:
             changes = {old: new for old, new in stand_ins.items() if old != new}
             self.functions[name] = _calling(self.functions[name], changes)
         serving = {wrapper for wrapper, _ in used}
-        factored = {record.func for record in self._schedule.derived if isinstance(record, RFactor)}
+        factored = {record.func for record in self._schedule.derived if not isinstance(record, Wrapper)}
         for (wrapped, consumer), wrapper in self._for_one.items():
             idle = (wrapper.name, consumer) not in used and not (consumer in factored and wrapper.name in serving)
             if idle and consumer in wrapper.consumers and wrapper.name not in called.get(consumer, ()):
@@ -147,7 +158,7 @@ def _in_dependency_order(functions: Mapping[str, Function], outputs: list[str]) 
 
 
 def apply_derived(algorithm: Algorithm, schedule: Schedule) -> tuple[Algorithm, Schedule]:
-    """Writes out each Func that `in_`, `clone_in` or `rfactor` asked for, and drops those that nothing calls any more.
+    """Writes out each Func that the schedule's `derived` asks for, and drops those that nothing calls any more.
 
         g(x) = f(x), with f.in_(g)   ->   f_in_g(x) = f(x); g(x) = f_in_g(x)
 
@@ -161,8 +172,10 @@ def apply_derived(algorithm: Algorithm, schedule: Schedule) -> tuple[Algorithm, 
     for record in schedule.derived:
         if isinstance(record, RFactor):
             deriver.add_slices(record)
-        else:
+        elif isinstance(record, Wrapper):
             deriver.add_wrapper(record)
+        else:
+            deriver.rewrite(record)
     deriver.redirect()
     functions = _in_dependency_order(deriver.functions, [output.func for output in algorithm.outputs])
     dropped = deriver.functions.keys() - {function.name for function in functions}

@@ -14,13 +14,13 @@ from farm.compiler.analysis.loop_order import stage_name
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm, Definition
 from farm.compiler.ir.expr import TRUE, Expr, Op, make
-from farm.compiler.ir.schedule import FuncSchedule, Level, RFactor, Schedule, StageSchedule, Wrapper
+from farm.compiler.ir.schedule import Derived, FuncSchedule, Level, RFactor, Schedule, StageSchedule, Wrapper
 from farm.compiler.ir.types import BOOL
 
 
-def _separate(record: Wrapper | RFactor) -> int:
+def _separate(record: Derived) -> int:
     """Tells how many of the stage's first specializations need an update each."""
-    if isinstance(record, Wrapper):
+    if not isinstance(record, RFactor):
         return 0
     return record.spared if record.specialization is None else record.specialization + 1
 
@@ -68,10 +68,10 @@ def _split_stage(algorithm: Algorithm, schedule: Schedule, cause: RFactor) -> tu
         compute = moved(each.compute) or each.compute
         return replace(each, compute=compute, store=moved(each.store), hoist=moved(each.hoist), stages=loops)
 
-    def renumbered(each: Wrapper | RFactor) -> Wrapper | RFactor:
+    def renumbered(each: Derived) -> Derived:
         if isinstance(each, Wrapper) or each.func != name or each.stage < index:
             return each
-        if each.stage > index:
+        if each.stage > index or not isinstance(each, RFactor):
             return replace(each, stage=each.stage + count)
         piece = count if each.specialization is None else each.specialization
         return replace(each, stage=index + piece, specialization=None, spared=0)

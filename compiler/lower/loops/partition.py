@@ -19,6 +19,7 @@ from farm.compiler.ir.schedule import LoopKind, PartitionPolicy
 from farm.compiler.ir.stmt import NOTHING, Stmt, branch, each_of, same
 from farm.compiler.ir.walk import fold, nodes
 from farm.compiler.lower.context import Lowering
+from farm.compiler.lower.loops.borders import narrowed_border
 from farm.compiler.lower.loops.unroll import is_short_sum, with_fixed_extent
 
 _STRAIGHT = (LoopKind.Vectorized, LoopKind.Unrolled)
@@ -49,6 +50,9 @@ def partition_loops(nest: Stmt, ctx: Lowering) -> Stmt:
                 loop = changed
         inside = replace(around, loops=around.loops | own)
         border = replace(inside, borders=around.borders | own) if loop.interior else inside
+        may_narrow = loop.interior and loop.kind is LoopKind.Serial and not (around.lanes or loop.reduces)
+        if may_narrow and (narrowed := narrowed_border(loop, ctx.machine, _interior_of)):
+            return replace(loop, body=narrowed)
         return loop.map(same, lambda body: visit(body, border if body is loop.body else inside))
 
     return visit(nest, _Around())
@@ -93,6 +97,11 @@ def _is_narrow(loop: s.For) -> bool:
     if (limit := upper_limit(loop.stop)) is not None:
         return limit <= _NARROW
     return not loop.stop.reads and all(e.op not in BUFFER_FIELDS for e in nodes((loop.stop,)))
+
+
+def _interior_of(loop: s.For) -> tuple[Stmt, VarLimits]:
+    search = _LoopSearch(loop, _Around())
+    return search.stmt(loop.body, InnerLoops((), {}, {})), search.limits
 
 
 def _with_interior(loop: s.For, around: _Around) -> s.For:

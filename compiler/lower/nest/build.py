@@ -280,7 +280,7 @@ class _NestBuilder:
             counter = counter_var(f"{head.function.name}.s{head.index}.{loop.name}", 1)
         if counter is not ZERO and body is not NOTHING:
             made = s.For(counter, planned.extent, body, loop.kind, partition=loop.partition, where=loop.where)
-            body = replace(made, reduces=bool(loop.rvars))
+            body = replace(made, reduces=bool(loop.rvars), table_reach=loop.table_reach)
         return _under(before, s.Realize(tuple(frame.stored), body) if frame.stored else body)
 
     def _blocks_sliding(self, plan: StagePlan) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from farm.compiler.analysis.lanes import lane_count
+from farm.compiler.analysis.lanes import continues, lane_count
 from farm.compiler.ir import arith
 from farm.compiler.ir import stmt as s
-from farm.compiler.ir.expr import EFFECTS, ZERO, Expr, Op, counter_var, i32, var
+from farm.compiler.ir.expr import EFFECTS, ZERO, Expr, Op, counter_var, i32
 from farm.compiler.ir.ranges import value_range
 from farm.compiler.ir.schedule import LoopKind, PartitionPolicy
 from farm.compiler.ir.stmt import Stmt, branch, each_expr, each_stmt, map_exprs, rewrite
@@ -66,7 +66,7 @@ def _widened(loop: s.For, register_bytes: int) -> Stmt | None:
         return None
     lane, lanes, steps = vector.counter, lane_count(vector.counter), arith.sub(inner.stop, inner.start)
     most = min(_room(inner.body, lane, register_bytes), _MOST_AT_ONCE, value_range(steps)[1])
-    if most < 2 or not _continues(inner.body, loop.counter, lane):
+    if most < 2 or not continues(each_expr(inner.body), loop.counter, lane):
         return None
     factor = 1 << int(most).bit_length() - 1
     is_whole = steps.op is Op.CONST and loop.start is ZERO and loop.interior is None
@@ -96,11 +96,3 @@ def _widened(loop: s.For, register_bytes: int) -> Stmt | None:
 def _indexing(body: Stmt) -> int:
     """Gives the clamps and choices among indices, of which a shifted tail alone has one."""
     return sum(e.op in (Op.MIN, Op.MAX, Op.SELECT) and not e.reads for e in nodes(each_expr(body)))
-
-
-def _continues(body: Stmt, counter: Expr, lane: Expr) -> bool:
-    """Tells whether the lanes past the last would be those of the next iteration."""
-    any_lane, any_step = var("<lane>"), var("<step>")
-    further = arith.Substitution({lane.name: arith.add(any_lane, lane_count(lane)), counter.name: any_step})
-    later = arith.Substitution({lane.name: any_lane, counter.name: arith.add(any_step, 1)})
-    return all(further(e) is later(e) for e in each_expr(body))

@@ -18,7 +18,7 @@ from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm, Definition, Function, ReductionVar
 from farm.compiler.ir.expr import ZERO, Op, const, i32, make, var, with_args
 from farm.compiler.ir.expr import Expr as Node
-from farm.compiler.ir.schedule import ROOT, FuncSchedule, Level, LoopKind, RFactor, Schedule, SetKind, StageSchedule
+from farm.compiler.ir.schedule import ROOT, FuncSchedule, Level, LoopKind, RFactor, Schedule, SetKind, StageSchedule, Wrapper
 from farm.compiler.ir.types import BOOL, I32, Type
 from farm.compiler.ir.walk import fold, nodes
 from farm.compiler.lower.funcs.derive import redirect_calls
@@ -153,7 +153,7 @@ def _behind_a_copy(output: Function, widened: Function, schedule: Schedule) -> t
     funcs[new] = replace(funcs.pop(old, FuncSchedule()), compute=ROOT)
     derived = tuple(
         replace(each, func=new if each.func == old else each.func)
-        if isinstance(each, RFactor)
+        if not isinstance(each, Wrapper)
         else replace(each, consumers=tuple(new if name == old else name for name in each.consumers))
         for each in schedule.derived
     )
