@@ -26,11 +26,13 @@ python -m benchmarks profiler [NAME ...] what each of the profiler's samplers co
 python -m benchmarks emulated [NAME ...] instructions executed on ARM, wasm and Hexagon (has its own --help)
 python -m benchmarks race [PATH ...]     other people's generators, and random schedules (has its own --help)
 python -m benchmarks auto [NAME ...]     the autoscheduler and the tuner beside Halide's (has its own --help)
+python -m benchmarks image-data          a wasm module given an ImageData, beside plain JavaScript
+python -m benchmarks fit FOLDER          the cost model's constants, from timings (has its own --help)
 python -m benchmarks gpu [WORD ...]      checks and times on a GPU, beside a copy (has its own --help)
 python -m benchmarks everyday [NAME ...] no schedule, beside OpenCV, OpenBLAS and ONNX Runtime (has its own --help)
 """
 # These import farm, which the other commands time.
-_MODULES = {"emulated": "emulated", "race": "race.command", "auto": "auto", "gpu": "gpu", "everyday": "everyday.command"}
+_MODULES = {"emulated": "emulated", "race": "race.command", "auto": "auto", "gpu": "gpu", "everyday": "everyday.command", "fit": "fit.command", "image-data": "image_data"}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -80,7 +80,7 @@ CALLS: dict[type, tuple[str, Fields]] = {
     ),
     s.SplitWindow: ("SplitWindow", _fields("names", "func", "stage", "rvars", "blocks")),
     s.SplitSelection: ("SplitSelection", _fields("names", "func", "stage", "rvar", "lanes")),
-    s.PackProducts: ("PackProducts", _fields("names", "func", "stage", "rvar", "inner", "group")),
+    s.PackProducts: ("PackProducts", _fields("names", "func", "stage", "rvar", "inner", "group", "across")),
     s.CacheWrite: ("CacheWrite", _fields("names", "func", "stage")),
 }
 
@@ -137,6 +137,6 @@ ENUMS: dict[type[Enum], Mapping[Any, str]] = {
         Op.PLACEHOLDER: "PLACEHOLDER", Op.SUM: "SUM", Op.LOAD: "LOAD", Op.AT_MOST: "AT_MOST", Op.AT_LEAST: "AT_LEAST",
         Op.MUL_HIGH: "MUL_HIGH", Op.DOT: "DOT", Op.ANSWER: "ANSWER", Op.SHAPE: "SHAPE", Op.TRACE: "TRACE",
         Op.DISTANCE_SUMS: "DISTANCE_SUMS",
-        Op.ADDRESS: "ADDRESS", Op.WINDOWED: "WINDOWED",
+        Op.ADDRESS: "ADDRESS", Op.WINDOWED: "WINDOWED", Op.SCAN: "SCAN",
     },
 }  # fmt: skip

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import argparse
 import os
+import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 from benchmarks import emulated
 from benchmarks.compilers import TARGETS
 
-# ONNX Runtime has no such switch, so it keeps its AVX-512 code where the processor has that.
-_NO_WIDER_THAN_AVX2 = {
-    "OPENBLAS_CORETYPE": "Haswell",
-    "OPENCV_CPU_DISABLE": "AVX512-SKX",
-    "OPENCV_IPP": "avx2",
-    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
-}
+_AVX2_ONLY = Path(__file__).with_name("avx2_only.c")
 
 
 def main(words: Sequence[str]) -> int:
@@ -30,9 +27,13 @@ def main(words: Sequence[str]) -> int:
     is_timed = arguments.target in TARGETS
     threads = str(len(os.sched_getaffinity(0))) if arguments.threads == "all" and is_timed else "1"
     wanted = dict.fromkeys(("HL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), threads)
-    wanted |= _NO_WIDER_THAN_AVX2 if arguments.target == "avx2" else {}
-    if any(os.environ.get(key) != value for key, value in wanted.items()):  # the libraries read them as they load
-        os.execve(sys.executable, [sys.executable, "-m", "benchmarks", "everyday", *words], os.environ | wanted)
+    if os.environ.get("FARM_EVERYDAY") != threads:  # the libraries look at their surroundings as they load
+        with tempfile.TemporaryDirectory() as folder:
+            if arguments.target == "avx2":
+                wanted["LD_PRELOAD"] = f"{folder}/avx2_only.so"
+                subprocess.run(["cc", "-O2", "-shared", "-fPIC", _AVX2_ONLY, "-o", wanted["LD_PRELOAD"]], check=True)
+            again = [sys.executable, "-m", "benchmarks", "everyday", *words]
+            return subprocess.run(again, env=os.environ | wanted | {"FARM_EVERYDAY": threads}).returncode
 
     from benchmarks.everyday import heat
     from benchmarks.report import Report
@@ -48,6 +49,7 @@ def main(words: Sequence[str]) -> int:
     if is_timed and report.rows:
         worst = min(report.rows, key=lambda name: report.rows[name]["speed-up"])
         report.facts[f"worst, {worst}"] = report.rows[worst]["speed-up"]
+        report.facts["the libraries see AVX-512"] = "yes" if heat.sees_avx512() else "no"
         report.add_geometric_means("speed-up")
     print(report.json() if arguments.json else report.markdown())
     return 1 if report.failures else 0

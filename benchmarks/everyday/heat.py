@@ -9,6 +9,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+import cv2
 import numpy as np
 
 from benchmarks.everyday.kit import Case, describe
@@ -37,6 +38,10 @@ def operations(group: str) -> dict[str, Callable[[Case], Any]]:
     module = import_module(f"benchmarks.everyday.{group}")
     own = {name: each for name, each in vars(module).items() if getattr(each, "__module__", "") == module.__name__}
     return {name: each for name, each in own.items() if each.__code__.co_varnames[0] == "case"}
+
+
+def sees_avx512() -> bool:
+    return "*AVX512-SKX" in cv2.getCPUFeaturesLine().split()
 
 
 def unscheduled(func: hl.Func, case: Case, wanted: np.ndarray, target: str) -> FrozenPipeline:

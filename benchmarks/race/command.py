@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks import compilers, emulated
 from benchmarks.isolation import MeasurementError, in_new_process
-from benchmarks.race.heat import Rules, run_heat
+from benchmarks.race.heat import Rules, run_auto_heat, run_heat
 from benchmarks.race.programs import Program, programs_in
 from benchmarks.race.schedules import write_random
 from benchmarks.report import Report, Row
@@ -40,6 +40,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     add("--seconds", type=float, default=0.4, help="spent timing each pair of processes")
     add("--processes", type=int, default=3, help="pairs of them, over which a time is the median")
     add("--dump", type=Path, metavar="DIR", help="write each side's stmt and assembly, and the schedules, there")
+    add("--auto", action="store_true", help="time the autoscheduler beside each generator's own schedule instead")
     add("--json", action="store_true", help="print JSON in place of Markdown")
     arguments = parser.parse_intermixed_args(words)
     for path in arguments.paths:
@@ -47,6 +48,8 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
             parser.error(f"there is no file or folder {path}")
     if not arguments.paths and arguments.random <= 0:
         parser.error("give some generators, or --random")
+    if arguments.auto and not set(arguments.target or ()) <= compilers.TARGETS.keys():
+        parser.error("--auto needs a target that is timed")
     if arguments.processes < 1 or not (arguments.scale is None or 0 < arguments.scale <= 4):
         parser.error("--processes must be at least 1, and --scale above 0 and at most 4")
     return arguments
@@ -72,22 +75,22 @@ def _speed(row: Row) -> float:
 def race(label: str, programs: Sequence[Program], rules: Rules) -> Report:
     seconds = rules.seconds if rules.threads else 0
     report = Report(f"Race on {label}", Settings(rules.target, max(rules.threads, default=1), seconds, rules.scale))
-    rows = {}
+    rows, rival = {}, "its own schedule's" if rules.autoschedules else "Halide's"
     for program in programs:
         try:
-            outcome = in_new_process(run_heat, program, rules, cold=False)
+            outcome = in_new_process(run_auto_heat if rules.autoschedules else run_heat, program, rules, cold=False)
         except MeasurementError as error:
             report.failures[program.label] = said = str(error)
         else:
             if isinstance(outcome, str):
                 report.facts[f"no ratio for {program.label}"] = said = outcome
             else:
-                rows[program.label], said = outcome, f"{_speed(outcome):.2f} of Halide's speed"
+                rows[program.label], said = outcome, f"{_speed(outcome):.2f} of {rival} speed"
         print(f"{program.label} on {label}: {said}", file=sys.stderr)
     report.rows = dict(sorted(rows.items(), key=lambda item: _speed(item[1])))
     if rows:
         report.add_geometric_means(*(key for key in next(iter(rows.values())) if "ratio" in key or "speed-up" in key))
-        report.facts[f"share above {_CLIFF} of Halide's speed"] = (
+        report.facts[f"share above {_CLIFF} of {rival} speed"] = (
             f"{sum(_speed(row) > _CLIFF for row in rows.values())} of {len(rows)}"
         )
     return report
@@ -106,7 +109,7 @@ def main(words: Sequence[str]) -> int:
     for label in dict.fromkeys(arguments.target or ["host"]):
         target, is_timed = format_target(parse_target(_TARGETS[label])), label in compilers.TARGETS
         scale, dump = arguments.scale or (1 if is_timed else 0.125), arguments.dump and arguments.dump / label
-        rules = Rules(target, threads if is_timed else (), scale, arguments.seconds, arguments.processes, dump)
+        rules = Rules(target, threads if is_timed else (), scale, arguments.seconds, arguments.processes, dump, arguments.auto)
         with tempfile.TemporaryDirectory() as scratch:
             folder = (dump or Path(scratch)).absolute()
             reports[label] = race(label, [*given, *_random_programs(arguments, target, folder)], rules)

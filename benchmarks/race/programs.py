@@ -22,9 +22,9 @@ class Program:
     path: Path
     generator: str
 
-    def instance(self, target: TargetSpec) -> Instance:
+    def instance(self, target: TargetSpec, autoschedule: bool = False) -> Instance:
         source = load_source(SourceFile(str(self.path)), Reads())
-        return source.instantiate(Invocation(self.generator, {}, target, False, {}))
+        return source.instantiate(Invocation(self.generator, {}, target, autoschedule, {}))
 
 
 def identity(path: Path) -> list[bytes]:

@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterable
 from farm.compiler.analysis.associativity import is_commutative
 from farm.compiler.analysis.intervals import Bounder, span_of
 from farm.compiler.analysis.loop_order import LoopOrder, pure_vars
+from farm.compiler.analysis.recurrences import scanned_rvar
 from farm.compiler.errors import HalideError
 from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import Definition, Function
 from farm.compiler.ir.expr import TRUE, Expr, Op
 from farm.compiler.ir.linear import difference, is_index, split
-from farm.compiler.ir.schedule import Fuse, Rename, Split
+from farm.compiler.ir.schedule import Fuse, LoopKind, Rename, Split
 from farm.compiler.ir.walk import nodes
 
 
@@ -95,6 +96,15 @@ def _keeps_order(order: LoopOrder, stage: Definition, ordered: set[str]) -> bool
     return sequence == sorted(sequence)
 
 
+def vectorises_scan(function: Function, stage: Definition, order: LoopOrder) -> bool:
+    """Tells whether the innermost loop is a vector along a scan, and all else about the RVars is as written."""
+    first, *others = order.loops
+    if first.kind is not LoopKind.Vectorized or first.rvars != {scanned_rvar(function.name, stage)} or order.atomic:
+        return False
+    is_alone = not any(each.kind is LoopKind.Vectorized or (each.rvars and each.kind.is_concurrent) for each in others)
+    return is_alone and not order.allows_races and _keeps_order(order, stage, {rvar.name for rvar in stage.rvars})
+
+
 def check_order(written: Function, function: Function, index: int, order: LoopOrder) -> bool:
     """Refuses a schedule that would change the result. Says whether the updates must be atomic.
 
@@ -111,6 +121,8 @@ def check_order(written: Function, function: Function, index: int, order: LoopOr
     racing = [loop for loop in concurrent if loop.rvars & ordered]
     if order.allows_races or (order.atomic and order.atomic.override_associativity_test):
         return bool(order.atomic and racing)
+    if vectorises_scan(function, stage, order):
+        return False
     if racing and not order.atomic:
         loop = racing[0]
         raise HalideError(

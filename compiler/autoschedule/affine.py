@@ -24,6 +24,7 @@ IntRange = tuple[int, int]  # both ends are included
 IntBox = tuple[IntRange, ...]
 VarRanges = Mapping[str, IntRange]
 
+_LONGEST_PERIOD = 2
 _FIELDS = (Op.BUFFER_MIN, Op.BUFFER_EXTENT)
 
 
@@ -177,7 +178,8 @@ def _operation(e: Expr, args: list[Affine]) -> Affine | None:
         case Op.SHL | Op.SHR if b.constant is not None and abs(b.low) < 64:
             return _scaled(a, 2.0 ** (b.low if e.op is Op.SHL else -b.low))
         case Op.MOD if b.constant and b.low > 0:
-            return _between(0, b.low - 1, e.free) if a.constant is None else _between(a.low % b.low, a.low % b.low)
+            moving = e.free if b.low > _LONGEST_PERIOD or not a.slopes else a.irregular  # a short period has shuffles
+            return _between(0, b.low - 1, moving) if a.constant is None else _between(a.low % b.low, a.low % b.low)
         case Op.MIN:
             return _least(a, b)
         case Op.MAX:

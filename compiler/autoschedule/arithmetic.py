@@ -9,50 +9,50 @@ from farm.compiler.autoschedule.affine import Affine, extent, volume
 from farm.compiler.autoschedule.nests import Nest, is_resampled
 from farm.compiler.autoschedule.summaries import MOST_OPERATIONS, LoadInfo, StageSummary
 from farm.compiler.autoschedule.tree import Tree
+from farm.compiler.autoschedule.weights import Weights
 
-_LOAD, _STORE, _SCALAR_LOAD, _SHUFFLE = 0.7, 1.0, 0.4, 0.5  # for one register
-_GATHER, _SCATTER, _TABLE = 1.5, 5.0, 0.15  # for one lane
-_LONGEST_STRIDE, _SMALL_TABLE_BYTES = 4, 256
-_WINDOW, _ZIP, _ROW_LOAD = 0.35, 0.6, 0.8
-_ZIPPED_BYTES = 16
 LINE = 64
-_LOOP, _ROW, _SUMMING_LANES = 0.7, 12.0, 10.0
-_LATENCY, _MEMORY_LATENCY = 4.0, 10.0
-_UNHIDDEN = 0.5  # of the lesser of loads and arithmetic, which partly overlap
-_COPY = 0.005  # for each unrolled copy, so that code grows only where that gains something
-_COLLISION, _LONG_WALK, _WIDE_ROW = 3.0, 32, 1024  # cycles, steps and bytes
+_LONGEST_STRIDE, _SMALL_TABLE_BYTES, _ZIPPED_BYTES = 4, 256, 16
+_LONG_WALK, _WIDE_ROW = 32, 1024  # steps and bytes
+_PAIRED = 0.6  # of a gather, where each lane loads its neighbour too
 _DOT_OPERAND = 0.5  # of the arithmetic, for each operand
-_IN_MEMORY = 1.2  # sums that have a place in memory stay in registers only if LLVM can prove that they may
 _ROOMY_BODY = 400  # operations; more spill from the registers and the decoded-instruction cache
+# Shares of the time, for each unrolled copy and each operation in them, so that code grows only where that gains.
+_COPY, _COPIED_OPERATION = 0.002, 0.0001
 
 
-def cycles(tree: Tree, nest: Nest, plain: StageSummary) -> float:
+def cycles(tree: Tree, nest: Nest, plain: StageSummary, w: Weights) -> float:
     graph, stage = tree.graph, nest.stage
     if plain.size > MOST_OPERATIONS:
         return math.inf
     summary = graph.summaries.of(stage.func, stage.index, tree.inlined, nest.copies) if nest.copies else plain
-    block = _Block(tree, nest, summary, _fused_channels(tree, nest, plain))
-    steps, runs = nest.count(stage.serial), nest.blocks(nest.run)
+    block = _Block(tree, nest, summary, _fused_channels(tree, nest, plain), w)
+    steps, runs = float(nest.count(stage.serial)), nest.blocks(nest.run)
+    if nest.is_running:
+        steps = w.running_steps + (steps / nest.blocks(nest.row) if nest.blocks(nest.row) > 1 else 0)
     rows = nest.count([nest.row, *nest.inside, *nest.outside]) * nest.tiles(nest.run)
     runs_in_row = runs / nest.tiles(nest.run)
     is_inner = bool(stage.serial) and not (nest.rdom_outside and runs > 1)
     each, hoisted = block.work(frozenset(stage.serial if is_inner else (nest.run,)))
     store = block.store()
     if not is_inner:
-        each += store + _LOOP
+        each += store + w.loop
         is_ragged = nest.run in nest.guarded and extent(nest.scope[nest.run]) % nest.block[nest.run]
         borders = block.borders() + (each if is_ragged else 0)
-        return rows * steps * (runs_in_row * each + hoisted + _ROW + borders)
+        return rows * steps * (runs_in_row * each + hoisted + w.row + borders)
     if block.accumulates:
         spilled = block.accumulators() + nest.block.get(nest.run, 1) // nest.lanes + 1 - graph.machine.registers
-        each += max(spilled, 0) * 2 * (_LOAD + _STORE)
+        each += max(spilled, 0) * w.spill
         is_float = any(type_.is_float for type_ in graph.functions[stage.func].types)
-        each = max(each + _LOOP, _LATENCY if is_float else 1) if nest.steps else each
-        each *= 1 if tree.nodes[stage.func].in_registers else _IN_MEMORY
-        hoisted += store + (_SUMMING_LANES if nest.vector in stage.serial else 0) + (_ROW / 2 if nest.steps else 0)
+        each = max(each + w.loop, w.latency if is_float else 1) if nest.steps else each
+        each *= 1 if tree.nodes[stage.func].in_registers else w.in_memory
+        hoisted += store + (w.summing_lanes if nest.vector in stage.serial else 0) + (w.row / 2 if nest.steps else 0)
     else:
-        each = max(each + store + _LOOP, _MEMORY_LATENCY if nest.vector else 0)
-    return rows * runs_in_row * (steps * each + hoisted)
+        if stage.is_scan and nest.vector in stage.serial:
+            each += w.scan_step * block.accumulators() * math.log2(nest.lanes)
+        each = max(each + store + w.loop, w.memory_latency if nest.vector else 0)
+    borders = 0 if tree.nodes[stage.func].in_registers else steps * min(2, runs_in_row) * each * nest.is_clamped
+    return rows * (runs_in_row * (steps * each + hoisted) + borders)
 
 
 def _fused_channels(tree: Tree, nest: Nest, summary: StageSummary) -> int:
@@ -68,14 +68,14 @@ def _fused_channels(tree: Tree, nest: Nest, summary: StageSummary) -> int:
     if any(channel in load.free and len(tree.strides(load.source)) < 2 for load in loads):
         return 1
     works = [(kind.free, cost) for kind, cost in summary.cycles.items() if kind.reads or not has_tables]
-    works += [(load.free, _LOAD) for load in loads]
+    works += [(load.free, 0.25) for load in loads]
     balance = sum(cost if channel in free else -2 * cost for free, cost in works if nest.vector in free)
     return count if balance >= 0 else 1
 
 
 class _Block:
-    def __init__(self, tree: Tree, nest: Nest, summary: StageSummary, channels: int) -> None:
-        self.channels = channels
+    def __init__(self, tree: Tree, nest: Nest, summary: StageSummary, channels: int, weights: Weights) -> None:
+        self.channels, self.weights = channels, weights
         self.tree, self.nest, self.summary, self.machine = tree, nest, summary, tree.graph.machine
         self.types = tree.graph.functions[nest.stage.func].types
         copied = {each.var: each.times for each in nest.copies}
@@ -101,20 +101,25 @@ class _Block:
         nest, operations, loads = self.nest, [0.0, 0.0], [0.0, 0.0]
         for kind, cost in self.summary.cycles.items():
             if nest.table_reach is not None and nest.vector in kind.free and not kind.reads and nest.row not in kind.free:
-                cost = min(cost, _LOAD / 2) * self.registers(kind.bytes) * self.channels
+                cost = min(cost, self.weights.load / 2) * self.registers(kind.bytes) * self.channels
             elif nest.vector in kind.free:
                 is_scalar = kind.is_float and not self.machine.float_vectors
                 cost *= nest.lanes if is_scalar else self.registers(kind.bytes)
+                cost *= self.weights.wide_op if nest.lanes * kind.bytes >= LINE == self.machine.vector_bytes else 1
+            else:
+                cost *= self.weights.scalar_op
+            cost *= self.weights.float_op if kind.is_float else self.weights.integer_op
             operations[moving.isdisjoint(kind.free)] += cost * self._times(kind.free)
         for load in self.summary.loads:
             is_held = load.source == nest.stage.func and self.accumulates and nest.run not in moving
-            cost = self._windows(load) or self._access(load.source, load.coords, load.bytes, _LOAD, _GATHER)
+            cost = self._windows(load) or self._access(load.source, load.coords, load.bytes, is_load=True)
             cost += self._collisions(load)
             loads[is_held or moving.isdisjoint(load.free)] += cost * self._times(load.free)
             if not is_held and self._feeds_dot_product(load):
                 operations[0] *= _DOT_OPERAND
-        crowding = 1 + max(self.summary.size - _ROOMY_BODY, 0) / (4 * _ROOMY_BODY) + _COPY * self.stores
-        each = max(operations[0], loads[0]) + _UNHIDDEN * min(operations[0], loads[0])
+        crowding = 1 + max(self.summary.size - _ROOMY_BODY, 0) / (4 * _ROOMY_BODY) 
+        crowding += _COPY * self.stores + _COPIED_OPERATION * math.prod(self.repeats.values()) * self.summary.size
+        each = max(operations[0], loads[0]) + self.weights.unhidden * min(operations[0], loads[0])
         return each * crowding, operations[1] + loads[1]
 
     def _windows(self, load: LoadInfo) -> float:
@@ -125,7 +130,7 @@ class _Block:
             return 0
         shape = load.bytes, nest.lanes, nest.table_reach, strides[moving[0]], self.channels
         window = window_for(self.machine, *shape) if is_resampled(load.coords[moving[0]], nest) else None
-        return _WINDOW * window.cost if window else 0
+        return self.weights.window * window.cost if window else 0
 
     def _neighbours(self, source: str, coords: tuple[Affine, ...], size: int) -> int:
         """Counts the neighbouring elements that one block reads for each lane, which are loaded at once."""
@@ -146,7 +151,7 @@ class _Block:
             return 0
         near = self.tree.strides(load.source)
         walks = any(coord.slope(nest.steps[0]) for dim, coord in enumerate(load.coords) if dim not in near)
-        return _COLLISION * self.registers(load.bytes) * (walks and self.tree.pitch(load.source) >= _WIDE_ROW)
+        return self.weights.collision * self.registers(load.bytes) * (walks and self.tree.pitch(load.source) >= _WIDE_ROW)
 
     def _feeds_dot_product(self, load: LoadInfo) -> bool:
         """Tells whether the few terms of an unrolled RVar lie together, ready for a dot-product instruction."""
@@ -164,36 +169,39 @@ class _Block:
 
     def store(self) -> float:
         stage = self.nest.stage
-        total = sum(self._access(stage.func, stage.written, t.bytes, _STORE, _SCATTER) for t in self.types)
-        return self.stores * (total + _SHUFFLE * (self.nest.phases > 1))
+        total = sum(self._access(stage.func, stage.written, t.bytes, is_load=False) for t in self.types)
+        return self.stores * (total + self.weights.shuffle * (self.nest.phases > 1))
 
     def borders(self) -> float:
         """Prices the clamps along the row, each of which sends a vector at each end down a slower path."""
         run = self.nest.run
-        return 4.0 * sum(any(c.slope(run) and c.floor >= 0 for c in load.coords) for load in self.summary.loads)
+        return self.weights.clamp * sum(any(c.slope(run) and c.floor >= 0 for c in load.coords) for load in self.summary.loads)
 
-    def _access(self, source: str, coords: tuple[Affine, ...], size: int, dense: float, scattered: float) -> float:
-        nest, graph = self.nest, self.tree.graph
+    def _access(self, source: str, coords: tuple[Affine, ...], size: int, is_load: bool) -> float:
+        nest, graph, w = self.nest, self.tree.graph, self.weights
+        dense, scattered = (w.load, w.gather) if is_load else (w.store, w.scatter)
         strides, stride = self.tree.strides(source), 0.0
         for dim, coord in enumerate(coords):
             if nest.vector in coord.irregular:
                 table = volume(graph.regions[source]) * size
                 is_table = len(coords) == 1 and table <= _SMALL_TABLE_BYTES and self.machine.lookups
-                return nest.lanes * (_TABLE if is_table else scattered)
+                spans = self.summary.reads.get(source, [[coord]])[min(strides, key=strides.__getitem__)]
+                is_paired = is_load and len(coords) > 1 and any(each.high - each.low == 1 for each in spans)
+                return nest.lanes * (w.table if is_table else scattered * (_PAIRED if is_paired else 1))
             if slope := coord.slope(nest.vector):
                 stride += slope * strides.get(dim, math.inf if slope > 0 else -math.inf)
         if stride == 0:
-            return _SCALAR_LOAD * dense / _LOAD
+            return w.scalar_load if is_load else dense
         if self.channels > 1 and abs(stride) < _LONGEST_STRIDE * self.channels:
             windows = math.ceil(abs(stride) / self.channels + 0.3)
             if stride != self.channels:
-                return self.registers(size) * windows * (dense + _SHUFFLE)
+                return self.registers(size) * windows * (dense + w.shuffle)
             stride = 1
         if not abs(stride) <= _LONGEST_STRIDE:
-            count = self._neighbours(source, coords, size) if dense == _LOAD else 1
-            zips = math.log2(_ZIPPED_BYTES // size) * _ZIP * self.registers(size) if count > 1 else 0
-            return nest.lanes * (scattered if count * size < 8 else _ROW_LOAD) / count + zips
+            count = self._neighbours(source, coords, size) if is_load else 1
+            zips = math.log2(_ZIPPED_BYTES // size) * w.zip * self.registers(size) if count > 1 else 0
+            return nest.lanes * (scattered if count * size < 8 else w.row_load) / count + zips
         if stride == 1 and nest.run == nest.vector and any(coord.low and coord.slope(nest.vector) for coord in coords):
-            dense *= 1 + min(self.machine.vector_bytes / LINE, 1) / 2  # some of them cross from one line to the next
+            dense *= 1 + min(self.machine.vector_bytes / LINE, 1) * w.unaligned  # some of them cross from one line to the next
         # Loads at a stride come in sets, one for each offset, which share what they fetch.
-        return self.registers(size) * (dense + (_SHUFFLE * max(abs(stride), 1) if stride != 1 else 0))
+        return self.registers(size) * (dense + (w.shuffle * max(abs(stride), 1) if stride != 1 else 0))

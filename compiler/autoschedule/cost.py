@@ -14,15 +14,12 @@ from farm.compiler.autoschedule.nests import Nest, nest_of
 from farm.compiler.autoschedule.plan import ComputeAt, Plan
 from farm.compiler.autoschedule.summaries import StageSummary
 from farm.compiler.autoschedule.tree import FuncNode, Tree
+from farm.compiler.autoschedule.weights import Weights
 
-_SCATTERED = 2  # bytes fetched for each one that is read at a computed place
 _USABLE = (0.7, 1.4)  # of a cache; the two results are averaged, since misses set in gradually
-_BYTE_CYCLES = (1 / 64, 1 / 16)  # to fetch a byte that the first cache lacks, and one that the second lacks
-_RESTART_BYTES = (128, 1024)  # what each separate run of memory costs besides, as the prefetcher starts again
-_PRODUCTION, _ALLOCATION = 10.0, 30.0  # cycles to work out a Func's region, and to find it memory
 _LAUNCH, _TASK = 15_000.0, 150.0  # cycles to wake the threads, and to hand one a task
-_GUARDED = 2.5
 _TASKS_PER_CORE = 8
+_GUARDED = 2.5
 
 
 class CycleCounts(NamedTuple):
@@ -56,8 +53,8 @@ class Parallelism(NamedTuple):
 
 
 class Model:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, weights: Weights | None = None) -> None:
+        self.graph, self.weights = graph, weights or Weights()
         self.work = 0
         self._placed: dict[Hashable, Production] = {}
         self._needs: dict[Hashable, dict[str, IntBox]] = {}
@@ -74,7 +71,7 @@ class Model:
         self._keys: dict[str, int] = {}
         for node in reversed(tree.nodes.values()):
             layouts = [
-                (other.choice.vector, other.choice.channels, not other.path, node.is_reduction and tree.pitch(name))
+                (other.choice.vector, other.choice.channels, tree.stored_bytes(name) >> 20, not other.path, node.is_reduction and tree.pitch(name))
                 for summary in node.summaries.values()
                 for name in summary.reads
                 if (other := tree.nodes.get(name))
@@ -85,7 +82,8 @@ class Model:
         return [self._place(node, self.graph.regions[node.name]) for node in tree.nodes.values() if not node.path]
 
     def parallelism(self, nest: Nest, cost: CycleCounts) -> Parallelism:
-        cores, alone = self.graph.cores, sum(cost)
+        misses, cores = cost.first_misses + cost.second_misses, self.graph.cores
+        alone = max(cost.arithmetic, misses) + self.weights.exposed * min(cost.arithmetic, misses)
         bands = nest.count(nest.outside) * nest.tiles(nest.row)
         across_runs = bands < _TASKS_PER_CORE * cores and nest.tiles(nest.run) > 1
         tasks = bands * nest.tiles(nest.run) if across_runs else bands
@@ -93,14 +91,16 @@ class Model:
         shared = (alone + tasks * _TASK) * (1 / min(cores, tasks) + 0.5 / tasks) + _LAUNCH
         return Parallelism(tasks, across_runs, shared) if shared < alone else Parallelism(1, False, alone)
 
-    def _place(self, node: FuncNode, box: IntBox) -> Production:
-        key = self._keys[node.name], box
+    def _place(self, node: FuncNode, box: IntBox, follows_rows: bool = False) -> Production:
+        key = self._keys[node.name], box, follows_rows
         if key not in self._placed:
             placed = Production(node)
             for stage, scope in list(self.graph.stage_scopes(node.name, box, node.summaries))[::-1]:
-                placed.nests.append(nest := nest_of(self.graph, node, stage, scope))
-                placed.costs.append(self._cost(placed, nest))
+                placed.nests.append(nest := nest_of(self.graph, node, stage, scope, follows_rows))
+                placed.costs.append(self._cost(placed, nest, follows_rows))
                 self.work += 50 + len(node.summaries[stage].loads)
+            if _has_fused_rows(placed):
+                placed.costs[1:] = [CycleCounts(cost.arithmetic) for cost in placed.costs[1:]]
             self._placed[key] = placed
         return self._placed[key]
 
@@ -128,11 +128,12 @@ class Model:
         nodes = self.tree.nodes.values() if node.children else ()
         return [other for other in nodes if len(other.path) > depth and other.path[depth].stage is stage]
 
-    def _cost(self, placed: Production, nest: Nest) -> CycleCounts:
+    def _cost(self, placed: Production, nest: Nest, follows_rows: bool) -> CycleCounts:
         node, stage = placed.node, nest.stage
         below, summary = self._descendants(node, stage), node.summaries[stage]
+        readers = [summary, *(each for other in below if other.in_registers for each in other.summaries.values())]
         anchors = {other: [frame.place for frame in other.path if frame.stage is stage][-1] for other in below}
-        own = arithmetic.cycles(self.tree, nest, summary)
+        own = arithmetic.cycles(self.tree, nest, summary, self.weights)
         levels = [_Level(ComputeAt.ROOT, 1, self._spread(node, stage, nest.scope, below), below)]
         for place, scope, count in nest.levels():
             outer = levels[-1]
@@ -143,10 +144,13 @@ class Model:
             for child in within:
                 if child.path[-1] == (stage, place):
                     times, box, slides = self._production(child, level, outer)
-                    placed.children.append((inner := self._place(child, box), slides))
+                    is_stepped = nest.row not in nest.block and (follows_rows or extent(nest.scope.get(nest.row, (0, 0))) > 1)
+                    inner = self._place(child, box, is_stepped and not slides and place is not ComputeAt.TILE)
+                    placed.children.append((inner, slides))
                     level.sizes[child.name] = self._bytes(child.name, level.boxes[child.name])
                     level.productions.append((times, cost := inner.cost))
-                    own += times * self._overall(cost.arithmetic, child, slides, summary)
+                    border = max(map(nest.border_share, inner.nests)) if child.in_registers else 0
+                    own += times * self._overall(cost.arithmetic * (1 + self.weights.border * border), child, slides, readers)
             levels.append(level)
         stored: dict[str, float] = {}
         for level in reversed(levels):
@@ -158,12 +162,14 @@ class Model:
         misses = (sum(self._misses(levels, cache, sizes[cache] * share) for share in _USABLE) for cache in (0, 1))
         return CycleCounts(own, *(total / len(_USABLE) for total in misses))
 
-    def _overall(self, cycles: float, child: FuncNode, slides: bool, host: StageSummary) -> float:
+    def _overall(self, cycles: float, child: FuncNode, slides: bool, readers: list[StageSummary]) -> float:
         """Adds the work of starting a production to the cycles of its loops."""
+        w = self.weights
         if not child.in_registers:
-            return cycles + _PRODUCTION + (0 if slides else _ALLOCATION)
+            return cycles + w.production + (0 if slides else w.allocation)
         # A block that is read at computed places has no constant size, so each of its unrolled copies is guarded.
-        return _GUARDED * cycles + _PRODUCTION + _ALLOCATION if child.name in host.scattered else cycles
+        is_scattered = any(child.name in summary.scattered for summary in readers)
+        return _GUARDED * cycles + w.production + w.allocation if is_scattered else cycles
 
     def _production(self, child: FuncNode, level: _Level, outer: _Level) -> tuple[float, IntBox, bool]:
         """Tells how often a Func is computed, over what, and whether it keeps what earlier rows computed."""
@@ -183,11 +189,11 @@ class Model:
     def _bytes(self, name: str, box: IntBox) -> float:
         return volume(box) * self.graph.element_bytes[name]
 
-    def _spanned(self, level: _Level, name: str, gap: int) -> float:
+    def _spanned(self, level: _Level, name: str, gap: float) -> float:
         """Counts the bytes touched, and `gap` for each run. Slanted or scattered reads touch little of their box."""
         size = self._bytes(name, box := level.boxes[name])
         if size > (most := level.most.get(name, math.inf) * self.graph.element_bytes[name]):
-            return min(size, _SCATTERED * most)
+            return min(size, self.weights.scattered * most)
         return size * (1 + gap / self._run(name, box))
 
     def _run(self, name: str, box: IntBox) -> float:
@@ -204,15 +210,14 @@ class Model:
 
     def _fetches(self, level: _Level, cache: int, skipped: set[str]) -> Iterator[tuple[str, float]]:
         """Gives the cycles to bring in, once, each buffer that one iteration uses."""
-        machine = self.graph.machine
+        machine, w = self.graph.machine, self.weights
         for name in level.boxes:
             if name not in skipped:
-                cycles = _BYTE_CYCLES[cache]
-                node = self.tree.nodes.get(name)
-                if cache and not (node and node.path):
-                    size = self._bytes(name, self.graph.regions[name])
-                    cycles += machine.memory_cycles * min(2 * size / machine.cache_bytes[2], 1)
-                yield name, cycles * self._spanned(level, name, _RESTART_BYTES[cache])
+                byte, restart = (w.second_byte, w.second_restart) if cache else (w.first_byte, w.first_restart)
+                cycles = byte * self._spanned(level, name, restart)
+                if cache and (share := min(self.tree.stored_bytes(name) / machine.cache_bytes[2], 1)):
+                    cycles += w.memory * machine.memory_cycles * share * self._spanned(level, name, w.memory_restart)
+                yield name, cycles
 
     def _misses(self, levels: list[_Level], cache: int, room: float) -> float:
         """Goes inwards to the first loop whose iterations fit. Each of those finds what the one before it left."""
@@ -231,6 +236,18 @@ class Model:
                 elsewhere = level.boxes.keys() - inner.boxes.keys() | {other.name for other in inner.within}
                 return total + level.count * sum(cycles for _, cycles in self._fetches(level, cache, elsewhere))
         return total
+
+
+def _has_fused_rows(placed: Production) -> bool:
+    """Tells whether `fuse_stage_rows` will take each row through all its stages at once."""
+    if placed.node.path or placed.children or not any(nest.stage.is_scan for nest in placed.nests):
+        return False
+    for nest in placed.nests:
+        (down, _), *_ = nest.stage.written[-1].slopes or (("", 0),)
+        is_outermost = down == nest.row or (nest.rdom_outside and nest.steps == (down,) and nest is placed.nests[-1])
+        if not is_outermost or down in nest.block or nest.tile or nest.outside or len(nest.stage.written) < 2:
+            return False
+    return True
 
 
 @dataclass

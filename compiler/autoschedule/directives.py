@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from farm.compiler.ir import schedule as s
 from farm.compiler.ir.expr import TRUE, Expr, Op, buffer_field, i32, make
 from farm.compiler.ir.schedule import OUTERMOST, ROOT, Directive, LoopKind, Schedule
 from farm.compiler.ir.types import BOOL
+
+_LARGE_BLOCK = 8  # vectors
 
 
 def schedule_of(model: Model, plan: Plan, optional: tuple[s.Wrapper, ...]) -> Schedule:
@@ -40,8 +43,7 @@ class _ScheduleWriter:
             parallelism = Parallelism(1, False, 0) if node.path else self.model.parallelism(nest, cost)
             level = StageLoop(nest.stage, ComputeAt.BLOCK)
             inner = [each for child, _ in placed.children if child.node.path[-1] == level for each in child.nests]
-            reaches = [each.table_reach for each in (nest, *inner) if each.table_reach is not None]
-            stages.append(self._stage(node, nest, parallelism, [] if node.in_registers else reaches))
+            stages.append(self._stage(node, nest, parallelism, inner))
         own = replace(graph.given.of(node.name), compute=self.levels[node.path[-1]] if node.path else ROOT)
         own = replace(own, store=self.levels[node.path[-2]] if slides else None, stages=tuple(stages))
         vector = node.choice.vector
@@ -52,7 +54,10 @@ class _ScheduleWriter:
         for child, child_slides in placed.children:
             self.write(child, child_slides)
 
-    def _stage(self, node: FuncNode, nest: Nest, parallelism: Parallelism, reaches: list[int]) -> s.StageSchedule:
+    def _stage(self, node: FuncNode, nest: Nest, parallelism: Parallelism, inner: list[Nest]) -> s.StageSchedule:
+        """`inner` are the nests within its blocks."""
+        reaches = [each.table_reach for each in (nest, *inner) if each.table_reach is not None and not node.in_registers]
+        is_clamped = any(each.has_boundary for each in (nest, *inner))
         graph, stage = self.graph, nest.stage
         taken = {*graph.functions[node.name].args, *stage.rvars}
         unguarded = s.Tail.ShiftInwards if len(node.summaries) == 1 else s.Tail.RoundUp
@@ -65,10 +70,14 @@ class _ScheduleWriter:
         if not nest.shifted:
             return s.StageSchedule((*loops.directives, *tables))
         whole = _Loops(nest, parallelism, tails | dict.fromkeys(nest.shifted, s.Tail.ShiftInwards), set(taken))
-        has_room, fast = self._has_room(node.name, nest), s.StageSchedule((*whole.directives, *tables))
+        # With nothing but the shift to lose, a second copy of a large block is not worth compiling.
+        plain = [] if is_clamped else [s.SetPartition(var, s.PartitionPolicy.Never) for var in sorted(nest.shifted)]
+        is_large = math.prod(nest.block.values()) >= _LARGE_BLOCK * nest.lanes
+        has_room, fast = self._has_room(node.name, nest), s.StageSchedule((*whole.directives, *tables, *plain * is_large))
         if graph.normalise(has_room) is TRUE:
             return fast
-        return s.StageSchedule(tuple(loops.directives), (s.Specialization(has_room, fast),))
+        rolled = [s.SetKind(loops.row_in_block, LoopKind.Serial)] if loops.row_in_block else []
+        return s.StageSchedule((*loops.directives, *rolled), (s.Specialization(has_room, fast),))
 
     def _has_room(self, name: str, nest: Nest) -> Expr:
         buffer, condition = self.graph.outputs[name].name, TRUE
@@ -83,8 +92,8 @@ class _Loops:
     """The directives of one stage, and the loop that stands for each ComputeAt."""
 
     def __init__(self, nest: Nest, parallelism: Parallelism, tails: Mapping[str, s.Tail], taken: set[str]) -> None:
-        self.nest, self.taken = nest, taken
-        self.directives: list[Directive] = [s.Atomic()] if nest.vector in nest.stage.serial else []
+        self.nest, self.taken, self.row_in_block = nest, taken, ""
+        self.directives: list[Directive] = [s.Atomic()] if nest.vector in nest.stage.serial and not nest.stage.is_scan else []
         self.kinds = dict.fromkeys(nest.short, LoopKind.Unrolled)
         innermost = list(nest.short)
         for var in sorted(nest.block, key=lambda var: (var != nest.vector, var == nest.row)):
@@ -122,6 +131,7 @@ class _Loops:
                 yield name
         if left > 1:
             self.kinds[inner] = LoopKind.Unrolled
+            self.row_in_block = inner if var == nest.row else self.row_in_block
             yield inner
 
     def _tiles(self, var: str) -> str:

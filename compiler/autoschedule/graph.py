@@ -9,6 +9,7 @@ from farm.compiler.analysis.associativity import is_commutative
 from farm.compiler.analysis.by_hand import is_by_hand
 from farm.compiler.analysis.hazards import independent_rvars
 from farm.compiler.analysis.loop_order import pure_vars
+from farm.compiler.analysis.recurrences import scanned_rvar, slides_with, summed_term
 from farm.compiler.autoschedule.affine import FAR, Affine, AffineAnalysis, IntBox, IntRange, VarRanges, extent, hull
 from farm.compiler.autoschedule.estimates import Estimates
 from farm.compiler.autoschedule.must_inline import funcs_to_keep_inlined
@@ -32,6 +33,8 @@ class StageDomain:
     serial: tuple[str, ...]  # the other RVars, innermost first
     fixed: frozenset[str]  # RVars of constant extent
     written: tuple[Affine, ...]
+    is_scan: bool  # along its first RVar, which vectors can run along
+    running: frozenset[str]  # the Vars along which `keep_running_sums` could carry its sum
 
     def scope(self, box: IntBox) -> dict[str, IntRange]:
         return {**{var: box[dim] for dim, var in self.loops.items()}, **self.rvars}
@@ -83,7 +86,10 @@ class Graph:
                     loops |= {dim: var} if is_own and var not in loops.values() else {}
             serial = tuple(name for name in rvars if name not in loops.values())
             fixed = frozenset(rvar.name for rvar in stage.rvars if rvar.extent.op is Op.CONST)
-            yield StageDomain(function.name, index, rvars, loops, serial, fixed, written)
+            term = summed_term(function.name, stage.args, stage.values) if len(serial) == 1 else None
+            running = frozenset(var for var in loops.values() if term and slides_with(term, var, serial[0]))
+            is_scan = serial[:1] == (scanned_rvar(function.name, stage),)
+            yield StageDomain(function.name, index, rvars, loops, serial, fixed, written, is_scan, running)
 
     def stage_scopes(
         self, name: str, box: IntBox, summaries: Mapping[StageDomain, StageSummary]

@@ -6,17 +6,18 @@ import math
 from dataclasses import dataclass, field
 
 from farm.compiler.analysis.windows import REACH_POINTS
-from farm.compiler.autoschedule.affine import Affine, IntRange, VarRanges, extent
+from farm.compiler.autoschedule.affine import FAR, Affine, IntRange, VarRanges, extent
 from farm.compiler.autoschedule.graph import Graph, StageDomain
 from farm.compiler.autoschedule.overruns import may_overrun
 from farm.compiler.autoschedule.plan import Channels, ComputeAt, Lanes
 from farm.compiler.autoschedule.summaries import StageSummary, Unrolling
 from farm.compiler.autoschedule.tree import MOST_CHANNELS, MOST_UNROLLED_CHANNELS, FuncNode, has_rows
+from farm.compiler.lower.loops.running_sums import SHORTEST_RUNNING
 
 _MOST_BLOCK_COPIES = 48
 _MOST_UNROLLED_WORK = 1000  # operations
 _SHORT_RVAR, _SHORT_RDOM = 4, 25
-_FARTHEST_REACH = 4096
+_FARTHEST_REACH, _FEWEST_ROWS = 4096, 8
 
 
 @dataclass
@@ -38,6 +39,9 @@ class Nest:
     copies: tuple[Unrolling, ...] = ()
     guarded: frozenset[str] = frozenset()  # the variables of `block` whose last block has a guard
     shifted: frozenset[str] = frozenset()  # of an output: those whose last block overlaps, in calls that have room
+    has_boundary: bool = False  # it clamps some coordinate
+    is_clamped: bool = False  # along `run`, so that the blocks at each end take a slower path
+    is_running: bool = False  # its sum is carried from row to row
     table_reach: int | None = None  # as in `tabulate`, if it has tables
 
     def blocks(self, var: str) -> int:
@@ -48,6 +52,14 @@ class Nest:
 
     def count(self, variables: tuple[str, ...] | list[str]) -> int:
         return math.prod(map(self.blocks, variables))
+
+    def border_share(self, inner: Nest) -> float:
+        """Gives the share of its blocks in which a nest within them meets a clamp or a guard."""
+        share = 2 * inner.is_clamped / self.blocks(self.run)
+        for var in self.guarded if inner.guarded else ():
+            is_met = inner.run in inner.guarded if var == self.run else bool(inner.guarded - {inner.run})
+            share += is_met * (extent(self.scope[var]) % self.block[var] > 0) / self.blocks(var)
+        return min(share, 1)
 
     def levels(self) -> list[tuple[ComputeAt, VarRanges, float]]:
         """Lists, outermost first, what one iteration of each loop covers and how many there are in all."""
@@ -90,11 +102,12 @@ def natural_lanes(graph: Graph, stage: StageDomain, summary: StageSummary, var: 
     return max(graph.machine.vector_bytes // max(narrowest, min(widest, 4) // graph.machine.widest_vectors), 1)
 
 
-def nest_of(graph: Graph, node: FuncNode, stage: StageDomain, scope: VarRanges) -> Nest:
+def nest_of(graph: Graph, node: FuncNode, stage: StageDomain, scope: VarRanges, follows_rows: bool) -> Nest:
+    """`follows_rows` says that the loop around it takes one row at a time, and computes it afresh for each."""
     choice, summary = node.choice, node.summaries[stage]
     nest = Nest(stage, scope, stage.loops.get(choice.vector, ""), steps=stage.serial)
     nest.row = stage.loops[choice.row] if has_rows(choice, stage) else ""
-    nest.rdom_outside = choice.rdom_outside and choice.lanes is not Lanes.TERMS
+    nest.rdom_outside = choice.rdom_outside and not (choice.lanes is Lanes.TERMS and may_vectorise_terms(graph, stage))
     in_registers = node.in_registers
     _vectorise(graph, node, nest, in_registers)
     most = min(_MOST_BLOCK_COPIES, _MOST_UNROLLED_WORK // max(summary.size, 1))
@@ -118,6 +131,9 @@ def nest_of(graph: Graph, node: FuncNode, stage: StageDomain, scope: VarRanges) 
             nest.tile[var] = max(size // nest.block.get(var, 1), 1)
     if not nest.rdom_outside and not any(child.path[-1] == (stage, ComputeAt.STEP) for child in node.children):
         _unroll_rvars(nest, summary, room)
+    if nest.row in stage.running and nest.steps and nest.run == nest.vector and not nest.rdom_outside:
+        is_stepped = follows_rows if extent(scope[nest.row]) == 1 else nest.blocks(nest.row) >= _FEWEST_ROWS
+        nest.is_running = is_stepped and nest.row not in nest.block and nest.count(nest.steps) >= SHORTEST_RUNNING
     _choose_tails(graph, node, nest)
     return nest
 
@@ -125,6 +141,8 @@ def nest_of(graph: Graph, node: FuncNode, stage: StageDomain, scope: VarRanges) 
 def _choose_tails(graph: Graph, node: FuncNode, nest: Nest) -> None:
     """A guard would stand inside the loop of a sum, and would rule out tables and the shuffles of a transpose."""
     stage, reach = nest.stage, _table_reach(nest, node.summaries[nest.stage])
+    clamped = [c for load in node.summaries[stage].loads for c in load.coords if c.slopes and _is_clamped(c)]
+    nest.has_boundary, nest.is_clamped = bool(clamped), any(coord.slope(nest.run) for coord in clamped)
     nest.guarded = frozenset(var for var in nest.block if not may_overrun(graph, node, stage, var))
     blocks = [child for child in node.children if child.path[-1] == (stage, ComputeAt.BLOCK)]
     is_tall = nest.block.get(nest.row, 1) > 1
@@ -133,6 +151,10 @@ def _choose_tails(graph: Graph, node: FuncNode, nest: Nest) -> None:
         nest.guarded -= nest.shifted
     if node.in_registers or nest.run not in nest.guarded:
         nest.table_reach = reach
+
+
+def _is_clamped(coord: Affine) -> bool:
+    return coord.floor > -FAR or coord.ceiling < FAR
 
 
 def _table_reach(nest: Nest, summary: StageSummary) -> int | None:
@@ -188,7 +210,7 @@ def _vectorise(graph: Graph, node: FuncNode, nest: Nest, in_registers: bool) -> 
 def may_vectorise_terms(graph: Graph, stage: StageDomain) -> bool:
     moving = {var for coord in stage.written for var in (*coord.irregular, *dict(coord.slopes))}
     is_simple = len(graph.functions[stage.func].types) == 1 and moving.isdisjoint(stage.rvars)
-    return bool(stage.serial) and is_simple and graph.may_reorder(stage)
+    return stage.is_scan or (bool(stage.serial) and is_simple and graph.may_reorder(stage))
 
 
 def _unroll_rvars(nest: Nest, summary: StageSummary, room: int) -> None:

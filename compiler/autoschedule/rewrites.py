@@ -11,6 +11,7 @@ from itertools import combinations
 from farm.compiler.autoschedule.affine import extent, volume
 from farm.compiler.autoschedule.derived import fresh_name
 from farm.compiler.autoschedule.graph import Graph, StageDomain
+from farm.compiler.autoschedule.search import first_plan
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.expr import Op, var
 from farm.compiler.ir.schedule import CacheWrite, PackProducts, Rewrite, SplitSelection, SplitWindow
@@ -18,9 +19,10 @@ from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.funcs.rewrites import rewritten
 from farm.compiler.lower.funcs.rewrites.packing import narrow_factors
 from farm.compiler.lower.funcs.rewrites.update import Update
-from farm.compiler.lower.funcs.rewrites.windows import IDEMPOTENT, factors_along, parts_of, slide_of
+from farm.compiler.lower.funcs.rewrites.windows import IDEMPOTENT, Slide, factors_along, parts_of, slide_of
 
-_MOST_TAPS, _MOST_TERM_NODES = 32, 60  # that are written out
+_MOST_TAPS, _MOST_TERM_NODES = 32, 120  # that are written out
+_FEW_TAPS, _LONG_RUN = 8, 24  # that are written out whatever they read, and from which a running sum is quicker
 _LEVEL_COST = 1.5  # of storing a block, in loads
 _LONGEST_PLANNED = 1024
 _LONG = 16  # terms
@@ -29,7 +31,7 @@ _SELECTION_VECTORS = 2  # so that one comparison need not wait for the last
 
 def proposed_rewrites(graph: Graph, untouched: Collection[str], last_first: bool) -> Iterator[Rewrite]:
     """A window is split along its RVars in their own order, or with `last_first` in the opposite one."""
-    taken = set(graph.names)
+    taken, plan = set(graph.names), first_plan(graph)
 
     def named(record: Rewrite) -> list[Rewrite]:
         names: list[str] = []
@@ -53,7 +55,8 @@ def proposed_rewrites(graph: Graph, untouched: Collection[str], last_first: bool
         stages = [stage for stage in graph.stages[name] if stage.serial]
         if name in untouched or not stages or graph.schedule.of(name).is_traced:
             continue
-        proposer = _Proposer(graph, max(stages, key=lambda stage: volume(stage.rvars.values())), last_first)
+        longest = max(stages, key=lambda stage: volume(stage.rvars.values()))
+        proposer = _Proposer(graph, longest, plan[name].vector, last_first)
         yield from first_of(proposer.window, proposer.selection) or first_of(proposer.packing) + first_of(proposer.copy)
 
 
@@ -70,9 +73,10 @@ def block_sizes(length: int, may_overlap: bool) -> tuple[int, ...]:
 
 
 class _Proposer:
-    def __init__(self, graph: Graph, stage: StageDomain, last_first: bool) -> None:
+    def __init__(self, graph: Graph, stage: StageDomain, vector: int, last_first: bool) -> None:
         self._graph, self._stage, self._last_first = graph, stage, last_first
         self._function, self._place = graph.algorithm.by_name[stage.func], ((), stage.func, stage.index)
+        self._across = stage.loops.get(vector, "")  # the Var that vectors are likely to run along
 
     def _update(self) -> Update:
         return Update(self._function, CacheWrite(*self._place), str)
@@ -84,19 +88,26 @@ class _Proposer:
         op, term = update.operator_and_term()
         rvars, blocks = stage.serial[:: -1 if self._last_first else 1], list[tuple[int, ...]]()
         reads = [e for e in nodes((term,)) if e.op is Op.CALL]
-        if not all(any(slide_of(update, e, rvar) for e in reads) for rvar in rvars):
+        is_short = volume(stage.rvars.values()) <= _FEW_TAPS
+        if not is_short and not all(any(slide_of(update, e, rvar) for e in reads) for rvar in rvars):
             return None
         for rvar in rvars:
             inner, length = factors_along(op, term, rvar)[0], extent(stage.rvars[rvar])
             slide, is_fixed = slide_of(update, inner, rvar), update.constant(update.rvar(rvar).extent) == length
             if not (slide and slide.var_step == 1):
-                is_short = is_fixed and 1 < length <= _MOST_TAPS and sum(1 for _ in nodes((inner,))) <= _MOST_TERM_NODES
-                blocks.append((length,) if is_short else ())
+                is_few = is_fixed and 1 < length <= _MOST_TAPS and sum(1 for _ in nodes((inner,))) <= _MOST_TERM_NODES
+                blocks.append((length,) if is_few else ())
+            elif rvar == rvars[0] and self._may_run(op, slide) and (length >= _LONG_RUN or not is_fixed):
+                blocks.append(())
             elif is_fixed and 1 < length <= _LONGEST_PLANNED:
                 blocks.append(block_sizes(length, op in IDEMPOTENT))
             else:
                 blocks.append(tuple(size for size in (4, 16, 64) if 3 * size <= length))
         return SplitWindow(*self._place, rvars, tuple(blocks)) if rvars[1:] or blocks[0] else None
+
+    def _may_run(self, op: Op, slide: Slide) -> bool:
+        """Tells whether `keep_running_sums` could carry it down the rows."""
+        return op is Op.ADD and self._function.types[0].is_integer and slide.rvar_step == 1 and slide.var != self._across
 
     def selection(self) -> Rewrite | None:
         stage, graph = self._stage, self._graph
@@ -117,7 +128,7 @@ class _Proposer:
             if factors and {type_ for _, type_ in factors} == set(row.operands[1:]):
                 is_reused = all(rvar in e.free and not e.free.issuperset(stage.loops.values()) for e, _ in factors)
                 inner = update.fresh_var(fresh_name(f"{rvar}_member", ()))
-                return PackProducts(*self._place, rvar, inner, row.group) if is_reused else None
+                return PackProducts(*self._place, rvar, inner, row.group, self._across) if is_reused else None
         return None
 
     def copy(self) -> Rewrite | None:

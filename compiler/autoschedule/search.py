@@ -20,9 +20,10 @@ ALLOWANCE = 250_000
 _GAIN = 0.998  # a change must gain this much of the whole, so that ties go to the plainer choice
 _PANEL = 64  # points across a tile as narrow as one block
 _TRIVIAL = 1.0  # cycles
-_BLOCKS = ((1, 1), (2, 1), (4, 1), (1, 4), (1, 6), (1, 8), (2, 4), (2, 6), (3, 4), (4, 4), (4, 6), (2, 12))  # width and height
+_BLOCKS = ((1, 1), (2, 1), (4, 1), (1, 4), (1, 6), (1, 8), (2, 4), (2, 6), (3, 4), (4, 4), (4, 6))  # width and height
+_TILES = ((0, 32), (512, 128), (256, 32), (128, 16))  # to try at once, since the sizes on the way may gain nothing
 _LONG_SUM = 16  # terms
-_HOPELESS = 1.5  # a place that starts this much slower is not refined, unless it is a block's
+_HOPELESS = 1.5  # a place that starts this much slower is not refined, unless it is a block's or a tile's
 
 
 def first_plan(graph: Graph) -> dict[str, FuncPlan]:
@@ -78,12 +79,14 @@ def tilings(graph: Graph, node: FuncNode) -> Iterator[FuncPlan]:
         yield choice._replace(tile_width=width)
     for height in heights:
         yield choice._replace(tile_height=height)
+    if node.children and not (choice.tile_width and choice.tile_height):
+        yield from (choice._replace(tile_width=width, tile_height=height) for width, height in _TILES)
     if choice.tile_height and len(widths) > 2:
         yield choice._replace(tile_width=widths[1], tile_height=heights[0])
         yield from (choice._replace(tile_width=width, tile_height=0) for width in (widths[2], _PANEL))
 
 
-def shapes(graph: Graph, node: FuncNode) -> Iterator[FuncPlan]:
+def shapes(graph: Graph, node: FuncNode, with_blocks: bool = True) -> Iterator[FuncPlan]:
     """Proposes other loops for one Func, apart from its tiles."""
     choice, lengths = node.choice, [extent(span) for span in graph.regions[node.name]]
     stages = graph.stages[node.name]
@@ -104,12 +107,13 @@ def shapes(graph: Graph, node: FuncNode) -> Iterator[FuncPlan]:
             yield from (choice._replace(lanes=Lanes.TERMS, width=width) for width in (1, 4))
     holds_sums = node.is_reduction or any(child.in_registers and child.is_reduction for child in node.children)
     if holds_sums and not node.in_registers:
-        yield from (choice._replace(width=width, height=height) for width, height in _BLOCKS)
+        blocks = (block for block in _BLOCKS if with_blocks or block[1] == 1)
+        yield from (choice._replace(width=width, height=height) for width, height in blocks)
     if _is_transposing(graph, node):
         yield from (choice._replace(height=height) for height in (1, 2, 4, 8, 16))
     for dim, length in enumerate(lengths):
         if dim != choice.vector and length > MOST_UNROLLED_CHANNELS:
-            yield _turned(choice, dim)
+            yield from [_turned(choice, dim)] * (node.is_reduction or not node.path or _is_transposing(graph, node))
             yield choice._replace(row=dim)
 
 
@@ -169,7 +173,10 @@ def blockings(tree: Tree, name: str) -> Iterator[Change]:
     ((outer, summary),) = host.summaries.items()
     own_dims = {dim: _dim_along(summary, name, var) for dim, var in outer.loops.items()}
     lengths, operands = [extent(span) for span in graph.regions[host.name]], graph.summaries.of(name, stage.index, frozenset())
+    lanes = max(graph.machine.vector_bytes // graph.element_bytes[name], 1)
     for vector, row in permutations([dim for dim, own in own_dims.items() if own in stage.loops and lengths[dim] > 4], 2):
+        if vector != host.choice.vector and _fills_vectors(lengths[host.choice.vector], lanes):
+            continue
         run, down = (stage.loops[own_dims[dim] or 0] for dim in (vector, row))
         packed = [load.source for load in operands.loads if run in load.free and down not in load.free]
         if not packed or not any(down in load.free and run not in load.free for load in operands.loads):
@@ -180,10 +187,16 @@ def blockings(tree: Tree, name: str) -> Iterator[Change]:
             rows = [at for at, span in enumerate(graph.regions[source]) if at != dim and extent(span) > 4]
             change[source] = FuncPlan(ComputeAt.TILE, dim, min(rows, default=dim), channels=Channels.UNROLLED)
             change[source] = change[source]._replace(height=4 if dim > min(rows, default=dim) else 1)
-        lanes = max(graph.machine.vector_bytes // graph.element_bytes[name], 1)
         width = min(graph.machine.registers // 8, -(-lengths[vector] // lanes))
         choice = FuncPlan(ComputeAt.ROOT, vector, row, width=width, height=6, tile_width=width * lanes)
-        yield change | {host.name: choice._replace(tile_height=_share(lengths[row], graph.cores, 96))}
+        change[host.name] = choice._replace(tile_height=_share(lengths[row], graph.cores, 96))
+        for source in {load.source for load in operands.loads} & tree.nodes.keys() & tree.plan.keys() - {*change}:
+            change[source] = tree.plan[source]._replace(place=ComputeAt.ROOT)
+        yield change
+
+
+def _fills_vectors(length: int, lanes: int) -> bool:
+    return length >= 0.9 * -(-length // (2 * lanes)) * 2 * lanes
 
 
 def _dim_along(summary: StageSummary, source: str, var: str) -> int | None:
@@ -196,7 +209,7 @@ class Search:
         self._earlier_work = model.work + self.graph.summaries.work
         self.plan: Plan = start or first_plan(self.graph)
         self.time = self.model.time(self.plan)
-        self._limit = 0
+        self._limit, self._tries_blocks = 0, True
 
     @property
     def work(self) -> int:
@@ -207,12 +220,13 @@ class Search:
         return self.work < self._limit
 
     def run(self, allowance: int = ALLOWANCE) -> Plan:
-        free = self.graph.free
+        # A tall block would stay for what it saves on producers that are not yet placed.
+        free, self._tries_blocks = self.graph.free, False
         for done, name in enumerate(free):
             self._limit = allowance * (done + 1) * 2 // (3 * len(free))
             self._place(name)
         self._limit = allowance
-        before = None
+        before, self._tries_blocks = None, True
         while before != self.time and self._has_room:
             before = self.time
             for name in free:
@@ -241,7 +255,7 @@ class Search:
         timed = sorted(((self.model.time(plan), at) for at, plan in enumerate(plans)))
         for time, at in timed:
             plan = plans[at]
-            has_hope = time < _HOPELESS * self.time or plan[name].place in (ComputeAt.BLOCK, ComputeAt.STEP)
+            has_hope = time < _HOPELESS * self.time or plan[name].place in (ComputeAt.TILE, ComputeAt.BLOCK, ComputeAt.STEP)
             if self._has_room and has_hope:
                 plan, time = self._fitted(plan, time, name)
             if time < self.time * _GAIN or (time <= self.time and plan[name].place is ComputeAt.INLINE):
@@ -252,15 +266,16 @@ class Search:
         while before != time and self._has_room:
             before = time
             for name in names:
-                for moves in (shapes, tilings):
-                    node = Tree(self.graph, plan).nodes[name]
-                    if self._has_room and not (moves is tilings and node.path):
-                        plan, time = self._best(plan, time, name, moves(self.graph, node))
+                node = Tree(self.graph, plan).nodes[name]
+                plan, time = self._best(plan, time, name, shapes(self.graph, node, self._tries_blocks))
+                if not node.path:
+                    node.choice = plan[name]
+                    plan, time = self._best(plan, time, name, tilings(self.graph, node))
         return plan, time
 
     def _best(self, plan: Plan, time: float, name: str, choices: Iterable[FuncPlan]) -> tuple[Plan, float]:
         best = plan
-        for choice in dict.fromkeys(choices):
+        for choice in dict.fromkeys(choices) if self._has_room else ():
             if choice != plan[name] and (other := self.model.time({**plan, name: choice})) < time * _GAIN:
                 best, time = {**plan, name: choice}, other
         return best, time

@@ -28,6 +28,7 @@ from farm.compiler.machine import Machine
 from farm.compiler.options import Options
 
 _LEAST_SHARED_BYTES = 16 << 10  # that any GPU has for a block
+_MANY_FUNCS = 16
 
 
 class Space:
@@ -47,7 +48,7 @@ class Space:
         self.warnings, self.machine, self.options = estimates.warnings, machine, options
         self._written = Graph(algorithm, given, estimates, machine, options)
         wrapped = {name for each in given.derived for name in getattr(each, "consumers", ())}
-        orders = () if machine.gpu else (False, True)
+        orders = () if machine.gpu else (True, False)
         proposed = (tuple(proposed_rewrites(self._written, derived_names(given) | wrapped, each)) for each in orders)
         self._rewrites, self._forms = list(dict.fromkeys((*proposed, ()))), list[Form]()
         self.gpu = Planner(next(self.forms()).graph) if machine.gpu else None
@@ -89,12 +90,11 @@ class Space:
         yield _moved(plainest, plainest, ComputeAt.INLINE)
 
     def _searched(self) -> Iterator[Plan]:
-        """Searches one form after another, while the allowance is likely to last."""
-        left = ALLOWANCE
+        """A large pipeline spends all the allowance on its first form, which has every rewrite."""
         for form in self.forms():
-            search = Search(form.model)
-            yield search.run(left)
-            if (left := left - search.work) < search.work:
+            is_large = len(form.graph.free) > _MANY_FUNCS
+            yield Search(form.model).run(ALLOWANCE if is_large else ALLOWANCE * 5 // (4 * len(self._rewrites) + 1))
+            if is_large:
                 return
 
     def is_legal(self, schedule: Schedule) -> bool:

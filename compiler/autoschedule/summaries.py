@@ -124,8 +124,6 @@ class Summaries:
                 coords = tuple(map(self._affine, e.args))
                 summary.loads.append(LoadInfo(e.name, coords, e.type.bytes, e.free, any(arg.reads for arg in e.args)))
                 stack += [arg for arg, coord in zip(e.args, coords, strict=True) if arg.reads or coord.irregular]
-                if any(coord.irregular for coord in coords):
-                    summary.scattered[e.name] += 1
                 _note_read(summary, e.name, coords)
             elif e.op is Op.SELECT and e.value in (LIKELY_TRUE, LIKELY_FALSE) and not e.args[0].reads:
                 stack += [arg for at, arg in enumerate(e.args) if at == e.value or arg.reads]  # it is partitioned
@@ -135,6 +133,9 @@ class Summaries:
                 stack += e.args
                 if e.op is Op.MOD and not e.reads and len(e.free) == 1 and 1 < _divisor(e) <= _LONGEST_PERIOD:
                     summary.periods[min(e.free)] = _divisor(e)
+        for load in summary.loads:  # reads that move apart, such as a frame's two planes, touch little of their box
+            if any(coord.irregular for coord in load.coords) or any(coords[1:] for coords in summary.reads[load.source]):
+                summary.scattered[load.source] += 1
         summary.size = len(seen)
         self.work += len(seen)
         return summary

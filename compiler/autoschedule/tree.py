@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from farm.compiler.autoschedule.affine import extent
+from farm.compiler.autoschedule.affine import extent, volume
 from farm.compiler.autoschedule.graph import Graph, StageDomain
 from farm.compiler.autoschedule.plan import Channels, ComputeAt, FuncPlan, Lanes, Plan
 from farm.compiler.autoschedule.summaries import StageSummary
@@ -85,6 +85,18 @@ class Tree:
             root = self.nodes[node.path[0].stage.func].choice
             length = 1 if node.in_registers else min(length, root.tile_width or length)
         return length * graph.element_bytes[name]
+
+    def stored_bytes(self, name: str) -> int:
+        """Estimates how much of it exists at once, where that may be more than a cache holds."""
+        graph, node = self.graph, self.nodes.get(name)
+        size = volume(graph.regions[name]) * graph.element_bytes[name]
+        if node and node.path:
+            root = self.nodes[node.path[0].stage.func]
+            box, choice = graph.regions[root.name], root.choice
+            for dim, tile in ((choice.vector, choice.tile_width), (choice.row, choice.tile_height)):
+                size = size * tile // extent(box[dim]) if tile and dim < len(box) and tile < extent(box[dim]) else size
+            return size if len(node.path) == 1 else 0
+        return size
 
     def strides(self, name: str) -> dict[int, int]:
         return self._known_strides.get(name) or self._known_strides.setdefault(name, self._strides(name))

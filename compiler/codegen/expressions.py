@@ -12,9 +12,10 @@ from farm.compiler.codegen.operations import Operations
 from farm.compiler.codegen.spelling import element, literal
 from farm.compiler.expand.operations import expand
 from farm.compiler.ir import arith
+from farm.compiler.ir.constants import identity_of
 from farm.compiler.ir.expr import EFFECTS, LIKELY_FALSE, RARELY_FALSE, TALL, Expr, Op, i32
 from farm.compiler.ir.linear import split
-from farm.compiler.ir.types import I32
+from farm.compiler.ir.types import I32, Type
 from farm.compiler.ir.walk import nodes
 
 
@@ -77,6 +78,8 @@ class ExprEmitter:
             return self.inputs[op, e.name, e.value]
         if op is Op.SUM:
             return self._sum(e, self.value, "i32")
+        if op is Op.SCAN:
+            return self._scan(Op(e.value), e.type, self.spread(e.args[0], lanes))
         if lanes and (selected := by_instruction(code, e, lanes, self.value)):
             return selected
         if (expanded := expand(e, code.machine, lanes > 0)) is not None:
@@ -85,6 +88,21 @@ class ExprEmitter:
             return lazy
         args = [self.spread(arg, 0 if op is Op.SELECT and at == 0 else lanes) for at, arg in enumerate(e.args)]
         return vectors.pointwise(code, args, lambda *ordered: self.operations.apply(e, ordered))
+
+    def _scan(self, op: Op, type_: Type, vector: Value) -> Value:
+        """Doubles the span that each lane has taken in, within each register. Then each takes in the one before."""
+        code, totals = self.code, list[Value]()
+        width = min(max(code.machine.vector_bytes // type_.bytes, 2), vector.lanes)
+        neutral = self.spread(identity_of(op, type_), width)
+        for start in range(0, vector.lanes, width):
+            own = vectors.part(code, vector, start, width)
+            for step in range((width - 1).bit_length()):
+                picks = [lane - (1 << step) if lane >> step else width for lane in range(width)]
+                own = self.operations.combine(op, type_, own, vectors.as_asked(code, (own, neutral), picks))
+            if totals:
+                own = self.operations.combine(op, type_, own, vectors.as_asked(code, (totals[-1],), [width - 1] * width))
+            totals.append(own)
+        return vectors.part(code, vectors.concatenate(code, totals), 0, vector.lanes)
 
     def _lazily(self, e: Expr, lanes: int) -> Value | None:
         """Skips a rare arm, or an unlikely one that divides as a wrapped boundary does, unless some lane takes it."""

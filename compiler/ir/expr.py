@@ -105,6 +105,7 @@ class Op(IntEnum):
     ADDRESS = auto()  # (a LOAD): the low bits of where it would read, as a uint32; only in a GPU kernel
     # (start, place): their sum, in an index. Each `ints[0]` lanes share a start, from which `ints[1]` elements may be read.
     WINDOWED = auto()
+    SCAN = auto()  # each lane of the operand, combined with all before it by the Op in `value`
 
 
 class TraceEvent(IntEnum):

@@ -292,12 +292,16 @@ class SplitSelection(_Rewrite):
 
 @dataclass(frozen=True)
 class PackProducts(_Rewrite):
-    """Copy both factors of a sum so that each `group` of terms along `rvar` lies together. `inner` crosses one."""
+    """Copy both factors of a sum so that each `group` of terms along `rvar` lies together. `inner` crosses one.
+
+    A factor that depends on the Var `across` has the groups of neighbouring points side by side, for a vector.
+    """
 
     method = "pack_products"
     rvar: str
     inner: str
     group: int
+    across: str
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,7 @@ class Streaming:
 
     condition: Expr
     starts: tuple[Expr, ...]  # LOADs of the first element that each store writes
+    followed: tuple[Expr, ...]  # likewise, of the loads that keep pace with those
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,9 @@ from farm.compiler.lower.arguments.shapes import applies, with_shapes
 from farm.compiler.lower.context import Lowering
 from farm.compiler.lower.gpu.kernels import make_kernels
 from farm.compiler.lower.gpu.transfers import place_transfers
+from farm.compiler.lower.loops.fuse_rows import fuse_stage_rows, note_rows
+from farm.compiler.lower.loops.running_sums import keep_running_sums
+from farm.compiler.lower.vector.scans import vectorise_scans
 from farm.compiler.lower.loops.jam import jam_reductions
 from farm.compiler.lower.loops.merge_updates import merge_updates
 from farm.compiler.lower.loops.outline import outline_stages
@@ -41,7 +44,10 @@ from farm.compiler.machine import Machine
 from farm.compiler.options import Options
 
 PASSES: tuple[Callable[[Stmt, Lowering], Stmt], ...] = (
+    keep_running_sums,
+    note_rows,
     flatten_storage,
+    fuse_stage_rows,
     trace_pipeline,
     skip_unused_stages,
     specialise_branches,
@@ -52,6 +58,7 @@ PASSES: tuple[Callable[[Stmt, Lowering], Stmt], ...] = (
     unswitch_loops,
     tabulate_loops,
     partition_loops,
+    vectorise_scans,
     branch_on_parity,
     split_by_parity,
     widen_vectors,

@@ -19,6 +19,7 @@ from farm.targets.wasm.instructions import LATE_REWRITES, LOOKUPS, instructions
 _TRIPLE = "wasm32-unknown-unknown"
 _PLATFORM = Platform("wasm32-freestanding", "mvp")
 _EXPORTS = ("malloc", "free", "farm_take_error", "farm_take_printed")
+_PIXEL_EXPORTS = ("farm_from_pixels", "farm_to_pixels")
 # With the stack first, overflowing it traps and cannot reach the data.
 _MODULE_FLAGS = ("--no-entry", "--stack-first", "-z", f"stack-size={1 << 20}", "--strip-debug")
 _THREAD_FEATURES = ("atomics", "bulk-memory", "mutable-globals")
@@ -71,7 +72,7 @@ class WasmBackend:
         self, target: TargetSpec, name: str, code: Code, kinds: Collection[str] | None = None
     ) -> Sequence[Artifact]:
         objects = objects_of(target, name, code.object, self.runtime(target))
-        exports = [f"--export={symbol}" for symbol in (*code.symbols, *_EXPORTS)]
+        exports = [f"--export={symbol}" for symbol in (*code.symbols, *_EXPORTS, *_PIXEL_EXPORTS)]
         threads = _THREAD_FLAGS if "wasm_threads" in target.features else ()
 
         def link_module(inputs: Mapping[str, bytes], is_last_try: bool) -> bytes:
@@ -82,7 +83,9 @@ class WasmBackend:
         @cache
         def module() -> bytes:
             glue = toolchain.compile_source(Path(__file__).parent / "module.c", _c_flags(target))
-            whole = objects | {"farm-runtime.o": self.runtime(target), "farm-module.o": glue}
+            simd = ("-msimd128",) * ("wasm_simd128" in target.features)
+            pixels = toolchain.compile_source(Path(__file__).parent / "pixels.c", (*_c_flags(target), *simd))
+            whole = objects | {"farm-runtime.o": self.runtime(target), "farm-module.o": glue, "farm-pixels.o": pixels}
             return link_with_routines(_PLATFORM, whole, link_module)
 
         makers: dict[str, tuple[str, Callable[[], bytes]]] = {

@@ -1,6 +1,7 @@
 const IS_NODE = typeof process === "object" && Boolean(process.versions?.node);
 const WORKER_STACK = 1 << 20;
 const BUFFER_BYTES = 40; // of a halide_buffer_t
+const BAND_BYTES = 1 << 16; // of an ImageData, which stay in the cache while they are rearranged
 // Through a variable, so that a bundler for browsers leaves Node's modules alone.
 const fromNode = (name) => import(/* @vite-ignore */ /* webpackIgnore: true */ `node:${name}`);
 
@@ -160,22 +161,20 @@ function pixelsPlan(parameter, { data, width, height }, refuse) {
     return { ...layout, put: (array) => bytes(array).set(data), take: (array) => data.set(bytes(array)) };
   }
   if (parameter.array === "Uint32Array") refuse("has strides that an ImageData cannot have");
-  const white = size === 1 ? 1 : 255; // floats run from 0 to 1
-  const put = (array) => {
-    for (let c = 0; c < channels; c++)
-      for (let y = 0, at = c; y < height; y++)
-        for (let x = 0, to = c * apart + y * down; x < width; x++, at += 4, to += across) array[to] = data[at] / white;
-  };
-  // One channel is grey, and with fewer than four the pixels are opaque.
-  const take = (array) => {
-    const clamped = new Uint8ClampedArray(data.buffer, data.byteOffset, data.length);
-    for (let c = 0; c < 4; c++) {
-      const source = channels === 1 && c < 3 ? 0 : c;
-      for (let y = 0, at = c; y < height; y++)
-        for (let x = 0, from = source * apart + y * down; x < width; x++, at += 4, from += across)
-          clamped[at] = source < channels ? array[from] * white : c === 3 ? 255 : 0;
+  // The module rearranges them, a band of rows at a time, by way of a copy in its own memory.
+  const rows = Math.max(1, Math.floor(BAND_BYTES / (4 * width || 1)));
+  const eachBand = (move) => (array, { exports, memory }, allocate) => {
+    const host = array.byteOffset;
+    const [pixels, fields] = [allocate(4 * width * rows + 1), allocate(28)];
+    for (let y = 0; y < height; y += rows) {
+      const count = Math.min(rows, height - y);
+      new Int32Array(memory.buffer, fields).set([width, count, channels, across, down, apart, size === 4]);
+      const theirs = data.subarray(4 * width * y, 4 * width * (y + count));
+      move(exports, new Uint8Array(memory.buffer, pixels, theirs.length), theirs, [pixels, host + y * down * size, fields]);
     }
   };
+  const put = eachBand((exports, copy, theirs, where) => (copy.set(theirs), exports.farm_from_pixels(...where)));
+  const take = eachBand((exports, copy, theirs, where) => (exports.farm_to_pixels(...where), theirs.set(copy)));
   return { ...layout, put, take };
 }
 
@@ -254,7 +253,8 @@ function requireApart(plans) {
 }
 
 // Copies an argument into the module's memory. Gives its slot of argv, and what copies an output back.
-function place(parameter, { scalar, shape, strides, mins, length, put, take }, memory, allocate) {
+function place(parameter, { scalar, shape, strides, mins, length, put, take }, instance, allocate) {
+  const { memory } = instance;
   if (scalar) {
     const slot = allocate(8);
     new Uint8Array(memory.buffer).set(new Uint8Array(scalar.buffer), slot);
@@ -270,8 +270,8 @@ function place(parameter, { scalar, shape, strides, mins, length, put, take }, m
   new Int32Array(memory.buffer, slot).set(fields);
   // Growing the memory detaches every view of it, so each is made when it is needed.
   const view = () => new Typed(memory.buffer, host, length);
-  if (!parameter.isOutput || PIPELINE.keepsOutputs) put(view());
-  return { slot, finish: parameter.isOutput ? () => take(view()) : undefined };
+  if (!parameter.isOutput || PIPELINE.keepsOutputs) put(view(), instance, allocate);
+  return { slot, finish: parameter.isOutput ? () => take(view(), instance, allocate) : undefined };
 }
 
 function textAt(memory, address) {
@@ -279,7 +279,8 @@ function textAt(memory, address) {
   return new TextDecoder().decode(bytes.slice(0, bytes.indexOf(0)));
 }
 
-function call({ exports, memory, print }, values) {
+function call(instance, values) {
+  const { exports, memory, print } = instance;
   const { name, parameters } = PIPELINE;
   if (values.length !== parameters.length) {
     throw new TypeError(`${name} takes ${parameters.map((p) => p.name).join(", ")}, and got ${values.length} arguments.`);
@@ -293,8 +294,8 @@ function call({ exports, memory, print }, values) {
     return block;
   };
   try {
-    const context = PIPELINE.userContext ? [place(null, { scalar: new BigUint64Array(1) }, memory, allocate)] : [];
-    const placed = [...context, ...parameters.map((parameter, i) => place(parameter, plans[i], memory, allocate))];
+    const context = PIPELINE.userContext ? [place(null, { scalar: new BigUint64Array(1) }, instance, allocate)] : [];
+    const placed = [...context, ...parameters.map((parameter, i) => place(parameter, plans[i], instance, allocate))];
     const argv = allocate(4 * placed.length);
     new Uint32Array(memory.buffer, argv).set(placed.map(({ slot }) => slot));
     const code = exports[PIPELINE.entry](argv);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 
 from farm.compiler.analysis.lanes import at_lane, interleaving, lane_count, lane_stride
 from farm.compiler.codegen import vectors
@@ -15,6 +16,8 @@ from farm.compiler.ir import arith
 from farm.compiler.ir.expr import Expr, Op, make
 from farm.compiler.ir.stmt import Store, Streaming, Write
 from farm.compiler.lower.storage.streaming import PIECE_BYTES
+
+_PAGE, _IN_FLIGHT = 4096, 256  # bytes
 
 
 class Stores:
@@ -64,13 +67,19 @@ class Stores:
         return pending
 
     def can_stream(self, streaming: Streaming) -> Value:
+        """A load just behind a streamed store, but for whole pages, is taken to depend on it and waits for memory."""
         code = self.code
-        addresses = code.size(0)
-        for start in streaming.starts:
-            pointer = self.buffers.pointer(self.buffers.address(start.name, start.args[0]))
-            addresses = code.binary("or", addresses, code.convert("ptrtoint", pointer, code.size_type))
-        is_aligned = code.binary("icmp eq", code.binary("and", addresses, code.size(PIECE_BYTES - 1)), code.size(0))
-        return code.binary("and", is_aligned, self.values.value(streaming.condition))
+
+        def address(e: Expr) -> Value:
+            return code.convert("ptrtoint", self.buffers.pointer(self.buffers.address(e.name, e.args[0])), code.size_type)
+
+        tests, first = [self.values.value(streaming.condition)], address(streaming.starts[0])
+        for start in map(address, streaming.starts):
+            tests.append(code.binary("icmp eq", code.binary("and", start, code.size(PIECE_BYTES - 1)), code.size(0)))
+        for source in map(address, streaming.followed):
+            lead = code.binary("add", code.binary("sub", first, source), code.size(-1))
+            tests.append(code.binary("icmp uge", code.binary("and", lead, code.size(_PAGE - 1)), code.size(_IN_FLIGHT)))
+        return reduce(lambda a, b: code.binary("and", a, b), tests)
 
     def _stream(self, place: Address, value: Value) -> None:
         code, lanes, tag = self.code, PIECE_BYTES // place.buffer.type.bytes, self.code.tag(place.buffer.name)

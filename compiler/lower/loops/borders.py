@@ -65,7 +65,7 @@ def _may_repeat(body: Stmt) -> bool:
         return False
     straight = (LoopKind.Vectorized, LoopKind.Unrolled)
     is_plain = all(
-        isinstance(each, s.Store | s.If) or (isinstance(each, s.For) and each.kind in straight)
+        isinstance(each, s.Store | s.If | s.Block) or (isinstance(each, s.For) and each.kind in straight)
         for each in each_stmt(body)
     )
     forbidden = (EFFECTS, *(write.buffer for write in stores[0].writes))

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from farm.compiler.analysis.conditions import assuming
 from farm.compiler.analysis.footprint import IN_ARM, accesses_in, box_around
-from farm.compiler.analysis.hazards import check_order
+from farm.compiler.analysis.hazards import check_order, vectorises_scan
 from farm.compiler.analysis.intervals import Bounds, Box, union
 from farm.compiler.analysis.loop_order import LoopOrder
 from farm.compiler.errors import HalideError
@@ -206,6 +206,12 @@ class _NestBuilder:
         assign_counters(ctx, plans)
         note_absent_partners(plans, self.links)
         ctx.recomputed.update(plan.function.name for plan in plans if plan.repeats)
+        for plan in plans:
+            written = plan.function.stages[plan.index : plan.index + 1]
+            if plan.overcomputes and written and written[0].rvars:
+                ctx.overread |= plan.function.callees()
+            if plan.is_vector_scan:
+                ctx.scans.add(plan.loops[-1].counter.name)
         checks = [check for plan in plans for check in plan.checks]
         return block([*checks, self._loop(plans, 0, work.context, (), is_first=True)])
 
@@ -222,9 +228,11 @@ class _NestBuilder:
         def normalise(e: Expr) -> Expr:
             return known(ctx.normalise(e))
 
-        return StagePlan(
+        plan = StagePlan(
             function, index, stage, schedule, order, box, exact, atomic, normalise, ctx.options.permits_failed_unroll
         )
+        plan.is_vector_scan = not function.extern and vectorises_scan(function, function.stages[index], order)
+        return plan
 
     def _loop(
         self,

@@ -91,7 +91,7 @@ class StagePlan:
     ) -> None:
         self.function, self.index, self.schedule, self.title = function, index, schedule, order.title
         self.steps = order.steps
-        self.overcomputes = self.repeats = False
+        self.overcomputes = self.repeats = self.is_vector_scan = False
         self.checks: list[Stmt] = []
         self.guards: list[Expr] = []
         self.shared_depth = 0  # this many outer loops are shared with its compute_with parent

@@ -15,7 +15,7 @@ from farm.compiler.ir.stmt import NOTHING, Stmt, block, each_stmt, is_vector_loo
 from farm.compiler.ir.walk import data_operands, fold
 from farm.compiler.lower.context import Lowering
 from farm.compiler.lower.nest.tracing import event
-from farm.compiler.lower.storage.layout import Allocation, Owner, StorageLayout, allocation, given_layout
+from farm.compiler.lower.storage.layout import Allocation, Owner, StorageLayout, allocation, given_layout, zeroed_margins
 
 _HINTS = (Op.AT_MOST, Op.AT_LEAST, Op.PROMISE_CLAMPED)
 
@@ -121,6 +121,9 @@ class _Flattener:
             made = allocation(self.ctx, storage, box, self.vector_dims[name], owner)
             own[name] = self.allocations[name] = made
             before[first[name]] += made.opening
+            if name in self.ctx.overread and first[name] < last[name] and owner is Owner.HOST and storage.slides is None:
+                computed = tuple(Bounds(*map(self.unhinted, span)) for span in parts[first[name]][name])
+                before[first[name]] += zeroed_margins(made, self.ctx.functions[name].types, box, computed)
             after[last[name]] += [s.Free(layout.buffer) for layout in made.layouts]
             if self.ctx.schedule.of(name).trace_realizations:
                 before[first[name]].append(event(TraceEvent.BEGIN_REALIZATION, name, box))

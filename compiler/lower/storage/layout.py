@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -9,12 +10,12 @@ from farm.compiler.analysis.intervals import Bounds, Box
 from farm.compiler.errors import HalideError
 from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import BufferParam
-from farm.compiler.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const, i32
+from farm.compiler.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const, counter_var, i32
 from farm.compiler.ir.linear import difference, is_index, join, split
-from farm.compiler.ir.prove import upper_limit
-from farm.compiler.ir.schedule import Memory, StorageDim
-from farm.compiler.ir.stmt import Allocate, Failure, Stmt, Storage, check
-from farm.compiler.ir.types import I32, I64
+from farm.compiler.ir.prove import at_most, upper_limit
+from farm.compiler.ir.schedule import Memory, PartitionPolicy, StorageDim
+from farm.compiler.ir.stmt import Allocate, Failure, For, Stmt, Storage, Store, Write, branch, check
+from farm.compiler.ir.types import I32, I64, Type
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.context import Lowering
 from farm.compiler.lower.nest.sliding import LARGEST_WINDOW
@@ -142,6 +143,22 @@ def allocation(ctx: Lowering, storage: Storage, box: Box, vector_dims: set[int],
     layouts = tuple(StorageLayout(buffer, mins, tuple(strides), tuple(folds)) for buffer in buffers)
     made = [Allocate(name, type_, size, schedule.memory) for name, type_ in zip(buffers, function.types, strict=True)]
     return Allocation(layouts, tuple(extents), size, (*checks, *made))
+
+
+def zeroed_margins(made: Allocation, types: Sequence[Type], held: Box, computed: Box) -> Iterator[Stmt]:
+    """Clears the floats past what is computed. Stale bits are often denormals, which make arithmetic crawl."""
+    for layout, type_ in zip(made.layouts, types, strict=True):
+        for dim in range(len(held)) if type_.is_float else ():
+            margin = Bounds(arith.maximum(arith.add(computed[dim].high, 1), held[dim].low), held[dim].high)
+            if at_most(held[dim].high, computed[dim].high):
+                continue
+            spans = (*held[:dim], margin, *held[dim + 1 :])
+            counters = [counter_var(f"{layout.buffer}.margin{at}", 1 << 31) for at in range(len(spans))]
+            place = layout.index(tuple(arith.add(span.low, at) for span, at in zip(spans, counters, strict=True)))
+            body: Stmt = Store((Write(layout.buffer, place, const(type_, 0)),))
+            for span, counter in zip(spans, counters, strict=True):
+                body = For(counter, span.extent, body, partition=PartitionPolicy.Never)
+            yield branch(arith.le(margin.low, margin.high), body)
 
 
 def _has_an_extent(span: Bounds) -> Expr:

@@ -30,6 +30,7 @@ from farm.compiler.lower.context import Lowering
 
 _LINE_BYTES = 64
 _WORK_FOR_EACH = 4  # vector operations that hide one prefetch
+_SCAN_WORK = 10
 _MOST_PREFETCHES = 8
 
 
@@ -46,7 +47,7 @@ class _Row:
 
     def work(self, register_bytes: int) -> int:
         data = nodes(each_expr(self.loop.steady.body), lambda e: e.reads)
-        return sum(e.type.bytes for e in data) * lane_count(self.lane) // register_bytes
+        return sum(e.type.bytes * (_SCAN_WORK if e.op is Op.SCAN else 1) for e in data) * lane_count(self.lane) // register_bytes
 
 
 def prefetch_next_rows(nest: Stmt, ctx: Lowering) -> Stmt:
@@ -89,7 +90,7 @@ def _rows(stmt: Stmt, around: tuple[For, ...] = ()) -> Iterator[_Row]:
     """Leaves out those that run only for some data."""
     if isinstance(stmt, For):
         body = statements(stmt.steady.body)
-        if stmt.kind is LoopKind.Serial and not stmt.reduces and all(map(is_vector_loop, body)):
+        if stmt.kind is LoopKind.Serial and all(map(is_vector_loop, body)) and (not stmt.reduces or _scans(stmt)):
             if body and not any(each_of(If, stmt.steady.body)):
                 yield _Row(stmt, around)
         elif stmt.kind is LoopKind.Serial:
@@ -97,6 +98,10 @@ def _rows(stmt: Stmt, around: tuple[For, ...] = ()) -> Iterator[_Row]:
     elif not (isinstance(stmt, If) and stmt.condition.reads):
         for inner in stmt.children():
             yield from _rows(inner, around)
+
+
+def _scans(loop: For) -> bool:
+    return any(e.op is Op.SCAN for e in nodes(each_expr(loop), lambda e: e.reads))
 
 
 def _looking_ahead(outer: For, rows: Sequence[_Row], cached: frozenset[str], register_bytes: int) -> Stmt:

@@ -96,12 +96,15 @@ def _streaming(loop: For, is_large: dict[str, Expr]) -> Streaming | None:
     inner = loop.steady
     written: Counter[object] = Counter()
     advance: Counter[object] = Counter()
-    conditions, starts = [], []
+    conditions, starts, paces = [], [], dict[Expr, int]()
     for vector in statements(inner.body):
         if not is_vector_loop(vector):
             return None
         lane, lanes = vector.counter, lane_count(vector.counter)
         first = arith.Substitution({lane.name: ZERO, loop.counter.name: inner.start})
+        for e in nodes(each_expr(vector), lambda e: e.reads):
+            if e.op is Op.LOAD and not e.args[0].reads:
+                paces[first(e)] = (lane_stride(e.args[0], lane) or 0) * e.type.bytes
         for stmt in each_stmt(vector.body):
             if isinstance(stmt, For):
                 return None
@@ -119,4 +122,5 @@ def _streaming(loop: For, is_large: dict[str, Expr]) -> Streaming | None:
     if not starts or written != advance:
         return None
     condition = arith.all_of(conditions)
-    return None if condition is FALSE else Streaming(condition, tuple(starts))
+    followed = tuple(e for e, pace in paces.items() if pace == starts[0].type.bytes)
+    return None if condition is FALSE else Streaming(condition, tuple(starts), followed)

@@ -38,6 +38,8 @@ def pack_products(update: Update, record: PackProducts) -> Function:
         update.refuse("it must be a 32-bit sum of products, of bytes in groups of 4 or of int16 in groups of 2")
     if update.fresh_var(record.inner) != record.inner:
         update.refuse(f"it already has a loop {record.inner}")
+    if record.across not in function.args:
+        update.refuse(f"{record.across} is not one of its Vars")
     member, number = update.fresh_var("member"), update.fresh_var("group")
     others = {each.name: update.fresh_var(f"term{at}") for at, each in enumerate(update.stage.rvars) if each != rvar}
     offset, length = plus(var(member), var(number), group), update.constant(rvar.extent)
@@ -52,8 +54,8 @@ def pack_products(update: Update, record: PackProducts) -> Function:
             is_inside = make(Op.LIKELY, BOOL, (make(Op.LT, BOOL, (offset, rvar.extent)),))
             value = make(Op.SELECT, type_, (is_inside, value, const(type_, 0)))
         own = update.vars_in((value,))
-        across = own[: int(own[:1] == function.args[:1])]  # vectors run along the Func's first dimension
-        args = (member, *across, number, *(new for new in others.values() if new in value.free), *own[len(across) :])
+        rest = [name for name in (*others.values(), *own) if name in value.free and name != record.across]
+        args = (member, *[record.across] * (record.across in own), number, *rest)
         calls.append(make(Op.CAST, function.types[0], (call(update.add(role, args, value), as_rvars),)))
     groups = ReductionVar(rvar.name, ZERO, make(Op.DIV, I32, (plus(rvar.extent, group - 1), i32(group))))
     rvars = [ReductionVar(record.inner, ZERO, i32(group)), groups, *(r for r in update.stage.rvars if r != rvar)]

@@ -65,14 +65,17 @@ def split_selection(update: Update, record: SplitSelection) -> Function:
     for each in others:
         turn = plus(turn, _apply(Op.MUL, plus(var(each.name), each.min, -1), pitch))
         pitch = _apply(Op.MUL, pitch, each.extent)
-    here = {rvar.name: point(var(lane), var(rvar.name))}
     lanes = update.add("lanes", (lane, *function.args), function.stages[0].values[criterion.key], i32(-1))
-    candidate, (key, when) = substituted(criterion.candidate, here), (call(lanes, element=at) for at in (0, 1))
+    key, when = (call(lanes, element=element) for element in (0, 1))
     beats = ((Op.GT, Op.GE), (Op.LT, Op.LE))[criterion.winner is Op.MIN][criterion.takes_ties]
-    tests = [*(substituted(guard, here) for guard in criterion.guards), _test(beats, candidate, key)]
-    takes = reduce(lambda a, b: _test(Op.AND, a, b), tests)
-    steps = [ReductionVar(rvar.name, ZERO, rounds), *others]
-    update.extend(steps, _select(takes, candidate, key), _select(takes, turn, when))
+    whole = ZERO if others else _apply(Op.DIV, _apply(Op.MAX, rvar.extent, ZERO), i32(count))
+    # Whole rounds need no clamp. Where rows follow one another, their points must stay in order.
+    for start, stop, here in ((ZERO, whole, plus(rvar.min, plus(var(lane), var(rvar.name), count))), (whole, rounds, point(var(lane), var(rvar.name)))):
+        if update.constant(length := plus(stop, start, -1)) != 0:
+            candidate, *guards = (substituted(e, {rvar.name: here}) for e in (criterion.candidate, *criterion.guards))
+            takes = reduce(lambda a, b: _test(Op.AND, a, b), guards, _test(beats, candidate, key))
+            steps = [ReductionVar(rvar.name, start, length), *others]
+            update.extend(steps, _select(takes, candidate, key), _select(takes, turn, when))
 
     across, own = [ReductionVar(rvar.name, ZERO, i32(count))], {lane: var(rvar.name)}
     key, when = (call(lanes, own, at) for at in (0, 1))
@@ -84,10 +87,10 @@ def split_selection(update: Update, record: SplitSelection) -> Function:
     number = _apply(Op.MUL, make(Op.CAST, wide, (when,)), const(wide, count))
     number = _apply(Op.ADD, number, make(Op.CAST, wide, (var(rvar.name),)))
     has_won = _test(Op.AND, _test(Op.GE, when, ZERO), _test(Op.EQ, key, call(best)))
-    place = update.add("place", function.args, nowhere)
-    update.extend(across, _apply(tie, call(place), _select(has_won, number, nowhere)))
+    first = update.add("place", function.args, nowhere)
+    update.extend(across, _apply(tie, call(first), _select(has_won, number, nowhere)))
 
-    winner, turn = (make(Op.CAST, I32, (_apply(op, call(place), const(wide, count)),)) for op in (Op.MOD, Op.DIV))
+    winner, turn = (make(Op.CAST, I32, (_apply(op, call(first), const(wide, count)),)) for op in (Op.MOD, Op.DIV))
     winner = _apply(Op.MAX, _apply(Op.MIN, winner, i32(count - 1)), ZERO)  # for bounds inference
     offsets = []
     for extent in (rounds, *(each.extent for each in others)):
@@ -97,6 +100,6 @@ def split_selection(update: Update, record: SplitSelection) -> Function:
     there[rvar.name] = point(winner, offsets[0])
     offers = {element: substituted(offer, there) for element, offer in selection.offers.items()}
     offers[criterion.key] = call(lanes, {lane: winner})  # not `best`, whose zero may have the other sign
-    exists = _test(Op.NE, call(place), nowhere)
+    exists = _test(Op.NE, call(first), nowhere)
     values = [_select(exists, offers[at], call(function, element=at)) for at in range(len(function.types))]
     return update.replaced_by((), *values)
