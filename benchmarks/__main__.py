@@ -32,7 +32,15 @@ python -m benchmarks gpu [WORD ...]      checks and times on a GPU, beside a cop
 python -m benchmarks everyday [NAME ...] no schedule, beside OpenCV, OpenBLAS and ONNX Runtime (has its own --help)
 """
 # These import farm, which the other commands time.
-_MODULES = {"emulated": "emulated", "race": "race.command", "auto": "auto", "gpu": "gpu", "everyday": "everyday.command", "fit": "fit.command", "image-data": "image_data"}
+_MODULES = {
+    "emulated": "emulated",
+    "race": "race.command",
+    "auto": "auto",
+    "gpu": "gpu",
+    "everyday": "everyday.command",
+    "fit": "fit.command",
+    "image-data": "image_data",
+}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -46,7 +46,9 @@ def main(words: Sequence[str]) -> int:
         each.set_estimates([(0, 1920), (0, 1080), (0, 3)])
     target = hl.Target("wasm-32-wasmrt-wasm_simd128")
     frozen, options = freeze([out], [source], target), options_for(target.spec, "brighten")
-    schedule = Space(frozen.algorithm, frozen.schedule, backend_for(target.spec).machine(target.spec), options).best()[1]
+    schedule = Space(frozen.algorithm, frozen.schedule, backend_for(target.spec).machine(target.spec), options).best()[
+        1
+    ]
     with tempfile.TemporaryDirectory() as folder:
         library = build_library(frozen.algorithm, schedule, target.spec, options)
         Path(folder, "brighten.mjs").write_bytes(artifact(library, "javascript"))

@@ -20,6 +20,7 @@ from farm.compiler.ir.printer import INFIX
 from farm.compiler.ir.schedule import LoopKind
 from farm.compiler.ir.types import I32, Type
 from farm.compiler.ir.walk import fold
+from farm.compiler.lower.funcs.rewrites import as_recorded
 from farm.compiler.lower.funcs.rfactor import factor
 
 _WIDTH = 100
@@ -72,7 +73,7 @@ class _Writer:
     def text(self) -> str:
         for record in self.schedule.derived:
             self.derive(record)
-        names = [*self.algorithm.by_name, *(record.name for record in self.schedule.derived)]
+        names = [*self.algorithm.by_name, *(name for record in self.schedule.derived for name in s.made_by(record))]
         for name in dict.fromkeys([*reversed(names), *self.schedule.funcs]):
             if name in self.schedule.funcs:
                 self.func(name, self.schedule.funcs[name])
@@ -164,7 +165,10 @@ class _Writer:
     def stage_of(self, func: str, index: int) -> str:
         return self.object(func) + (_call("update", *([index - 1] if index > 1 else [])) if index else "")
 
-    def derive(self, record: s.Wrapper | s.RFactor) -> None:
+    def derive(self, record: s.Derived) -> None:
+        if not isinstance(record, s.Wrapper | s.RFactor):
+            self.rewrite(record)
+            return
         if isinstance(record, s.Wrapper):
             consumers = [f"[{', '.join(map(self.object, record.consumers))}]"] if record.consumers else []
             made = self.object(record.wrapped) + _call("clone_in" if record.clone else "in_", *consumers)
@@ -183,6 +187,23 @@ class _Writer:
             self.functions |= {record.func: replace(function, stages=stages), record.name: factored.slices}
             self.done |= {at: factored.merge_directives, (record.name, 1): factored.slice_directives}
         self.lines.append(f"{self.object(record.name)} = {made}")
+
+    def rewrite(self, record: s.Rewrite) -> None:
+        subject, args = self.stage_of(record.func, record.stage), list[object]()
+        match record:
+            case s.SplitWindow():
+                steps = zip(record.rvars, record.blocks, strict=True)
+                args = [f"[{', '.join(f'({self.loop(rvar, True)}, {list(sizes)})' for rvar, sizes in steps)}]"]
+            case s.SplitSelection():
+                args = [self.loop(record.rvar, True), record.lanes]
+            case s.PackProducts():
+                self.rvars.add(record.inner)
+                args = [self.loop(record.rvar, True), self.loop(record.inner), record.group, self.loop(record.across)]
+            case s.CacheWrite():
+                subject = self.object(record.func)
+        self.functions |= {each.name: each for each in as_recorded(self.functions[record.func], record)}
+        made = ", ".join(map(self.object, record.names))
+        self.lines.append(f"{made if not args else f'[{made}]'} = {subject}{_call(record.method, *args)}")
 
     def func(self, name: str, own: s.FuncSchedule) -> None:
         calls = [
@@ -292,6 +313,8 @@ class _Writer:
                 return _call(_KINDS[step.kind], self.loop(step.loop), *device)
             case s.SetPartition():
                 return _call("partition", self.loop(step.loop), f"hl.Partition.{step.policy.name}")
+            case s.Tabulate():
+                return _call("tabulate", self.loop(step.loop), *[step.reach] * bool(step.reach))
             case s.AllowRaces():
                 return _call("allow_race_conditions")
             case s.Atomic():

@@ -17,7 +17,7 @@ from typing import Any
 from farm.compiler.errors import HalideError
 from fuzz import simulators
 from fuzz.campaign import Campaign, FailedCase, Tally
-from fuzz.generate import KERNEL_EVERY, autoscheduled, generate, on_gpu
+from fuzz.generate import KERNEL_EVERY, autoscheduled, everyday, generate, on_gpu
 from fuzz.subjects import HALIDE, HALIDES_BUFFERS, HOST, unavailable
 from fuzz.worker import Worker
 
@@ -36,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--first", type=int, default=0, help="the number of the first case (default 0)")
     add("--kernels", action="store_true", help="run only the cases that test instruction selection")
     add("--auto", action="store_true", help="let the autoscheduler and the tuner write the schedules")
+    add("--everyday", action="store_true", help="likewise, for the forms that the autoscheduler rewrites")
     subject = parser.add_mutually_exclusive_group()
     subject.add_argument("--target", default=HOST, help="build libraries for this target (default: the host's JIT)")
     subject.add_argument("--halide", action="store_true", help="run the cases on the real Halide instead")
@@ -92,6 +93,8 @@ def main() -> int:
     make_case = on_gpu if gpu else generate
     if options.auto or (gpu and options.kernels):
         make_case = partial(autoscheduled, target=subject if gpu else HOST)
+    if options.everyday:
+        make_case = partial(everyday, target=options.target)
     if options.show:
         print("\n".join(f"# Seed {seed}, case {number}\n{make_case(seed, number).script()}" for number in numbers))
         return 0

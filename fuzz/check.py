@@ -221,10 +221,11 @@ def _compare(algorithm: Algorithm, subject: Implementation, run: dict[str, Any],
             continue
         region = regions[name] if name in owners else run.get(name, regions[name])
         any_stride = bool(each.dims) and each.dims[0].stride is None
+        is_packed = len(each.dims) > 1 and each.dims[1].stride is not None
         shape = tuple(extent for _, extent in reversed(region))
         # The buffers of a Tuple must share their strides, so they share a seed.
         layout = Random(f"{run['seed']} {owners[name]}") if name in owners else rng
-        memory[name] = GuardedArray(layout, shape, storage_dtype(each.type), any_stride)
+        memory[name] = GuardedArray(layout, shape, storage_dtype(each.type), any_stride, is_packed)
         arguments.append(BufferArgument(memory[name].array, tuple(start for start, _ in region)))
         if name not in owners:
             margin = 0 if name in run else _MARGIN

@@ -8,6 +8,7 @@ from typing import Any
 
 from fuzz.algorithms import SCALARS, AlgorithmMaker
 from fuzz.case import Case, CaseDirective, Rect, names_in
+from fuzz.everyday import EverydayMaker
 from fuzz.gpu_schedules import GpuScheduleMaker
 from fuzz.kernels import KernelMaker
 from fuzz.risks import risky_directives
@@ -44,7 +45,7 @@ def _scheduled(rng: Random, maker: type[ScheduleMaker]) -> Case:
 
 
 def autoscheduled(seed: int, number: int, target: str = "host") -> Case:
-    """The same algorithm and runs, scheduled for other sizes: by the autoscheduler, or in odd cases by the tuner.
+    """The same algorithm and runs, scheduled for other sizes: by the autoscheduler, or mostly as the tuner might.
 
     One case in five keeps its own directives too.
     """
@@ -55,14 +56,26 @@ def autoscheduled(seed: int, number: int, target: str = "host") -> Case:
     estimates = [
         CaseDirective(name, "set_estimates", (str([(0, n) for n in sides[: ranks[name]]]),)) for name in case.outputs
     ]
+    return _with_autoscheduler(replace(case, schedule=(*by_hand, *estimates)), rng, number, target)
+
+
+def everyday(seed: int, number: int, target: str = "host") -> Case:
+    """Windows, resampling, transposes, scans, argmins and products, scheduled as `autoscheduled` does."""
+    maker = EverydayMaker(rng := Random(f"{seed}:{number}:everyday"))
+    case, sides = maker.make(), maker.sides(rng.choice((200, 1920)), rng.choice((60, 1080)))
+    estimates = CaseDirective(case.outputs[0], "set_estimates", (str(sides),))
+    return _with_autoscheduler(replace(case, schedule=(*case.schedule, estimates)), rng, number, target)
+
+
+def _with_autoscheduler(case: Case, rng: Random, number: int, target: str) -> Case:
     params = f'hl.AutoschedulerParams("farm", {{"parallelism": {rng.choice((1, 2, 16))}}})'
     outputs = f"[{', '.join(case.outputs)}]"
     apply = CaseDirective(f"hl.Pipeline({outputs})", "apply_autoscheduler", (f'hl.Target("{target}")', params))
-    if number % 2:
+    if number % 4:
         apply = CaseDirective(
             '__import__("fuzz.schedulers").schedulers', "mutate", (outputs, str(number), f'"{target}"')
         )
-    return replace(case, schedule=(*by_hand, *estimates, apply), may_be_refused=False)
+    return replace(case, schedule=(*case.schedule, apply), may_be_refused=False)
 
 
 def _with_runs(rng: Random, case: Case, bounded: dict[str, int], fixed: dict[str, dict[int, tuple[int, int]]]) -> Case:

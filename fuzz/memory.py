@@ -33,13 +33,16 @@ def guarded_pages(size: int) -> NDArray[np.uint8]:
 class GuardedArray:
     """An array with random strides, flush against a guard page at one end."""
 
-    def __init__(self, rng: Random, shape: tuple[int, ...], dtype: np.dtype[Any], any_stride: bool) -> None:
+    def __init__(
+        self, rng: Random, shape: tuple[int, ...], dtype: np.dtype[Any], any_stride: bool, is_packed: bool = False
+    ) -> None:
+        """`is_packed` leaves no gap between the pixels of interleaved channels."""
         axes = list(range(len(shape)))[::-1]
         if any_stride and rng.random() < 0.5:
             rng.shuffle(axes)
         strides, step = [0] * len(shape), dtype.itemsize
         for axis in axes:
-            if any_stride or axis != len(shape) - 1:
+            if any_stride or axis < len(shape) - 1 - is_packed:
                 step += dtype.itemsize * rng.choice((0, 0, 1, 2))
                 strides[axis] = -step if rng.random() < 0.2 else step
             else:

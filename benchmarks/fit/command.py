@@ -126,7 +126,9 @@ def main(words: Sequence[str]) -> int:
             return (np.array(beside) - here).T / _STEP
 
         start = np.zeros(len(Weights._fields))
-        fit = least_squares(residuals, start, slopes, (-1.5, 1.5), loss="soft_l1", f_scale=_OUTLIER, max_nfev=arguments.rounds)
+        fit = least_squares(
+            residuals, start, slopes, (-1.5, 1.5), loss="soft_l1", f_scale=_OUTLIER, max_nfev=arguments.rounds
+        )
     for name, old, new in zip(Weights._fields, Weights(), _weights(fit.x), strict=True):
         print(f"{name:15} {old:8.3g} -> {new:.3g}")
     print(f"{len(files)} pipelines. On the {len(judging)} that were kept out of the fit:")

@@ -27,7 +27,9 @@ class _Chain:
         self.stages = [self.func(hl.cast(hl.Float(32) if self.is_float else hl.UInt(16), edge[self.at()]))]
 
     def at(self, across=x, down=y, channel=c):
-        return {"grey": (across, down), "interleaved": (channel, across, down)}.get(self.layout, (across, down, channel))
+        return {"grey": (across, down), "interleaved": (channel, across, down)}.get(
+            self.layout, (across, down, channel)
+        )
 
     def shape(self):
         return self.at(self.width, self.height, 3)[::-1]
@@ -55,7 +57,9 @@ class _Chain:
     def stencil(self, f):
         reach, kind = self.rng.choice((1, 1, 2, 4)), self.rng.randrange(3)
         taps = range(-reach, reach + 1)
-        offsets = [[(i, 0) for i in taps], [(0, j) for j in taps], [(i, j) for i in (-1, 0, 1) for j in (-1, 0, 1)]][kind]
+        offsets = [[(i, 0) for i in taps], [(0, j) for j in taps], [(i, j) for i in (-1, 0, 1) for j in (-1, 0, 1)]][
+            kind
+        ]
         return self.mean(sum(f[self.at(x + i, y + j)] * (1 + abs(i + j) % 3) for i, j in offsets), 32)
 
     def window(self, f):
@@ -66,7 +70,9 @@ class _Chain:
 
     def blend(self, f):
         a, b = f[self.at()], self.rng.choice(self.stages)[self.at(x + 1)]
-        return self.rng.choice((hl.exp(a / -99) * b, hl.sqrt(a * a + b * b))) if self.is_float else hl.min(a, b) * 3 // 5
+        return (
+            self.rng.choice((hl.exp(a / -99) * b, hl.sqrt(a * a + b * b))) if self.is_float else hl.min(a, b) * 3 // 5
+        )
 
     def curve(self, f):
         table = hl.Func()
@@ -110,8 +116,12 @@ class _Chain:
         return hl.min(f[self.at()], self.rng.choice((hl.sum, hl.maximum))(f[self.at(r)]))
 
 
-_KINDS = 4 * ["stencil"] + 2 * ["window", "blend"] + "curve halve double resample warp turn scan row_total".split()
-_LARGE_KINDS = 6 * ["stencil"] + "window blend halve double equalise".split()
+_KINDS = (
+    4 * ["stencil"]
+    + 2 * ["window", "blend"]
+    + ["curve", "halve", "double", "resample", "warp", "turn", "scan", "row_total"]
+)
+_LARGE_KINDS = 6 * ["stencil"] + ["window", "blend", "halve", "double", "equalise"]
 
 
 def _product(rng: Random, chain: _Chain) -> hl.Func:
@@ -134,4 +144,7 @@ def random_pipeline(seed: int, target: str) -> tuple[FrozenPipeline, list[np.nda
         out = chain.func(hl.cast(chain.params[0].type(), chain.stages[-1][chain.at()]))
     out.set_estimates([(0, n) for n in chain.shape()[::-1]])
     chain.describe(out.output_buffer())
-    return freeze([out], chain.params, hl.Target(target)), [*chain.arrays, np.zeros(chain.shape(), chain.arrays[0].dtype)]
+    return freeze([out], chain.params, hl.Target(target)), [
+        *chain.arrays,
+        np.zeros(chain.shape(), chain.arrays[0].dtype),
+    ]

@@ -109,7 +109,9 @@ def main(words: Sequence[str]) -> int:
     for label in dict.fromkeys(arguments.target or ["host"]):
         target, is_timed = format_target(parse_target(_TARGETS[label])), label in compilers.TARGETS
         scale, dump = arguments.scale or (1 if is_timed else 0.125), arguments.dump and arguments.dump / label
-        rules = Rules(target, threads if is_timed else (), scale, arguments.seconds, arguments.processes, dump, arguments.auto)
+        rules = Rules(
+            target, threads if is_timed else (), scale, arguments.seconds, arguments.processes, dump, arguments.auto
+        )
         with tempfile.TemporaryDirectory() as scratch:
             folder = (dump or Path(scratch)).absolute()
             reports[label] = race(label, [*given, *_random_programs(arguments, target, folder)], rules)

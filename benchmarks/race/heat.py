@@ -23,9 +23,9 @@ from benchmarks.race.programs import Program
 from benchmarks.report import Row
 from farm.compiler.analysis.by_hand import is_scheduled
 from farm.compiler.autoschedule.space import Space
-from farm.compiler.ir.schedule import FuncSchedule, Schedule
 from farm.compiler.compile import compile_to_llvm
 from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.ir.schedule import FuncSchedule, Schedule
 from farm.compiler.ir.walk import nodes
 from farm.execute.arguments.problem_size import ProblemSize
 from farm.execute.arguments.samples import Samples, usual_scalars

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from farm.compiler.analysis.windows import window_for
 from farm.compiler.autoschedule.affine import Affine, extent, volume
 from farm.compiler.autoschedule.nests import Nest, is_resampled
 from farm.compiler.autoschedule.summaries import MOST_OPERATIONS, LoadInfo, StageSummary
 from farm.compiler.autoschedule.tree import Tree
 from farm.compiler.autoschedule.weights import Weights
+from farm.compiler.lower.vector.lookups import window_for
 
 LINE = 64
 _LONGEST_STRIDE, _SMALL_TABLE_BYTES, _ZIPPED_BYTES = 4, 256, 16
@@ -59,7 +59,11 @@ def _fused_channels(tree: Tree, nest: Nest, summary: StageSummary) -> int:
     """Counts the channels that its vectors will run across, as `fuse_channels` decides."""
     channel = nest.stage.loops.get(0, "")
     count = nest.block.get(channel, 1)
-    if channel == nest.vector or tree.strides(nest.stage.func) != {0: 1, 1: count} or nest.stage.loops.get(1) != nest.vector:
+    if (
+        channel == nest.vector
+        or tree.strides(nest.stage.func) != {0: 1, 1: count}
+        or nest.stage.loops.get(1) != nest.vector
+    ):
         return 1
     has_tables = nest.table_reach is not None
     if any(channel in kind.free and not kind.reads and not has_tables for kind in summary.cycles):
@@ -100,7 +104,12 @@ class _Block:
         """Gives what each iteration of the innermost serial loop costs, and what is hoisted out of it."""
         nest, operations, loads = self.nest, [0.0, 0.0], [0.0, 0.0]
         for kind, cost in self.summary.cycles.items():
-            if nest.table_reach is not None and nest.vector in kind.free and not kind.reads and nest.row not in kind.free:
+            if (
+                nest.table_reach is not None
+                and nest.vector in kind.free
+                and not kind.reads
+                and nest.row not in kind.free
+            ):
                 cost = min(cost, self.weights.load / 2) * self.registers(kind.bytes) * self.channels
             elif nest.vector in kind.free:
                 is_scalar = kind.is_float and not self.machine.float_vectors
@@ -117,7 +126,7 @@ class _Block:
             loads[is_held or moving.isdisjoint(load.free)] += cost * self._times(load.free)
             if not is_held and self._feeds_dot_product(load):
                 operations[0] *= _DOT_OPERAND
-        crowding = 1 + max(self.summary.size - _ROOMY_BODY, 0) / (4 * _ROOMY_BODY) 
+        crowding = 1 + max(self.summary.size - _ROOMY_BODY, 0) / (4 * _ROOMY_BODY)
         crowding += _COPY * self.stores + _COPIED_OPERATION * math.prod(self.repeats.values()) * self.summary.size
         each = max(operations[0], loads[0]) + self.weights.unhidden * min(operations[0], loads[0])
         return each * crowding, operations[1] + loads[1]
@@ -125,7 +134,9 @@ class _Block:
     def _windows(self, load: LoadInfo) -> float:
         """Prices a resampling load that is made of shuffles, or gives 0."""
         nest, strides = self.nest, self.tree.strides(load.source)
-        moving = [dim for dim, coord in enumerate(load.coords) if coord.slope(nest.vector) or nest.vector in coord.irregular]
+        moving = [
+            dim for dim, coord in enumerate(load.coords) if coord.slope(nest.vector) or nest.vector in coord.irregular
+        ]
         if not nest.table_reach or load.is_indirect or len(moving) != 1 or moving[0] not in strides:
             return 0
         shape = load.bytes, nest.lanes, nest.table_reach, strides[moving[0]], self.channels
@@ -136,7 +147,9 @@ class _Block:
         """Counts the neighbouring elements that one block reads for each lane, which are loaded at once."""
         strides, run = self.tree.strides(source), 1
         for var in (*self.nest.short, *self.nest.block):
-            move = sum(strides.get(dim, math.inf) * abs(slope) for dim, c in enumerate(coords) if (slope := c.slope(var)))
+            move = sum(
+                strides.get(dim, math.inf) * abs(slope) for dim, c in enumerate(coords) if (slope := c.slope(var))
+            )
             times = self.nest.block.get(var) or self.nest.blocks(var)
             copies = next((each.times for each in self.nest.copies if each.var == var and each.start is None), 1)
             if var != self.nest.vector and 0 < move / copies <= _LONGEST_STRIDE:
@@ -151,7 +164,9 @@ class _Block:
             return 0
         near = self.tree.strides(load.source)
         walks = any(coord.slope(nest.steps[0]) for dim, coord in enumerate(load.coords) if dim not in near)
-        return self.weights.collision * self.registers(load.bytes) * (walks and self.tree.pitch(load.source) >= _WIDE_ROW)
+        return (
+            self.weights.collision * self.registers(load.bytes) * (walks and self.tree.pitch(load.source) >= _WIDE_ROW)
+        )
 
     def _feeds_dot_product(self, load: LoadInfo) -> bool:
         """Tells whether the few terms of an unrolled RVar lie together, ready for a dot-product instruction."""
@@ -175,7 +190,9 @@ class _Block:
     def borders(self) -> float:
         """Prices the clamps along the row, each of which sends a vector at each end down a slower path."""
         run = self.nest.run
-        return self.weights.clamp * sum(any(c.slope(run) and c.floor >= 0 for c in load.coords) for load in self.summary.loads)
+        return self.weights.clamp * sum(
+            any(c.slope(run) and c.floor >= 0 for c in load.coords) for load in self.summary.loads
+        )
 
     def _access(self, source: str, coords: tuple[Affine, ...], size: int, is_load: bool) -> float:
         nest, graph, w = self.nest, self.tree.graph, self.weights
@@ -202,6 +219,8 @@ class _Block:
             zips = math.log2(_ZIPPED_BYTES // size) * w.zip * self.registers(size) if count > 1 else 0
             return nest.lanes * (scattered if count * size < 8 else w.row_load) / count + zips
         if stride == 1 and nest.run == nest.vector and any(coord.low and coord.slope(nest.vector) for coord in coords):
-            dense *= 1 + min(self.machine.vector_bytes / LINE, 1) * w.unaligned  # some of them cross from one line to the next
+            dense *= (
+                1 + min(self.machine.vector_bytes / LINE, 1) * w.unaligned
+            )  # some of them cross from one line to the next
         # Loads at a stride come in sets, one for each offset, which share what they fetch.
         return self.registers(size) * (dense + (w.shuffle * max(abs(stride), 1) if stride != 1 else 0))

@@ -71,7 +71,13 @@ class Model:
         self._keys: dict[str, int] = {}
         for node in reversed(tree.nodes.values()):
             layouts = [
-                (other.choice.vector, other.choice.channels, tree.stored_bytes(name) >> 20, not other.path, node.is_reduction and tree.pitch(name))
+                (
+                    other.choice.vector,
+                    other.choice.channels,
+                    tree.stored_bytes(name) >> 20,
+                    not other.path,
+                    node.is_reduction and tree.pitch(name),
+                )
                 for summary in node.summaries.values()
                 for name in summary.reads
                 if (other := tree.nodes.get(name))
@@ -144,13 +150,17 @@ class Model:
             for child in within:
                 if child.path[-1] == (stage, place):
                     times, box, slides = self._production(child, level, outer)
-                    is_stepped = nest.row not in nest.block and (follows_rows or extent(nest.scope.get(nest.row, (0, 0))) > 1)
+                    is_stepped = nest.row not in nest.block and (
+                        follows_rows or extent(nest.scope.get(nest.row, (0, 0))) > 1
+                    )
                     inner = self._place(child, box, is_stepped and not slides and place is not ComputeAt.TILE)
                     placed.children.append((inner, slides))
                     level.sizes[child.name] = self._bytes(child.name, level.boxes[child.name])
                     level.productions.append((times, cost := inner.cost))
                     border = max(map(nest.border_share, inner.nests)) if child.in_registers else 0
-                    own += times * self._overall(cost.arithmetic * (1 + self.weights.border * border), child, slides, readers)
+                    own += times * self._overall(
+                        cost.arithmetic * (1 + self.weights.border * border), child, slides, readers
+                    )
             levels.append(level)
         stored: dict[str, float] = {}
         for level in reversed(levels):

@@ -56,7 +56,9 @@ class _ScheduleWriter:
 
     def _stage(self, node: FuncNode, nest: Nest, parallelism: Parallelism, inner: list[Nest]) -> s.StageSchedule:
         """`inner` are the nests within its blocks."""
-        reaches = [each.table_reach for each in (nest, *inner) if each.table_reach is not None and not node.in_registers]
+        reaches = [
+            each.table_reach for each in (nest, *inner) if each.table_reach is not None and not node.in_registers
+        ]
         is_clamped = any(each.has_boundary for each in (nest, *inner))
         graph, stage = self.graph, nest.stage
         taken = {*graph.functions[node.name].args, *stage.rvars}
@@ -73,7 +75,10 @@ class _ScheduleWriter:
         # With nothing but the shift to lose, a second copy of a large block is not worth compiling.
         plain = [] if is_clamped else [s.SetPartition(var, s.PartitionPolicy.Never) for var in sorted(nest.shifted)]
         is_large = math.prod(nest.block.values()) >= _LARGE_BLOCK * nest.lanes
-        has_room, fast = self._has_room(node.name, nest), s.StageSchedule((*whole.directives, *tables, *plain * is_large))
+        has_room, fast = (
+            self._has_room(node.name, nest),
+            s.StageSchedule((*whole.directives, *tables, *plain * is_large)),
+        )
         if graph.normalise(has_room) is TRUE:
             return fast
         rolled = [s.SetKind(loops.row_in_block, LoopKind.Serial)] if loops.row_in_block else []
@@ -93,7 +98,9 @@ class _Loops:
 
     def __init__(self, nest: Nest, parallelism: Parallelism, tails: Mapping[str, s.Tail], taken: set[str]) -> None:
         self.nest, self.taken, self.row_in_block = nest, taken, ""
-        self.directives: list[Directive] = [s.Atomic()] if nest.vector in nest.stage.serial and not nest.stage.is_scan else []
+        self.directives: list[Directive] = (
+            [s.Atomic()] if nest.vector in nest.stage.serial and not nest.stage.is_scan else []
+        )
         self.kinds = dict.fromkeys(nest.short, LoopKind.Unrolled)
         innermost = list(nest.short)
         for var in sorted(nest.block, key=lambda var: (var != nest.vector, var == nest.row)):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from farm.compiler.analysis.windows import REACH_POINTS
 from farm.compiler.autoschedule.affine import FAR, Affine, IntRange, VarRanges, extent
 from farm.compiler.autoschedule.graph import Graph, StageDomain
 from farm.compiler.autoschedule.overruns import may_overrun
@@ -13,6 +12,7 @@ from farm.compiler.autoschedule.plan import Channels, ComputeAt, Lanes
 from farm.compiler.autoschedule.summaries import StageSummary, Unrolling
 from farm.compiler.autoschedule.tree import MOST_CHANNELS, MOST_UNROLLED_CHANNELS, FuncNode, has_rows
 from farm.compiler.lower.loops.running_sums import SHORTEST_RUNNING
+from farm.compiler.lower.vector.lookups import REACH_POINTS
 
 _MOST_BLOCK_COPIES = 48
 _MOST_UNROLLED_WORK = 1000  # operations

@@ -30,7 +30,9 @@ def may_overrun(graph: Graph, node: FuncNode, stage: StageDomain, var: str) -> b
     if any(name in graph.kept or name in graph.outputs or graph.schedule.of(name).bounds for name in touched):
         return False
     keys = [(name, frozenset(each for each in moving if each[0] in graph.buffers)) for name in names]
-    graph.harmless |= {key: _is_harmless(graph, graph.functions[key[0]], moving) for key in keys if key not in graph.harmless}
+    graph.harmless |= {
+        key: _is_harmless(graph, graph.functions[key[0]], moving) for key in keys if key not in graph.harmless
+    }
     return all(graph.harmless[key] for key in keys)
 
 

@@ -107,7 +107,9 @@ class _Proposer:
 
     def _may_run(self, op: Op, slide: Slide) -> bool:
         """Tells whether `keep_running_sums` could carry it down the rows."""
-        return op is Op.ADD and self._function.types[0].is_integer and slide.rvar_step == 1 and slide.var != self._across
+        return (
+            op is Op.ADD and self._function.types[0].is_integer and slide.rvar_step == 1 and slide.var != self._across
+        )
 
     def selection(self) -> Rewrite | None:
         stage, graph = self._stage, self._graph

@@ -164,7 +164,11 @@ def turns(tree: Tree, name: str) -> Iterator[Change]:
 def blockings(tree: Tree, name: str) -> Iterator[Change]:
     """Gives a contraction a block of registers along each pair of dimensions, with its vectors' operand packed."""
     graph = tree.graph
-    hosts = [node for node in tree.nodes.values() if node.name != name and any(name in s.reads for s in node.summaries.values())]
+    hosts = [
+        node
+        for node in tree.nodes.values()
+        if node.name != name and any(name in s.reads for s in node.summaries.values())
+    ]
     if name not in tree.nodes or len(hosts) != 1 or hosts[0].name not in tree.plan or name in graph.at_root:
         return
     host, stage = hosts[0], max(graph.stages[name], key=lambda stage: volume(stage.rvars.values()))
@@ -172,9 +176,14 @@ def blockings(tree: Tree, name: str) -> Iterator[Change]:
         return
     ((outer, summary),) = host.summaries.items()
     own_dims = {dim: _dim_along(summary, name, var) for dim, var in outer.loops.items()}
-    lengths, operands = [extent(span) for span in graph.regions[host.name]], graph.summaries.of(name, stage.index, frozenset())
+    lengths, operands = (
+        [extent(span) for span in graph.regions[host.name]],
+        graph.summaries.of(name, stage.index, frozenset()),
+    )
     lanes = max(graph.machine.vector_bytes // graph.element_bytes[name], 1)
-    for vector, row in permutations([dim for dim, own in own_dims.items() if own in stage.loops and lengths[dim] > 4], 2):
+    for vector, row in permutations(
+        [dim for dim, own in own_dims.items() if own in stage.loops and lengths[dim] > 4], 2
+    ):
         if vector != host.choice.vector and _fills_vectors(lengths[host.choice.vector], lanes):
             continue
         run, down = (stage.loops[own_dims[dim] or 0] for dim in (vector, row))
@@ -255,7 +264,11 @@ class Search:
         timed = sorted(((self.model.time(plan), at) for at, plan in enumerate(plans)))
         for time, at in timed:
             plan = plans[at]
-            has_hope = time < _HOPELESS * self.time or plan[name].place in (ComputeAt.TILE, ComputeAt.BLOCK, ComputeAt.STEP)
+            has_hope = time < _HOPELESS * self.time or plan[name].place in (
+                ComputeAt.TILE,
+                ComputeAt.BLOCK,
+                ComputeAt.STEP,
+            )
             if self._has_room and has_hope:
                 plan, time = self._fitted(plan, time, name)
             if time < self.time * _GAIN or (time <= self.time and plan[name].place is ComputeAt.INLINE):

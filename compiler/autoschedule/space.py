@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from farm.compiler.autoschedule.directives import schedule_of
 from farm.compiler.autoschedule.estimates import Estimates
-from farm.compiler.autoschedule.gpu.search import Planner
 from farm.compiler.autoschedule.form import Form, derived_names
-from farm.compiler.autoschedule.rewrites import proposed_rewrites
+from farm.compiler.autoschedule.gpu.search import Planner
 from farm.compiler.autoschedule.graph import Graph
 from farm.compiler.autoschedule.plan import ComputeAt, Plan
+from farm.compiler.autoschedule.rewrites import proposed_rewrites
 from farm.compiler.autoschedule.search import ALLOWANCE, Search, first_plan
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm

@@ -49,7 +49,7 @@ class LoadInfo(NamedTuple):
     coords: tuple[Affine, ...]
     bytes: int
     free: frozenset[str]
-    is_indirect: bool  # its place depends on data
+    is_indirect: bool = False  # its place depends on data
 
 
 @dataclass(eq=False)
@@ -134,7 +134,9 @@ class Summaries:
                 if e.op is Op.MOD and not e.reads and len(e.free) == 1 and 1 < _divisor(e) <= _LONGEST_PERIOD:
                     summary.periods[min(e.free)] = _divisor(e)
         for load in summary.loads:  # reads that move apart, such as a frame's two planes, touch little of their box
-            if any(coord.irregular for coord in load.coords) or any(coords[1:] for coords in summary.reads[load.source]):
+            if any(coord.irregular for coord in load.coords) or any(
+                coords[1:] for coords in summary.reads[load.source]
+            ):
                 summary.scattered[load.source] += 1
         summary.size = len(seen)
         self.work += len(seen)

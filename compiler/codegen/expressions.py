@@ -100,7 +100,9 @@ class ExprEmitter:
                 picks = [lane - (1 << step) if lane >> step else width for lane in range(width)]
                 own = self.operations.combine(op, type_, own, vectors.as_asked(code, (own, neutral), picks))
             if totals:
-                own = self.operations.combine(op, type_, own, vectors.as_asked(code, (totals[-1],), [width - 1] * width))
+                own = self.operations.combine(
+                    op, type_, own, vectors.as_asked(code, (totals[-1],), [width - 1] * width)
+                )
             totals.append(own)
         return vectors.part(code, vectors.concatenate(code, totals), 0, vector.lanes)
 

@@ -461,7 +461,9 @@ _BINARY: dict[Op, Callable[[Expr, Expr], Expr]] = {
     **{Op.EQ: eq, Op.NE: ne, Op.LT: lt, Op.LE: le, Op.GT: gt, Op.GE: ge},
     **{Op.AND: both, Op.OR: either, Op.XOR: xor, Op.SHL: shl, Op.SHR: shr},
 }
-_NEVER_FOLDED = frozenset((Op.CALL, Op.LOAD, Op.TRACE, Op.EXTERN, Op.PRINT, Op.REQUIRE, Op.ANSWER, Op.SHAPE, Op.WINDOWED, Op.SCAN))
+_NEVER_FOLDED = frozenset(
+    (Op.CALL, Op.LOAD, Op.TRACE, Op.EXTERN, Op.PRINT, Op.REQUIRE, Op.ANSWER, Op.SHAPE, Op.WINDOWED, Op.SCAN)
+)
 
 
 def rebuild(e: Expr, args: Sequence[Expr]) -> Expr:

@@ -103,7 +103,7 @@ class Op(IntEnum):
     SHAPE = auto()  # a buffer of this type in a bounds query: the low and high end of each dimension
     TRACE = auto()  # (value, coordinates...): reports event `ints[0]` on element `ints[1]` of the Func `name`
     ADDRESS = auto()  # (a LOAD): the low bits of where it would read, as a uint32; only in a GPU kernel
-    # (start, place): their sum, in an index. Each `ints[0]` lanes share a start, from which `ints[1]` elements may be read.
+    # (start, place): their sum. Each `ints[0]` lanes share a start, from which `ints[1]` elements may be read.
     WINDOWED = auto()
     SCAN = auto()  # each lane of the operand, combined with all before it by the Op in `value`
 

@@ -263,7 +263,7 @@ class RFactor(Located):
 
 
 @dataclass(frozen=True)
-class _Rewrite(Located):
+class Rewriting(Located):
     """Compute an update of `func` in another way, with the help of new Funcs that have these `names`."""
 
     method: ClassVar[str]  # that asks for it in the language
@@ -273,7 +273,7 @@ class _Rewrite(Located):
 
 
 @dataclass(frozen=True)
-class SplitWindow(_Rewrite):
+class SplitWindow(Rewriting):
     """Reduce along each of `rvars` in turn, through written-out blocks of the sizes that `blocks` has for it."""
 
     method = "split_window"
@@ -282,7 +282,7 @@ class SplitWindow(_Rewrite):
 
 
 @dataclass(frozen=True)
-class SplitSelection(_Rewrite):
+class SplitSelection(Rewriting):
     """Find an argmin or its like in each of some lanes, which take the points of `rvar` in turn."""
 
     method = "split_selection"
@@ -291,7 +291,7 @@ class SplitSelection(_Rewrite):
 
 
 @dataclass(frozen=True)
-class PackProducts(_Rewrite):
+class PackProducts(Rewriting):
     """Copy both factors of a sum so that each `group` of terms along `rvar` lies together. `inner` crosses one.
 
     A factor that depends on the Var `across` has the groups of neighbouring points side by side, for a vector.
@@ -305,7 +305,7 @@ class PackProducts(_Rewrite):
 
 
 @dataclass(frozen=True)
-class CacheWrite(_Rewrite):
+class CacheWrite(Rewriting):
     """Move all the stages into a new Func, which `func` copies."""
 
     method = "cache_write"

@@ -28,10 +28,11 @@ class Lowering:
     normalise: ExprMap  # for any expression of the algorithm or the schedule
     functions: dict[str, Function]  # as the rewrites have left them, producers first
     remarks: dict[str, None] = dataclasses.field(default_factory=dict)
+    applied: dict[str, None] = dataclasses.field(default_factory=dict)  # transformations, in words for the user
     touched: dict[str, Box] = dataclasses.field(default_factory=dict)  # of each input and output buffer that is used
     # For some Funcs, what is negative in a call where the limits of their coordinates overflow.
     margins: dict[str, Expr] = dataclasses.field(default_factory=dict)
-    recomputed: set[str] = dataclasses.field(default_factory=set)  # the Funcs whose last tile may repeat points
+    recomputed: set[str] = dataclasses.field(default_factory=set)  # the Funcs whose last tile, or border, may repeat points
     overread: set[str] = dataclasses.field(default_factory=set)  # the Funcs that a rounded-up reduction reads
     scans: set[str] = dataclasses.field(default_factory=set)  # counters of vectorised loops whose lanes have an order
     first_rows: dict[str, Expr] = dataclasses.field(default_factory=dict)  # by counter, for `fuse_stage_rows`

@@ -15,13 +15,12 @@ from farm.compiler.lower.arguments.shapes import applies, with_shapes
 from farm.compiler.lower.context import Lowering
 from farm.compiler.lower.gpu.kernels import make_kernels
 from farm.compiler.lower.gpu.transfers import place_transfers
-from farm.compiler.lower.loops.fuse_rows import fuse_stage_rows, note_rows
-from farm.compiler.lower.loops.running_sums import keep_running_sums
-from farm.compiler.lower.vector.scans import vectorise_scans
+from farm.compiler.lower.loops.fuse_rows import fuse_stage_rows
 from farm.compiler.lower.loops.jam import jam_reductions
 from farm.compiler.lower.loops.merge_updates import merge_updates
 from farm.compiler.lower.loops.outline import outline_stages
 from farm.compiler.lower.loops.partition import partition_loops
+from farm.compiler.lower.loops.running_sums import keep_running_sums
 from farm.compiler.lower.loops.skip import skip_unused_stages
 from farm.compiler.lower.loops.specialise import specialise_branches
 from farm.compiler.lower.loops.unroll import unroll_loops
@@ -33,11 +32,12 @@ from farm.compiler.lower.storage.flatten import flatten_storage
 from farm.compiler.lower.storage.lookahead import prefetch_next_rows
 from farm.compiler.lower.storage.streaming import stream_outputs
 from farm.compiler.lower.vector.channels import fuse_channels
-from farm.compiler.lower.vector.tables import tabulate_loops
 from farm.compiler.lower.vector.legalise import choose_vector_loops, legalise_vectors
 from farm.compiler.lower.vector.narrow import narrow_vectors
 from farm.compiler.lower.vector.parity import branch_on_parity, split_by_parity
 from farm.compiler.lower.vector.reductions import drop_needless_atomics, keep_partial_results
+from farm.compiler.lower.vector.scans import vectorise_scans
+from farm.compiler.lower.vector.tables import tabulate_loops
 from farm.compiler.lower.vector.widen import widen_vectors
 from farm.compiler.lower.verify import Verifier
 from farm.compiler.machine import Machine
@@ -45,7 +45,6 @@ from farm.compiler.options import Options
 
 PASSES: tuple[Callable[[Stmt, Lowering], Stmt], ...] = (
     keep_running_sums,
-    note_rows,
     flatten_storage,
     fuse_stage_rows,
     trace_pipeline,
@@ -107,5 +106,6 @@ def lower(
     if options.shapes:
         fixed = with_shapes(algorithm, dict(options.shapes))
         special = lower(fixed, schedule, machine, replace(options, shapes=()))
+        ctx.recomputed |= special.ctx.recomputed
         nest = branch(applies(ctx, special.ctx), special.body, nest)
     return Lowered(ctx, entry_checks(ctx), nest)

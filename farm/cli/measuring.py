@@ -73,6 +73,8 @@ def show_explanations(jobs: Sequence[Mapping[str, Any]]) -> None:
         for view, text in explanation["views"].items():
             (out if len(jobs) * len(explanation["views"]) > 1 else aside).print(f"== {title}: {view}", style="bold")
             print(printable(text), flush=True)
+        for line in explanation["transformations"]:
+            aside.print(printable(line), soft_wrap=True)
         for name, extents in explanation["smallest"].items():
             if extents:
                 sides = "x".join("?" if extent is None else str(extent) for extent in extents)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from farm.compiler.analysis.lanes import clamped_ramp, lane_stride, periodic_ramps
+from farm.compiler.analysis.lanes import clamped_ramp, lane_pattern, lane_stride, periodic_ramps
 from farm.compiler.ir.algorithm import Function
 from farm.compiler.ir.expr import Expr, Op
 from farm.compiler.ir.schedule import INLINE, LoopKind
-from farm.compiler.ir.stmt import For, Produce, Stmt, Store
+from farm.compiler.ir.stmt import For, If, Produce, Stmt, Store, each_expr
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.context import Lowering
 from farm.compiler.lower.passes import Lowered
@@ -63,7 +63,13 @@ def _scalar_loops(work: WorkEstimate) -> Iterator[Advice]:
 def _is_scattered(index: Expr, lane: Expr) -> bool:
     if (step := lane_stride(index, lane)) is not None:
         return abs(step) > _LONGEST_SHUFFLED_STRIDE
-    return not clamped_ramp(index, lane) and not periodic_ramps(index, lane)
+    return not (
+        clamped_ramp(index, lane) or periodic_ramps(index, lane) or lane_pattern(index, lane) or _is_windowed([index])
+    )
+
+
+def _is_windowed(exprs: Iterable[Expr]) -> bool:
+    return any(e.op is Op.WINDOWED for e in nodes(exprs, lambda e: e.reads))
 
 
 def _gathers(lowered: Lowered) -> Iterator[Advice]:
@@ -74,6 +80,8 @@ def _gathers(lowered: Lowered) -> Iterator[Advice]:
         inner = stmt.children()
         if isinstance(stmt, Produce):
             func = stmt.func
+        elif isinstance(stmt, If) and stmt.condition.reads and _is_windowed(each_expr(stmt.then)):
+            inner = (stmt.then,)  # the other branch is for scales far from the estimate
         elif isinstance(stmt, For):
             lane = stmt.counter if stmt.kind is LoopKind.Vectorized else None if stmt.over_lanes else lane
             inner = (stmt.interior.body,) if stmt.interior else inner

@@ -10,6 +10,7 @@ from farm.compiler.codegen import llvm
 from farm.compiler.compile import compile_to_llvm
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.printer import format_stmt
+from farm.compiler.ir.schedule import CacheWrite, Derived, PackProducts, RFactor, SplitSelection, SplitWindow
 from farm.compiler.ir.stmt import Stmt
 from farm.compiler.lower.arguments.smallest import smallest_outputs, spelled
 from farm.compiler.lower.nest.build import build_nest
@@ -30,10 +31,11 @@ class Explanation:
     views: dict[str, str]
     smallest: dict[str, list[int | None]]  # each output's extents; None where one depends on another argument
     warnings: list[Advice]
+    transformations: list[str]
 
     def __str__(self) -> str:
         lines = [f"The smallest {name} is {spelled(extents)}." for name, extents in self.smallest.items() if extents]
-        return "\n".join([*self.views.values(), *lines, *map(str, self.warnings)])
+        return "\n".join([*self.views.values(), *self.transformations, *lines, *map(str, self.warnings)])
 
 
 def chosen_views(views: Collection[str], after: str | None) -> tuple[str, ...]:
@@ -69,7 +71,31 @@ def run_explanation(pipeline: ScheduledPipeline, views: Collection[str], after: 
     }
     smallest = {name: list(extents) for name, extents in smallest_outputs(compiled.lowered.ctx).items()}
     warnings = advise(compiled.lowered, nests[PASS_NAMES[0]], usual_call(algorithm, schedule, pipeline.samples.scalars))
-    return Explanation({view: makers[view]() for view in chosen_views(views, after)}, smallest, warnings)
+    applied = [*filter(None, map(_in_words, schedule.derived)), *compiled.lowered.ctx.applied]
+    return Explanation({view: makers[view]() for view in chosen_views(views, after)}, smallest, warnings, applied)
+
+
+def _listed(sizes: tuple[int, ...]) -> str:
+    return " and ".join(map(str, sizes))
+
+
+def _in_words(record: Derived) -> str:
+    match record:
+        case SplitWindow():
+            lines = (
+                f"{rvar}{f' in blocks of {_listed(sizes)}' * bool(sizes)}"
+                for rvar, sizes in zip(record.rvars, record.blocks, strict=True)
+            )
+            return f"{record.func} reduces its window along {', and then along '.join(lines)}."
+        case SplitSelection():
+            return f"{record.func} searches along {record.rvar} in {record.lanes} lanes."
+        case PackProducts():
+            return f"{record.func} packs its factors in groups of {record.group}, for dot products."
+        case CacheWrite():
+            return f"{record.func} copies its results from {record.names[0]}, which can stay in registers."
+        case RFactor():
+            return f"{record.func} is reduced in slices, as {record.name}."
+    return ""
 
 
 def _graph_text(stages: list[StageInfo]) -> str:

@@ -56,7 +56,9 @@ def mutated_plan(space: Space, plan: Plan, rng: Random) -> Plan:
             plan = {**plan, name: rng.choice([*_loops(tree, name, rng)] or [plan[name]])}
             continue
         name = rng.choice(list(plan))
-        change = rng.choice([*search.placements(tree, name), *search.turns(tree, name), *search.blockings(tree, name)] or [{}])
+        change = rng.choice(
+            [*search.placements(tree, name), *search.turns(tree, name), *search.blockings(tree, name)] or [{}]
+        )
         plan = {**plan, **change}
         if rng.random() < 0.5:
             plan = search.Search(form.model, plan).fitted_around(name, _POLISH)

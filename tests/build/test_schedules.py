@@ -105,7 +105,8 @@ def test_code_that_cannot_be_timed_is_ranked_by_its_count(workspace, qemu):
     assert "emulated" in entry["ranked_by"] and entry["base"] == "auto"
 
 
-def test_a_tuned_library_takes_the_arguments_that_it_took_before(workspace):
+def test_a_tuned_library_takes_the_arguments_that_it_took_before(workspace, monkeypatch):
+    monkeypatch.setenv("HL_NUM_THREADS", "1")  # on a busy machine, threads could lose to the scalar schedule
     by_hand = """\
             self.src.dim(0).set_stride(hl.Expr())
             self.dst.bound(y, 0, 128)

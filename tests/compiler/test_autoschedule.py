@@ -27,6 +27,10 @@ def space_for(func, spec=AVX2, **changes):
     return Space(frozen.algorithm, frozen.schedule, replace(backend_for(spec).machine(spec), **changes), Options())
 
 
+def graph_of(func):
+    return [*space_for(func).forms()][-1].graph
+
+
 def scheduled(func, **changes):
     return space_for(func, **changes).best()[1]
 
@@ -111,7 +115,7 @@ def test_a_long_sum_is_shared_among_cores_and_lanes():
 
 def test_strict_floats_are_summed_in_order():
     space = space_for(total(hl.Float(32))[1])
-    strict = Space(space.algorithm, space.given, space.graph.machine, Options(strict_float=True)).best()[1]
+    strict = Space(space.algorithm, space.given, space.machine, Options(strict_float=True)).best()[1]
     assert space.best()[1].derived and not strict.derived
     assert not kinds(strict.of("total").stage(1))
 
@@ -159,7 +163,7 @@ def test_a_func_with_no_bounds_stays_inline():
 def test_thirty_stages_take_a_bounded_search_that_repeats():
     spaces = [space_for(chain(30, padded=True)[1][-1]) for _ in range(2)]
     assert spaces[0].best() == spaces[1].best()
-    assert spaces[0].model.work + spaces[0].graph.summaries.work < 1.2 * search._ALLOWANCE
+    assert sum(form.model.work + form.graph.summaries.work for form in spaces[0].forms()) < 1.2 * search.ALLOWANCE
 
 
 def test_missing_estimates_give_the_line_to_add(capsys):
@@ -269,7 +273,7 @@ def test_no_schedule_asks_more_of_an_input_than_none_does(use):
     pixels = np.asarray(src.get())
     pixels[...] = np.random.default_rng(0).integers(0, 999, pixels.shape)
     wanted = np.array(out.realize([37, 21]))
-    assert "f" not in space_for(out).graph.free
+    assert "f" not in graph_of(out).free
     apply(out)
     np.testing.assert_array_equal(out.realize([37, 21]), wanted)
 
@@ -287,7 +291,7 @@ def test_a_func_whose_box_asks_no_more_may_be_computed(kind):
     }[kind]
     values = [f[x + i, y + j] for i in range(3) for j in range(3)]
     out[x, y] = sum(src[value, y] if kind == "clamped index" else value for value in values)
-    assert "f" in space_for(out.set_estimates([(0, 999), (0, 999)])).graph.free
+    assert "f" in graph_of(out.set_estimates([(0, 999), (0, 999)])).free
 
 
 def test_a_long_chain_behind_a_sheared_func_is_not_inlined_whole():
@@ -295,4 +299,4 @@ def test_a_long_chain_behind_a_sheared_func_is_not_inlined_whole():
     f = hl.lambda_func(x, y, src[x + y * src.width(), 0])
     for _ in range(24):
         f = hl.lambda_func(x, y, f[x - 1, y] + f[x + 1, y] + f[x, y - 1] + f[x, y + 1])
-    assert not space_for(f.set_estimates([(0, 999), (0, 999)])).graph.kept
+    assert not graph_of(f.set_estimates([(0, 999), (0, 999)])).kept

@@ -8,7 +8,7 @@ import pytest
 
 from fuzz.campaign import Campaign
 from fuzz.case import CaseDirective
-from fuzz.generate import autoscheduled, generate
+from fuzz.generate import autoscheduled, everyday, generate
 from fuzz.subjects import HALIDE, HOST, unavailable
 
 TARGETS = ("x86-64-linux-sse41", "arm-64-linux", "arm-32-linux", "wasm-32-wasmrt-wasm_simd128", "hexagon-32-noos-hvx")
@@ -25,6 +25,10 @@ def test_the_host():
 
 def test_the_autoscheduler_and_the_tuners_mutations():
     require_clean(Campaign(seed=1, subject=HOST, shrinks_per_reason=0, make_case=autoscheduled).run(range(12)))
+
+
+def test_the_forms_that_the_autoscheduler_rewrites():
+    require_clean(Campaign(seed=1, subject=HOST, shrinks_per_reason=0, make_case=everyday).run(range(1, 8)))
 
 
 @pytest.mark.parametrize("target", TARGETS)

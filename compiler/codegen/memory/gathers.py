@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from farm.compiler.analysis.lanes import at_lane
-from farm.compiler.analysis.windows import cheapest_lookup
+from farm.compiler.analysis.lanes import at_lane, lane_stride
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.builder import Value
 from farm.compiler.codegen.instructions import look_up, lookup_for
@@ -20,6 +19,7 @@ from farm.compiler.ir.linear import Terms, join
 from farm.compiler.ir.ranges import typed_range, value_range
 from farm.compiler.ir.types import I32
 from farm.compiler.ir.walk import nodes
+from farm.compiler.lower.vector.lookups import cheapest_lookup
 
 _LINEAR = (Op.VAR, Op.SUM, Op.ADD, Op.SUB)
 
@@ -144,12 +144,19 @@ class Gathers:
         (group, entries), size, places = windowed.ints, buffer.type.bytes, unwidened(windowed.args[1])
         best = cheapest_lookup(code.machine, size, entries, group)
         assert lane is not None and best is not None and places.op is Op.LOAD
+        # A later pass may have moved the lanes off their groups.
+        starts = {(number // group, at_lane(windowed.args[0], lane, number)) for number in range(lanes)}
+        if lanes % group or len(starts) != lanes // group or lane_stride(places.args[0], lane) != 1:
+            return None
         lookup, parts = best[1], []
         kind, scale = f"i{8 * lookup.element_bytes}", size // lookup.element_bytes
         width = max(group, lookup.lanes // scale)  # the table of places is padded
         for first in range(0, lanes, group):
             start = buffers.address_of_terms(name, terms | {at_lane(windowed.args[0], lane, first): 1}, constant)
-            pieces = [buffers.read(start.plus(at), lookup.entries // scale) for at in range(0, entries, lookup.entries // scale)]
+            pieces = [
+                buffers.read(start.plus(at), lookup.entries // scale)
+                for at in range(0, entries, lookup.entries // scale)
+            ]
             numbers = buffers.read(buffers.address(places.name, at_lane(places.args[0], lane, first)), width)
             if scale > 1:
                 for operation, each_byte in (("mul", bytes([scale] * scale)), ("add", bytes(range(scale)))):

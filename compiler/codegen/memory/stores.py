@@ -71,7 +71,9 @@ class Stores:
         code = self.code
 
         def address(e: Expr) -> Value:
-            return code.convert("ptrtoint", self.buffers.pointer(self.buffers.address(e.name, e.args[0])), code.size_type)
+            return code.convert(
+                "ptrtoint", self.buffers.pointer(self.buffers.address(e.name, e.args[0])), code.size_type
+            )
 
         tests, first = [self.values.value(streaming.condition)], address(streaming.starts[0])
         for start in map(address, streaming.starts):

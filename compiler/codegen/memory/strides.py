@@ -131,7 +131,9 @@ def _zipped(code: Builder, rows: Sequence[Value]) -> list[Value]:
         for first in (0, half)
     ]
     for _ in range(block.bit_length() - 1):
-        parts = [as_asked(code, pair, picks) for pair in zip(parts[:half], parts[half:], strict=True) for picks in halves]
+        parts = [
+            as_asked(code, pair, picks) for pair in zip(parts[:half], parts[half:], strict=True) for picks in halves
+        ]
     return parts
 
 

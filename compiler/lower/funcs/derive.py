@@ -8,7 +8,18 @@ from dataclasses import replace
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm, Definition, Function
 from farm.compiler.ir.expr import Expr, Op, make, var
-from farm.compiler.ir.schedule import FuncSchedule, Fuse, Rename, Rewrite, RFactor, Schedule, Split, Tail, Wrapper, source_of
+from farm.compiler.ir.schedule import (
+    FuncSchedule,
+    Fuse,
+    Rename,
+    Rewrite,
+    RFactor,
+    Schedule,
+    Split,
+    Tail,
+    Wrapper,
+    source_of,
+)
 from farm.compiler.ir.stmt import ExprMap
 from farm.compiler.ir.walk import transformer
 from farm.compiler.lower.funcs.rewrites import as_recorded

@@ -19,13 +19,16 @@ def fuse_stage_rows(nest: Stmt, ctx: Lowering) -> Stmt:
         for y: f[x, y] = ...; for y: f[r, y] += f[r - 1, y]; for s: f[x, s] += f[x, s - 1]
         ->  for y: f[x, y] = ...; f[r, y] += f[r - 1, y]; if y > 0: f[x, y] += f[x, y - 1]
 
-    It expects flat storage, and what `note_rows` found before that. Only the last stage may look at earlier rows.
+    It expects flat storage, and what `note_rows` found before that. It leaves the loops apart if a stage other than
+    the last looks at another row.
     """
 
     def fused(stmt: Stmt) -> Stmt | None:
         if not isinstance(stmt, s.Produce):
             return stmt if isinstance(stmt, s.For) else None
-        loops = [each for each in statements(stmt.body) if isinstance(each, s.For) and each.counter.name in ctx.first_rows]
+        loops = [
+            each for each in statements(stmt.body) if isinstance(each, s.For) and each.counter.name in ctx.first_rows
+        ]
         if len(loops) < max(len(statements(stmt.body)), 2):
             return stmt
         firsts = [ctx.first_rows[each.counter.name] for each in loops]
@@ -36,12 +39,13 @@ def fuse_stage_rows(nest: Stmt, ctx: Lowering) -> Stmt:
             own = arith.sub(arith.add(start, row), first)
             body = map_exprs(loop.body, arith.Substitution({loop.counter.name: own}))
             bodies.append(branch(arith.both(arith.le(ZERO, own), arith.lt(own, loop.stop)), body))
+        ctx.applied[f"{stmt.func} takes each row through all its stages at once."] = None
         return s.Produce(stmt.func, s.For(row, arith.sub(stop, start), block(bodies)))
 
     return rewrite(nest, fused) if ctx.first_rows else nest
 
 
-def note_rows(nest: Stmt, ctx: Lowering) -> Stmt:
+def note_rows(nest: Stmt, ctx: Lowering) -> None:
     """Notes the row at which each stage starts, for the Funcs with a scan whose stages `fuse_stage_rows` may join."""
 
     def noted(stmt: Stmt) -> Stmt | None:
@@ -53,7 +57,7 @@ def note_rows(nest: Stmt, ctx: Lowering) -> Stmt:
                 ctx.first_rows |= dict(filter(None, firsts))
         return stmt if isinstance(stmt, s.For | s.Produce) else None
 
-    return rewrite(nest, noted)
+    rewrite(nest, noted)
 
 
 def _own_reads(provide: s.Provide) -> list[Expr]:

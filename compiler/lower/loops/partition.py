@@ -52,6 +52,7 @@ def partition_loops(nest: Stmt, ctx: Lowering) -> Stmt:
         border = replace(inside, borders=around.borders | own) if loop.interior else inside
         may_narrow = loop.interior and loop.kind is LoopKind.Serial and not (around.lanes or loop.reduces)
         if may_narrow and (narrowed := narrowed_border(loop, ctx.machine, _interior_of)):
+            ctx.recomputed.add(loop.counter.name.split(".")[0])
             return replace(loop, body=narrowed)
         return loop.map(same, lambda body: visit(body, border if body is loop.body else inside))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import count
 
 from farm.compiler.analysis.monotonic import Trend, trend
 from farm.compiler.analysis.recurrences import slides_with, summed_term
@@ -31,12 +32,13 @@ def keep_running_sums(nest: Stmt, ctx: Lowering) -> Stmt:
                           carry[x] += g[x, y + n - 1]; f[x, y] += carry[x]; carry[x] -= g[x, y]
 
     It expects calls that are not yet flattened, each of which has one value wherever it is made. It reads only within
-    the present window, so no producer need keep more. Floats are left alone, since their errors would add up.
+    the present window, so no producer need keep more. It leaves floats alone, since their errors would add up.
     """
     memory: dict[str, list[tuple[Stmt, Stmt]]] = {}  # by the counter of the loop that it outlives
+    numbers = count()
 
     def visit(stmt: Stmt, path: Path) -> Stmt:
-        if isinstance(stmt, s.For) and stmt.reduces and (found := _running(stmt, path, ctx)):
+        if isinstance(stmt, s.For) and stmt.reduces and (found := _running(stmt, path, ctx, next(numbers))):
             rows, opening, body, closing = found
             memory.setdefault(rows.counter.name, []).append((opening, closing))
             return body
@@ -49,7 +51,7 @@ def keep_running_sums(nest: Stmt, ctx: Lowering) -> Stmt:
     return nest if ctx.machine.gpu else visit(nest, ())
 
 
-def _running(window: s.For, path: Path, ctx: Lowering) -> tuple[s.For, Stmt, Stmt, Stmt] | None:
+def _running(window: s.For, path: Path, ctx: Lowering, number: int) -> tuple[s.For, Stmt, Stmt, Stmt] | None:
     """Gives the loop over rows, what goes before it, the window's new loop, and what goes after the rows."""
     inner, update = list[Stmt](), window.body
     while isinstance(update, s.For | s.If):
@@ -62,7 +64,9 @@ def _running(window: s.For, path: Path, ctx: Lowering) -> tuple[s.For, Stmt, Stm
     if term is None or any(name in e.free for e in (*update.args, *(e for each in inner for e in each.exprs()))):
         return None
     bare = arith.Rewrite(lambda e: e.args[0] if e.op in (Op.AT_MOST, Op.AT_LEAST) else e)(term)
-    depths = (at for at, each in enumerate(path) if isinstance(each, s.For) and slides_with(bare, each.counter.name, name))
+    depths = (
+        at for at, each in enumerate(path) if isinstance(each, s.For) and slides_with(bare, each.counter.name, name)
+    )
     if (depth := max(depths, default=None)) is None:
         return None
     rows, between = path[depth], [*path[depth + 1 :], *inner]
@@ -74,7 +78,7 @@ def _running(window: s.For, path: Path, ctx: Lowering) -> tuple[s.For, Stmt, Stm
     for loop in _outermost_first([each for each in between if isinstance(each, s.For)], update, ctx):
         index = arith.add(arith.mul(index, loop.stop), loop.counter)
         size = arith.minimum(arith.mul(size, arith.cast(I64, arith.maximum(loop.stop, 0))), I32.max)
-    carry = load(term.type, f"{name}.running", index)
+    carry = load(term.type, f"{name}.running{number}", index)
 
     def everywhere(stmt: Stmt) -> Stmt:
         return rewrite(window.body, lambda each: stmt if each is update else None)
@@ -90,6 +94,7 @@ def _running(window: s.For, path: Path, ctx: Lowering) -> tuple[s.For, Stmt, Stm
         everywhere(replace(update, values=(arith.replacing({term: carry})(update.values[0]),))),
         map_exprs(carrying(arith.sub(carry, term)), arith.Substitution({name: ZERO})),
     )
+    ctx.applied[f"{update.func} keeps a running sum along {rows.counter.name}."] = None
     text = f"The running sums of {update.func} exceed the maximum size of {I32.max} bytes"
     fits = check(arith.le(size, I32.max // term.type.bytes - 1), s.Failure.ALLOCATION_TOO_LARGE, text)
     opening = block([fits, s.Allocate(carry.name, term.type, size)])
@@ -108,10 +113,13 @@ def _visits_alike(rows: s.For, between: list[Stmt]) -> bool:
                 return False
         elif not isinstance(each, s.If) or each.condition.reads:
             return False
-        elif rows.counter.name in each.condition.free:
-            if each.otherwise is not NOTHING or trend(each.condition, rows.counter.name) is not Trend.FALLS:
-                return False
+        elif rows.counter.name in each.condition.free and not _only_ends(each, rows.counter.name):
+            return False
     return True
+
+
+def _only_ends(guard: s.If, counter: str) -> bool:
+    return guard.otherwise is NOTHING and trend(guard.condition, counter) is Trend.FALLS
 
 
 def _outermost_first(loops: list[s.For], update: s.Provide, ctx: Lowering) -> list[s.For]:

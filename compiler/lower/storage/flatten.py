@@ -14,10 +14,19 @@ from farm.compiler.ir.kernel import is_cooperative
 from farm.compiler.ir.stmt import NOTHING, Stmt, block, each_stmt, is_vector_loop, statements
 from farm.compiler.ir.walk import data_operands, fold
 from farm.compiler.lower.context import Lowering
+from farm.compiler.lower.loops.fuse_rows import note_rows
 from farm.compiler.lower.nest.tracing import event
-from farm.compiler.lower.storage.layout import Allocation, Owner, StorageLayout, allocation, given_layout, zeroed_margins
+from farm.compiler.lower.storage.layout import (
+    Allocation,
+    Owner,
+    StorageLayout,
+    allocation,
+    given_layout,
+    zeroed_margins,
+)
 
 _HINTS = (Op.AT_MOST, Op.AT_LEAST, Op.PROMISE_CLAMPED)
+_MOST_IN_REGISTERS = 1024  # elements
 
 
 def flatten_storage(nest: Stmt, ctx: Lowering) -> Stmt:
@@ -28,6 +37,7 @@ def flatten_storage(nest: Stmt, ctx: Lowering) -> Stmt:
     It expects the nest from `build_nest`. It leaves no Realize, Provide, CALL or UNDEF, nor the hints that bounds
     inference needed, and notes in `touched` what is used of each argument.
     """
+    note_rows(nest, ctx)
     return _Flattener(ctx, nest).visit(nest)
 
 
@@ -121,7 +131,9 @@ class _Flattener:
             made = allocation(self.ctx, storage, box, self.vector_dims[name], owner)
             own[name] = self.allocations[name] = made
             before[first[name]] += made.opening
-            if name in self.ctx.overread and first[name] < last[name] and owner is Owner.HOST and storage.slides is None:
+            may_be_registers = made.size.op is Op.CONST and made.size.value <= _MOST_IN_REGISTERS
+            is_whole = first[name] < last[name] and storage.slides is None
+            if name in self.ctx.overread and is_whole and owner is Owner.HOST and not may_be_registers:
                 computed = tuple(Bounds(*map(self.unhinted, span)) for span in parts[first[name]][name])
                 before[first[name]] += zeroed_margins(made, self.ctx.functions[name].types, box, computed)
             after[last[name]] += [s.Free(layout.buffer) for layout in made.layouts]

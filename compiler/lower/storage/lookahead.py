@@ -47,7 +47,11 @@ class _Row:
 
     def work(self, register_bytes: int) -> int:
         data = nodes(each_expr(self.loop.steady.body), lambda e: e.reads)
-        return sum(e.type.bytes * (_SCAN_WORK if e.op is Op.SCAN else 1) for e in data) * lane_count(self.lane) // register_bytes
+        return (
+            sum(e.type.bytes * (_SCAN_WORK if e.op is Op.SCAN else 1) for e in data)
+            * lane_count(self.lane)
+            // register_bytes
+        )
 
 
 def prefetch_next_rows(nest: Stmt, ctx: Lowering) -> Stmt:

@@ -15,6 +15,7 @@ from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.context import Lowering
 
 MOST_FUSED_CHANNELS = 4
+_STRAIGHT = (LoopKind.Unrolled, LoopKind.Vectorized)
 
 
 def fuse_channels(nest: Stmt, ctx: Lowering) -> Stmt:
@@ -24,23 +25,26 @@ def fuse_channels(nest: Stmt, ctx: Lowering) -> Stmt:
         ->  unrolled j in 3: vectorized v in 16: f[16j + v] = g[16j + v + 3]
 
     It expects loops that are partitioned, since a clamp on the pixel keeps the channels apart, and not yet unrolled.
+    It leaves apart the channels that are computed differently, or that share much work.
     """
-    return rewrite(nest, lambda stmt: fused(stmt) if isinstance(stmt, s.For) else None)
+    return rewrite(nest, lambda stmt: fused(stmt, ctx))
 
 
-def fused(loop: s.For, has_tables: bool = False) -> s.For | None:
+def fused(loop: Stmt, ctx: Lowering, has_tables: bool = False) -> s.For | None:
     """Takes a loop over channels, or the vectorised loop around one. With tables, any coordinate comes free."""
+    if not isinstance(loop, s.For) or loop.kind not in _STRAIGHT:
+        return None
     inside = list(each_stmt(loop))
     loops = [each for each in inside if isinstance(each, s.For)]
     stores = [each for each in inside if isinstance(each, s.Store)]
     vectors = list(filter(is_vector_loop, loops))
     if len(vectors) != 1 or len(stores) != 1 or len(inside) != len(loops) + 1 or stores[0].atomic:
         return None
-    if not all(each.kind in (LoopKind.Unrolled, LoopKind.Vectorized) for each in loops):
+    if not all(each.kind in _STRAIGHT for each in loops):
         return None
     store, lane = stores[0], vectors[0].counter
     count = lane_stride(store.writes[0].index, lane) or 0
-    channels = [each.counter for each in loops if each.kind is LoopKind.Unrolled and each.stop is i32(count)]
+    channels = [each.counter for each in loops if each.kind is LoopKind.Unrolled and each.stop is i32(count) and not each.reduces]
     channel = next((each for each in channels if lane_stride(store.writes[0].index, each) == 1), None)
     if channel is None or not 1 < count <= MOST_FUSED_CHANNELS or loop.counter not in (channel, lane):
         return None
@@ -66,6 +70,7 @@ def fused(loop: s.For, has_tables: bool = False) -> s.For | None:
         return None
     result = rewrite(loop, lambda stmt: moved if stmt is store else None)
     assert isinstance(result, s.For)
+    ctx.applied[f"{store.writes[0].buffer} runs its vectors across channels and pixels together."] = None
     return replace(result, channels=count)
 
 

@@ -19,7 +19,8 @@ def vectorise_scans(nest: Stmt, ctx: Lowering) -> Stmt:
 
         vectorized v in 8: f[i + v] = f[i + v - 1] + g[v]   ->   vectorized v in 8: f[i + v] = f[i - 1] + scan(g[v])
 
-    It expects loops that are partitioned, so that whole vectors have no guard.
+    It expects loops that are partitioned, so that whole vectors have no guard. It leaves no vector whose lanes
+    depend on one another.
     """
 
     def converted(stmt: Stmt) -> Stmt | None:
@@ -27,6 +28,7 @@ def vectorise_scans(nest: Stmt, ctx: Lowering) -> Stmt:
             return None
         has_shuffles = ctx.machine.float_vectors and not ctx.machine.realign
         if has_shuffles and isinstance(stmt.body, s.Store) and (write := _scan(stmt.body.writes[0], stmt.counter)):
+            ctx.applied[f"{write.buffer} scans within vectors."] = None
             return replace(stmt, body=s.Store((write,)))
         return replace(stmt, kind=LoopKind.Serial)
 
@@ -39,7 +41,12 @@ def _scan(write: s.Write, lane: Expr) -> s.Write | None:
         return None
     term = value.args[1 - value.args.index(before)]
     own = (e for e in nodes((term,), lambda e: write.buffer in e.reads) if e.op is Op.LOAD and e.name == write.buffer)
-    if lane_count(lane) < 2 or lane.name not in term.free or not term.reads or any(e is not write.old_value for e in own):
+    if (
+        lane_count(lane) < 2
+        or lane.name not in term.free
+        or not term.reads
+        or any(e is not write.old_value for e in own)
+    ):
         return None
     totals = make(Op.SCAN, value.type, (term,), value=value.op)
     return replace(write, value=make(value.op, value.type, (at_lane(before, lane, 0), totals)))

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 from farm.compiler.analysis.lanes import clamped_ramp, lane_count, lane_stride, periodic_ramps
-from farm.compiler.analysis.windows import Window, window_for
 from farm.compiler.ir import arith
 from farm.compiler.ir import stmt as s
 from farm.compiler.ir.expr import DIVISIONS, ZERO, Expr, Op, const, counter_var, i32, load, make
@@ -20,6 +19,7 @@ from farm.compiler.ir.types import I32, I64, U8, U16, Type
 from farm.compiler.ir.walk import fold, nodes
 from farm.compiler.lower.context import Lowering
 from farm.compiler.lower.vector.channels import fused
+from farm.compiler.lower.vector.lookups import Window, window_for
 
 _MOST_VECTORS = 256  # of a table, for each step of the loop
 _FEWEST_ROWS = 4
@@ -34,6 +34,7 @@ def tabulate_loops(nest: Stmt, ctx: Lowering) -> Stmt:
 
     With a reach, each group of lanes loads one window and shuffles it. The tables tell whether the windows are wide
     enough, and if not the loop gathers. It expects loops that are not yet partitioned, so that clamps go into tables.
+    It leaves alone a store under a guard that depends on the loop.
     """
     numbers = count()
 
@@ -85,10 +86,12 @@ class _Tabulator:
         self._windows: dict[tuple[str, Window], tuple[Expr, Expr]] = {}  # the index, and whether it serves
 
     def result(self) -> Stmt:
-        body = rewrite(self._loop.body, lambda stmt: fused(stmt, has_tables=True) if isinstance(stmt, s.For) else None)
+        body = rewrite(self._loop.body, lambda stmt: fused(stmt, self._ctx, has_tables=True))
         shuffling = self._stmt(body, (), shuffles=bool(self._reach))
         if not any(self._tables.values()):
             return self._loop
+        how = ", and resamples by shuffles" * bool(self._windows)
+        self._ctx.applied[f"{self._loop.counter.name} takes what is the same in every row from tables{how}."] = None
         if not self._windows:
             return replace(self._loop, body=shuffling)
         gathering = self._stmt(body, (), shuffles=False)
@@ -134,19 +137,22 @@ class _Tabulator:
         index = read.args[0]
         if lane_stride(index, lane) is not None or clamped_ramp(index, lane) or periodic_ramps(index, lane):
             return index
-        (rest, constant), held = split(index), {}
+        (rest, constant), held = split(index), dict[Expr, int]()
         inner, moving = {each.counter.name for each in loops}, {self._loop.counter.name, lane.name}
         while found := [atom for atom in rest if not atom.free.isdisjoint(moving)]:
             held |= {atom: rest.pop(atom) for atom in found}
             moving |= inner & frozenset[str]().union(*[atom.free for atom in found])
-        if (table := self._table(join(held, 0), loops)) is None:
+        # A part of an index may overflow, but not the distance between two elements.
+        origin = arith.Substitution(dict.fromkeys(moving, ZERO))(join(held, 0))
+        if self._ctx.options.large_buffers or (table := self._table(arith.sub(join(held, 0), origin), loops)) is None:
             return index
+        uniform = arith.add(join(rest, constant), origin)
         stride = max(abs(factor) for atom, factor in held.items() if lane.name in atom.free)
         channels = max(each.channels for each in loops)
         shape = read.type.bytes, lane_count(lane), self._reach or 0, stride, channels
         if shuffles and not read.type.is_bool and (window := window_for(self._ctx.machine, *shape)):
-            return arith.add(self._windowed(table, window, lane, read.type), join(rest, constant))
-        return arith.add(load(I32, table.name, table.index), join(rest, constant))
+            return arith.add(self._windowed(table, window, lane, read.type), uniform)
+        return arith.add(load(I32, table.name, table.index), uniform)
 
     def _table(self, e: Expr, loops: tuple[s.For, ...]) -> _Table | None:
         vector = next(filter(is_vector_loop, loops))

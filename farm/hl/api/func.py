@@ -7,8 +7,10 @@ and `farm.hl.aot` those that compile.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import index
 from typing import Any, cast
 
+from farm.compiler.ir.schedule import CacheWrite, PackProducts, SplitSelection, SplitWindow
 from farm.hl.aot.methods import AotMethods
 from farm.hl.buffers.buffer import Buffer
 from farm.hl.expressions.expr import Expr, ExprLike, Type, wrap
@@ -16,14 +18,14 @@ from farm.hl.expressions.tuples import PLACEHOLDER, as_list, as_nodes, call_argu
 from farm.hl.expressions.variables import Var, VarOrRVar, loop_name
 from farm.hl.frozen.compilable import PipelineState
 from farm.hl.functions.definitions import define, new_func, require_defined
-from farm.hl.functions.derived_funcs import copy_of, factor_stage, wrapper_of
+from farm.hl.functions.derived_funcs import copy_of, factor_stage, rewrite_stage, wrapper_of
 from farm.hl.functions.func import FuncBase, scalar_types
 from farm.hl.functions.gpu_loops import GpuScheduling
 from farm.hl.functions.params import OutputImageParam, image_call, image_state
 from farm.hl.functions.stage import StageRef
 from farm.hl.functions.state import FuncState, changed
 from farm.hl.jit.methods import JitMethods
-from farm.hl.location import mistake
+from farm.hl.location import mistake, user_line
 from farm.hl.naming import generated_name
 
 
@@ -82,6 +84,10 @@ class Func(FuncBase, JitMethods, AotMethods):
         """Gives a Func with this one's definitions and a schedule of its own, which `f` calls in its place."""
         return Func.of(wrapper_of(self.state, _states_of(f or fs or ()), clone=True))
 
+    def cache_write(self) -> Func:
+        """Gives a Func that takes over this one's definitions, and that this one then copies. Halide 21 lacks this."""
+        return Func.of(rewrite_stage(self.state, CacheWrite((), self.state.name, 1, where=user_line()))[0])
+
 
 class Stage(GpuScheduling):
     """One definition of a Func, or one specialization of it. `Stage(f)` is the pure definition."""
@@ -116,6 +122,26 @@ class Stage(GpuScheduling):
         if not all(VarOrRVar(rvar).is_rvar and isinstance(var, Var) for rvar, var in pairs):
             raise TypeError("rfactor takes an RVar and a Var, or a list of such pairs.")
         return Func.of(factor_stage(self._ref, tuple((loop_name(rvar), var.name()) for rvar, var in pairs)))
+
+    def split_window(self, steps: Sequence[tuple[Any, Sequence[int]]], /) -> list[Func]:
+        """Reduce along each RVar of `[(r.x, [3, 15]), ...]` in turn, through blocks of those sizes.
+
+        Returns a Func for each size, and for each RVar whose last size is not its extent. Halide 21 lacks this.
+        """
+        blocks = tuple(tuple(map(index, sizes)) for _, sizes in steps)
+        return self._rewrite(SplitWindow, tuple(loop_name(rvar) for rvar, _ in steps), blocks)
+
+    def split_selection(self, r: Any, lanes: int, /) -> list[Func]:
+        """Search for an argmin in several lanes. Returns the lanes, their best and its place. Halide 21 lacks this."""
+        return self._rewrite(SplitSelection, loop_name(r), index(lanes))
+
+    def pack_products(self, r: Any, inner: Any, group: int, across: Var, /) -> list[Func]:
+        """Lay out a sum's factors for dot products, with vectors along `across`. Returns both. Halide 21 lacks this."""
+        return self._rewrite(PackProducts, loop_name(r), loop_name(inner), index(group), loop_name(across))
+
+    def _rewrite(self, kind: Any, *fields: object) -> list[Func]:
+        record = kind((), self._ref.func.name, self._ref.index, *fields, where=user_line())
+        return list(map(Func.of, rewrite_stage(self._ref.func, record)))
 
 
 class ImageParam(OutputImageParam):

@@ -24,6 +24,7 @@ from farm.compiler.ir.schedule import (
     INLINE,
     OUTERMOST,
     ROOT,
+    Derived,
     FuncSchedule,
     Level,
     RFactor,
@@ -304,7 +305,11 @@ class _Translator:
     def schedule(self) -> Schedule:
         scheduled = self._reachable.scheduled
         present = set(scheduled)
-        derived = tuple(self._derivation(owner, each, present) for owner, each in self._reachable.derivations)
+        derived = tuple(
+            self._derivation(owner, each, present)
+            for owner, each in self._reachable.derivations
+            if each.siblings[:1] in ((), (each.func,))
+        )
         stages = {func: tuple(self._stage(func, stage) for stage in func.stage_schedules) for func in scheduled}
         funcs = {self.name(func): self._func_schedule(func, stages[func]) for func in scheduled}
         for source in self._reachable.sources:
@@ -313,8 +318,11 @@ class _Translator:
                 funcs[self.name(source)] = FuncSchedule(trace_loads=is_traced)
         return Schedule({name: each for name, each in funcs.items() if each != FuncSchedule()}, derived)
 
-    def _derivation(self, owner: FuncState | ParameterState, made: Derivation, present: set[Any]) -> Wrapper | RFactor:
+    def _derivation(self, owner: FuncState | ParameterState, made: Derivation, present: set[Any]) -> Derived:
         name, source = self.name(made.func), self.name(owner)
+        if made.rewrite:
+            record = self.record(replace(made.rewrite, func=OUTERMOST))  # every other string in it names a loop
+            return replace(record, names=tuple(map(self.name, made.siblings)), func=source)
         if made.stage:
             steps = self.record((made.directives, made.preserved))
             return RFactor(name, source, made.stage, *steps, made.specialization, made.spared, where=made.where)

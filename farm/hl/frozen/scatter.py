@@ -18,7 +18,17 @@ from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import Algorithm, Definition, Function, ReductionVar
 from farm.compiler.ir.expr import ZERO, Op, const, i32, make, var, with_args
 from farm.compiler.ir.expr import Expr as Node
-from farm.compiler.ir.schedule import ROOT, FuncSchedule, Level, LoopKind, RFactor, Schedule, SetKind, StageSchedule, Wrapper
+from farm.compiler.ir.schedule import (
+    ROOT,
+    FuncSchedule,
+    Level,
+    LoopKind,
+    RFactor,
+    Schedule,
+    SetKind,
+    StageSchedule,
+    Wrapper,
+)
 from farm.compiler.ir.types import BOOL, I32, Type
 from farm.compiler.ir.walk import fold, nodes
 from farm.compiler.lower.funcs.derive import redirect_calls

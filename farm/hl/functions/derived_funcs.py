@@ -1,4 +1,4 @@
-"""The Funcs that `in_`, `clone_in` and `rfactor` return.
+"""The Funcs that `in_`, `clone_in`, `rfactor` and the rewrites return.
 
 Each gets its definitions at once, so that it can be scheduled and inspected. The Algorithm stays as the user wrote
 it: the compiler derives these Funcs again from the Schedule.
@@ -12,10 +12,13 @@ from dataclasses import replace
 from farm.compiler.analysis.loop_order import LoopOrder, stage_name
 from farm.compiler.ir.algorithm import Definition, Function
 from farm.compiler.ir.expr import Expr as Node
-from farm.compiler.ir.expr import var
-from farm.compiler.ir.schedule import Directive, RFactor
+from farm.compiler.ir.expr import Op, make, var
+from farm.compiler.ir.schedule import Directive, Rewrite, RFactor
+from farm.compiler.ir.walk import transformer
 from farm.compiler.lower.funcs.derive import redirect_calls
+from farm.compiler.lower.funcs.rewrites import rewritten
 from farm.compiler.lower.funcs.rfactor import factor
+from farm.hl.expressions.operators import SUGAR
 from farm.hl.expressions.random_numbers import next_definition_number
 from farm.hl.functions.definitions import add_stage, func_call, new_func, require_defined
 from farm.hl.functions.params import image_call
@@ -150,3 +153,34 @@ def factor_stage(stage: StageRef, preserved: tuple[tuple[str, str], ...]) -> Fun
         schedule.definition, made.specialization = factored.merge, main.specializations.index(schedule)
     func.derived.append(made)
     return slices
+
+
+def _plain(node: Node) -> Node:
+    """As the compiler will see it, with no ties to the language's objects."""
+    is_sugar = node.op is Op.PLACEHOLDER and node.value == SUGAR
+    return node.args[0] if is_sugar else make(node.op, node.type, node.args, node.name, node.value)
+
+
+def rewrite_stage(func: FuncState, record: Rewrite) -> list[FuncState]:
+    """Applies a rewrite, and gives the Funcs that it makes, producers first."""
+    require_defined(func, record.method)
+    if any(
+        each.directives or each.specializations or each.prefetches or each.compute_with for each in func.stage_schedules
+    ):
+        raise mistake(f"Call {record.method} before scheduling the loops of {func.name}, since it changes them.")
+    made: list[FuncState] = []
+
+    def name_for(role: str) -> str:
+        made.append(_named_after(func, f"_{role}"))
+        return made[-1].name
+
+    *added, changed_function = rewritten(func.function().map(transformer(_plain)), record, name_for)
+    for state, function in zip(made, added, strict=True):
+        state.args, state.types, state.allows_updates = function.args, function.types, False
+        for definition in function.stages:
+            add_stage(state, definition)
+        func.derived.append(Derivation(state, user_line(), stage=record.stage, rewrite=record, siblings=tuple(made)))
+    func.stages, func.allows_updates = list(changed_function.stages), False
+    func.stage_schedules = [StageState(LoopOrder(changed_function, at)) for at in range(len(func.stages))]
+    changed()
+    return made

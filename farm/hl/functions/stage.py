@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import index
 from typing import Any, Self
 
 from farm.compiler.analysis.loop_order import stage_name
@@ -176,6 +177,13 @@ class LoopScheduling:
         """Say whether the loop is cut into borders and a steady state."""
         policy = records.PartitionPolicy[partition_policy.name]
         return self._record(records.SetPartition(loop_name(var), policy, where=user_line()))
+
+    def tabulate(self, var: LoopLike, reach: int = 0) -> Self:
+        """Compute the loop's coordinates and weights once, into tables for every row. Halide 21 lacks this.
+
+        A `reach` says how many source points 16 neighbouring points read across, and turns gathers into shuffles.
+        """
+        return self._record(records.Tabulate(loop_name(var), index(reach), where=user_line()))
 
     def never_partition(self, vars: Sequence[LoopLike]) -> Self:
         for loop in vars:

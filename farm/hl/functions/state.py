@@ -13,7 +13,7 @@ from farm.compiler.analysis.loop_order import LoopOrder
 from farm.compiler.errors import Location
 from farm.compiler.ir.algorithm import Definition, Function
 from farm.compiler.ir.expr import Expr as Node
-from farm.compiler.ir.schedule import Directive, FuncSchedule, Prefetch
+from farm.compiler.ir.schedule import Directive, FuncSchedule, Prefetch, Rewrite
 from farm.compiler.ir.types import Type
 from farm.hl.buffers.buffer import Buffer
 from farm.hl.expressions.enums import MemoryType
@@ -104,7 +104,7 @@ class StageState:
 
 @dataclass(eq=False, repr=False)
 class Derivation:
-    """One call of `in_`, `clone_in` or `rfactor`, and the Func that it made."""
+    """One call of `in_`, `clone_in`, `rfactor` or a rewrite, and a Func that it made."""
 
     func: FuncState
     where: Location
@@ -115,6 +115,8 @@ class Derivation:
     preserved: tuple[tuple[str, str], ...] = ()
     specialization: int | None = None
     spared: int = 0  # how many specializations the stage had already, which the rfactor leaves alone
+    rewrite: Rewrite | None = None
+    siblings: tuple[FuncState, ...] = ()  # all that the rewrite made
     serial: int = field(default_factory=lambda: next(_serial_numbers))
 
 
@@ -136,7 +138,7 @@ class FuncState:
     args: tuple[str, ...] = ()
     types: tuple[Type, ...] = ()  # empty until it is defined
     written: list[Definition] = field(default_factory=list)
-    stages: list[Definition] = field(default_factory=list)  # `written`, after rfactor
+    stages: list[Definition] = field(default_factory=list)  # `written`, after rfactor and rewrites
     extern: ExternState | None = None
     allows_updates: bool = True  # until another Func calls it, or it is compiled
     is_imported: bool = False  # from an .hlpipe, which has its own wrappers of the inputs

@@ -40,7 +40,7 @@ def test_every_record_and_field_has_a_row():
     rows = {kind: [key.attribute for key in keys.values()] for kind, keys in OBJECTS.items()}
     rows |= {kind: row for kind, (_, row) in CALLS.items()} | DIGESTED
     records = {each for module in (algorithm, schedule) for each in classes_in(module) if is_dataclass(each)}
-    assert rows.keys() == records - {schedule.Located}
+    assert rows.keys() == records - {schedule.Located, schedule.Rewriting}
     for kind, row in rows.items():
         assert sorted(row) == sorted({each.name for each in fields(kind)} - NOT_STORED), kind
 

@@ -17,6 +17,9 @@ class Example:
         self.src.dim(0).set_bounds(0, 2 * size)
         self.f, self.out = hl.Func("f"), hl.Func("out")
 
+    def region(self):
+        return [(0, self.size)]
+
     def done(self):
         self.out.output_buffer().dim(0).set_bounds(0, self.size)
         return self
@@ -151,7 +154,61 @@ def jam_reductions():
     a = Example(8)
     r = hl.RDom([(0, hl.clamp(a.p, 0, 8))], "r")
     a.out[x] = 0
-    a.out[x] += a.src[x + r]
+    a.out[x] += a.src[x + r] * r
+    return a.done()
+
+
+class Rows(Example):
+    """`out` has two dimensions."""
+
+    def __init__(self, width, height, type_=None):
+        super().__init__(24, type_)
+        self.width, self.height = width, height
+
+    def region(self):
+        return [(0, self.width), (0, self.height)]
+
+    def done(self):
+        self.out.output_buffer().dim(0).set_bounds(0, self.width).dim(1).set_bounds(0, self.height).set_stride(
+            self.width
+        )
+        return self
+
+
+def keep_running_sums():
+    a, r = Rows(2, 16), hl.RDom([(0, 9)], "r")
+    a.out[x, y] = 0
+    a.out[x, y] += a.src[y + r] * x
+    return a.done()
+
+
+def fuse_stage_rows():
+    a, r = Rows(4, 8), hl.RDom([(1, 7)], "r")
+    a.out[x, y] = a.src[x + y]
+    a.out[x, r] += a.out[x, r - 1]
+    a.out.update().reorder(x, r)
+    return a.done()
+
+
+def tabulate_loops():
+    a = Rows(16, 8, hl.UInt(8))
+    a.out[x, y] = a.src[hl.i32(x * 1.5) + y]
+    a.out.vectorize(x, 8).tabulate(x, 24)
+    return a.done()
+
+
+def vectorise_scans():
+    a, r = Example(17), hl.RDom([(1, 16)], "r")
+    a.out[x] = a.src[x]
+    a.out[r] += a.out[r - 1]
+    a.out.update().vectorize(r, 8)
+    return a.done()
+
+
+def fuse_channels():
+    a = Rows(3, 16)
+    a.out[x, y] = a.src[x + 3 * y] * 2
+    a.out.vectorize(y, 8).unroll(x)
     return a.done()
 
 

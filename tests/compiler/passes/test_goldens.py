@@ -75,7 +75,7 @@ def test_the_program_of_a_golden_matches_the_reference(name, need):
     call = a.out.compile_to_callable([a.src, a.p], hl.Target(target))
     for p in (0, 1):
         inputs = dict(zip((each.name for each in algorithm.inputs), ((data, [0]), p), strict=True))
-        (expected,) = evaluate(algorithm, inputs, [[(0, a.size)]])
+        (expected,) = evaluate(algorithm, inputs, [a.region()])
         found = hl.Buffer(np.full_like(expected, 99))
         call(hl.Buffer(data), p, found)
         found.copy_to_host()

@@ -1,6 +1,6 @@
 """Moves a Func's stages into a new Func, which it copies. The new one can then live in registers.
 
-    f[x] = 0; f[x] += g[x, r]   ->   local[x] = 0; local[x] += g[x, r]; f[x] = local[x]
+f[x] = 0; f[x] += g[x, r]   ->   local[x] = 0; local[x] += g[x, r]; f[x] = local[x]
 """
 
 from __future__ import annotations

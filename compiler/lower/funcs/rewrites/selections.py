@@ -70,7 +70,10 @@ def split_selection(update: Update, record: SplitSelection) -> Function:
     beats = ((Op.GT, Op.GE), (Op.LT, Op.LE))[criterion.winner is Op.MIN][criterion.takes_ties]
     whole = ZERO if others else _apply(Op.DIV, _apply(Op.MAX, rvar.extent, ZERO), i32(count))
     # Whole rounds need no clamp. Where rows follow one another, their points must stay in order.
-    for start, stop, here in ((ZERO, whole, plus(rvar.min, plus(var(lane), var(rvar.name), count))), (whole, rounds, point(var(lane), var(rvar.name)))):
+    for start, stop, here in (
+        (ZERO, whole, plus(rvar.min, plus(var(lane), var(rvar.name), count))),
+        (whole, rounds, point(var(lane), var(rvar.name))),
+    ):
         if update.constant(length := plus(stop, start, -1)) != 0:
             candidate, *guards = (substituted(e, {rvar.name: here}) for e in (criterion.candidate, *criterion.guards))
             takes = reduce(lambda a, b: _test(Op.AND, a, b), guards, _test(beats, candidate, key))
@@ -94,7 +97,9 @@ def split_selection(update: Update, record: SplitSelection) -> Function:
     winner = _apply(Op.MAX, _apply(Op.MIN, winner, i32(count - 1)), ZERO)  # for bounds inference
     offsets = []
     for extent in (rounds, *(each.extent for each in others)):
-        offsets.append(_apply(Op.MAX, _apply(Op.MIN, _apply(Op.MOD, turn, extent) if others else turn, plus(extent, -1)), ZERO))
+        offsets.append(
+            _apply(Op.MAX, _apply(Op.MIN, _apply(Op.MOD, turn, extent) if others else turn, plus(extent, -1)), ZERO)
+        )
         turn = _apply(Op.DIV, turn, extent)
     there = {each.name: plus(each.min, offset) for each, offset in zip(others, offsets[1:], strict=True)}
     there[rvar.name] = point(winner, offsets[0])

@@ -88,9 +88,7 @@ def split_window(update: Update, record: SplitWindow) -> Function:
                 update.refuse(f"what it reads along {name} does not slide with a Var as {other} moves")
             own = var(found.var)
             inner = substituted(inner, {other: ZERO} if found.var_step == 1 else {found.var: ZERO, other: own})
-            place[found.var] = plus(
-                plus(ZERO, place.get(found.var, own), found.var_step), var(other), found.rvar_step
-            )
+            place[found.var] = plus(plus(ZERO, place.get(found.var, own), found.var_step), var(other), found.rvar_step)
         line = _Line(update, op, inner, rvar, role)
         term, role = _combined(Op.MUL, [*outside, call(line.reduced(sizes), place)]), line.role
     first = update.function.stages[0].values[0]
@@ -122,7 +120,9 @@ class _Line:
                 update.refuse(f"neighbouring windows share no blocks along {name}")
             if size // max(self._blocks, default=1) > _MOST_PARTS:
                 update.refuse(f"a block may have at most {_MOST_PARTS} parts")
-            parts = [self._block(own, i32(start)) for own, start in parts_of(size, [1, *self._blocks], op in IDEMPOTENT)]
+            parts = [
+                self._block(own, i32(start)) for own, start in parts_of(size, [1, *self._blocks], op in IDEMPOTENT)
+            ]
             role = self.role if size == length else f"{self.role}_{size}"
             self._blocks[size] = update.add(role, self._args, _combined(op, parts))
         if length in self._blocks:

@@ -32,10 +32,17 @@ def cheapest_lookup(machine: Machine, element_bytes: int, entries: int, lanes: i
     return min(found, key=lambda pair: pair[0], default=None)
 
 
-def window_for(machine: Machine, element_bytes: int, lanes: int, reach: int, stride: int, channels: int) -> Window | None:
+def window_for(
+    machine: Machine, element_bytes: int, lanes: int, reach: int, stride: int, channels: int
+) -> Window | None:
     """The source's points lie `stride` elements apart, and lanes take `channels` neighbouring elements of each."""
     found, group = [], lanes
-    while group >= 2 and lanes & (lanes - 1) == 0 and element_bytes <= 4 and (entries := _span(group, reach, stride, channels)):
+    while (
+        group >= 2
+        and lanes & (lanes - 1) == 0
+        and element_bytes <= 4
+        and (entries := _span(group, reach, stride, channels))
+    ):
         if entries <= 256 and (best := cheapest_lookup(machine, element_bytes, entries, group)):
             cost, lookup = best
             each = lookup.entries * lookup.element_bytes // element_bytes
