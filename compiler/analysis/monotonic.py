@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from enum import Flag
 from functools import reduce
 
+from farm.compiler.ir.constants import ROUNDINGS
 from farm.compiler.ir.expr import Expr, Op
 from farm.compiler.ir.linear import is_index
 from farm.compiler.ir.ranges import TRANSPARENT, value_range
+from farm.compiler.ir.types import F32, F64, I32
 from farm.compiler.ir.walk import fold
 
 
@@ -37,8 +40,20 @@ def _times(way: Trend, factor: Expr) -> Trend:
     return way if low >= 0 else _reverse(way) if high <= 0 else Trend.UNKNOWN
 
 
-def trend(root: Expr, name: str, memo: dict[Expr, Trend] | None = None) -> Trend:
-    """`memo` may serve several calls with the same variable."""
+def _through_floats(e: Expr, args: list[Trend]) -> Trend:
+    """Rounding keeps order. Only one operand may move, so that holds however the operations are fused."""
+    if (e.op is Op.CAST and {e.type, e.args[0].type} <= {I32, F32, F64}) or (e.op is Op.MATH and e.name in ROUNDINGS):
+        return args[0]
+    if e.op in (Op.ADD, Op.SUB, Op.MIN, Op.MAX) and not all(args):
+        return args[0] | (_reverse(args[1]) if e.op is Op.SUB else args[1])
+    for way, factor in ((args[0], e.args[-1]), *([(args[1], e.args[0])] if e.op is Op.MUL else [])):
+        if e.op in (Op.MUL, Op.DIV) and factor.op is Op.CONST and 0 < abs(factor.number) < math.inf:
+            return way if factor.number > 0 else _reverse(way)
+    return Trend.UNKNOWN
+
+
+def trend(root: Expr, name: str, memo: dict[Expr, Trend] | None = None, is_coordinate: bool = False) -> Trend:
+    """`memo` may serve several calls with the same variable. A coordinate's floats are trusted to fit an int32."""
 
     def combine(e: Expr, args: list[Trend]) -> Trend:
         if e.reads:
@@ -53,6 +68,8 @@ def trend(root: Expr, name: str, memo: dict[Expr, Trend] | None = None) -> Trend
             if e.op is Op.NOT:
                 return _reverse(args[0])
             return _joined(args) if e.op in (Op.AND, Op.OR) else Trend.UNKNOWN
+        if is_coordinate and any(each.type in (F32, F64) for each in (e, *e.args)):
+            return _through_floats(e, args)
         if not is_index(e):
             return Trend.UNKNOWN
         match e.op:

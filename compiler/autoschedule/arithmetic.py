@@ -15,6 +15,7 @@ LINE = 64
 _LONGEST_STRIDE, _SMALL_TABLE_BYTES, _ZIPPED_BYTES = 4, 256, 16
 _LONG_WALK, _WIDE_ROW = 32, 1024  # steps and bytes
 _PAIRED = 0.6  # of a gather, where each lane loads its neighbour too
+_MOST_STREAMS = 12
 _DOT_OPERAND = 0.5  # of the arithmetic, for each operand
 _ROOMY_BODY = 400  # operations; more spill from the registers and the decoded-instruction cache
 # Shares of the time, for each unrolled copy and each operation in them, so that code grows only where that gains.
@@ -29,7 +30,7 @@ def cycles(tree: Tree, nest: Nest, plain: StageSummary, w: Weights) -> float:
     block = _Block(tree, nest, summary, _fused_channels(tree, nest, plain), w)
     steps, runs = float(nest.count(stage.serial)), nest.blocks(nest.run)
     if nest.is_running:
-        steps = w.running_steps + (steps / nest.blocks(nest.row) if nest.blocks(nest.row) > 1 else 0)
+        steps = w.running_steps + (nest.running_terms / nest.blocks(nest.row) if nest.blocks(nest.row) > 1 else 0)
     rows = nest.count([nest.row, *nest.inside, *nest.outside]) * nest.tiles(nest.run)
     runs_in_row = runs / nest.tiles(nest.run)
     is_inner = bool(stage.serial) and not (nest.rdom_outside and runs > 1)
@@ -128,8 +129,25 @@ class _Block:
                 operations[0] *= _DOT_OPERAND
         crowding = 1 + max(self.summary.size - _ROOMY_BODY, 0) / (4 * _ROOMY_BODY)
         crowding += _COPY * self.stores + _COPIED_OPERATION * math.prod(self.repeats.values()) * self.summary.size
+        loads[0] += self.weights.stream * max(self._rows_read() - _MOST_STREAMS, 0)
+        if not nest.vector:
+            operations[0] = max(
+                operations[0], self.weights.scalar_node * self.summary.size * math.prod(self.repeats.values())
+            )
         each = max(operations[0], loads[0]) + self.weights.unhidden * min(operations[0], loads[0])
         return each * crowding, operations[1] + loads[1]
+
+    def _rows_read(self) -> int:
+        """Counts the rows of wide buffers that its vectors run along at once."""
+        nest, tree = self.nest, self.tree
+        moving = (load for load in self.summary.loads if nest.run in load.free and not load.is_indirect)
+        wide = (
+            [load for load in moving if tree.pitch(load.source) >= _WIDE_ROW]
+            if len(self.summary.loads) > _MOST_STREAMS
+            else []
+        )
+        written = nest.block.get(nest.row, 1) * (tree.pitch(nest.stage.func) >= _WIDE_ROW and not nest.steps)
+        return written + len({(load.source, *(c[:3] for c in load.coords if not c.slope(nest.run))) for load in wide})
 
     def _windows(self, load: LoadInfo) -> float:
         """Prices a resampling load that is made of shuffles, or gives 0."""
@@ -152,7 +170,8 @@ class _Block:
             )
             times = self.nest.block.get(var) or self.nest.blocks(var)
             copies = next((each.times for each in self.nest.copies if each.var == var and each.start is None), 1)
-            if var != self.nest.vector and 0 < move / copies <= _LONGEST_STRIDE:
+            is_even = not any(var in coord.irregular for coord in coords)
+            if var != self.nest.vector and is_even and 0 < move / copies <= _LONGEST_STRIDE:
                 run *= times * int(max(move / copies / run, 1))
         return min(1 << run.bit_length() - 1, max(_ZIPPED_BYTES // size, 1), self.nest.lanes)
 
@@ -207,6 +226,9 @@ class _Block:
                 return nest.lanes * (w.table if is_table else scattered * (_PAIRED if is_paired else 1))
             if slope := coord.slope(nest.vector):
                 stride += slope * strides.get(dim, math.inf if slope > 0 else -math.inf)
+        is_far = any(coord.irregular and dim not in strides for dim, coord in enumerate(coords) if coord.floor >= 0)
+        if stride == 0 and is_far and not nest.vector and source == nest.stage.func:
+            return w.collision * (2 if self.tree.pitch(source) >= _WIDE_ROW else 1)
         if stride == 0:
             return w.scalar_load if is_load else dense
         if self.channels > 1 and abs(stride) < _LONGEST_STRIDE * self.channels:

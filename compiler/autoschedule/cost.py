@@ -191,7 +191,12 @@ class Model:
             step = max(round((extent(whole[dim]) - extent(box[dim])) / (rows - 1)), 1)
             var = self.graph.functions[child.name].args[dim]
             is_pure = all(stage.loops.get(dim) == var for stage in child.summaries)
-            if is_pure and rows * extent(box[dim]) > 1.2 * extent(whole[dim]):
+            readers = (each for node in self.tree.nodes.values() for each in node.summaries.values())
+            if (
+                is_pure
+                and not any((child.name, dim) in each.unsteady for each in readers)
+                and rows * extent(box[dim]) > 1.2 * extent(whole[dim])
+            ):
                 fresh = (*box[:dim], (box[dim][1] - step + 1, box[dim][1]), *box[dim + 1 :])
                 return outer.count * extent(whole[dim]) / step, fresh, True
         return level.count, box, False

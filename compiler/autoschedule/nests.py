@@ -41,6 +41,7 @@ class Nest:
     shifted: frozenset[str] = frozenset()  # of an output: those whose last block overlaps, in calls that have room
     has_boundary: bool = False  # it clamps some coordinate
     is_clamped: bool = False  # along `run`, so that the blocks at each end take a slower path
+    running_terms: int = 0
     is_running: bool = False  # its sum is carried from row to row
     table_reach: int | None = None  # as in `tabulate`, if it has tables
 
@@ -131,9 +132,18 @@ def nest_of(graph: Graph, node: FuncNode, stage: StageDomain, scope: VarRanges, 
             nest.tile[var] = max(size // nest.block.get(var, 1), 1)
     if not nest.rdom_outside and not any(child.path[-1] == (stage, ComputeAt.STEP) for child in node.children):
         _unroll_rvars(nest, summary, room)
-    if nest.row in stage.running and nest.steps and nest.run == nest.vector and not nest.rdom_outside:
+    if (
+        nest.row in stage.running
+        and nest.steps
+        and not node.children
+        and nest.run == nest.vector
+        and not nest.rdom_outside
+    ):
         is_stepped = follows_rows if extent(scope[nest.row]) == 1 else nest.blocks(nest.row) >= _FEWEST_ROWS
         nest.is_running = is_stepped and nest.row not in nest.block and nest.count(nest.steps) >= SHORTEST_RUNNING
+    if nest.is_running:  # each row reads only the two ends of its window
+        nest.running_terms, start = nest.count(nest.steps), scope[nest.steps[0]][0]
+        nest.scope = {**scope, nest.steps[0]: (start, start + 1)}
     _choose_tails(graph, node, nest)
     return nest
 

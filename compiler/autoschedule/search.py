@@ -79,9 +79,9 @@ def tilings(graph: Graph, node: FuncNode) -> Iterator[FuncPlan]:
         yield choice._replace(tile_width=width)
     for height in heights:
         yield choice._replace(tile_height=height)
-    if node.children and not (choice.tile_width and choice.tile_height):
+    if node.children and heights and not (choice.tile_width and choice.tile_height):
         yield from (choice._replace(tile_width=width, tile_height=height) for width, height in _TILES)
-    if choice.tile_height and len(widths) > 2:
+    if choice.tile_height and heights and len(widths) > 2:
         yield choice._replace(tile_width=widths[1], tile_height=heights[0])
         yield from (choice._replace(tile_width=width, tile_height=0) for width in (widths[2], _PANEL))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
+from farm.compiler.analysis.monotonic import Trend, trend
 from farm.compiler.autoschedule.affine import Affine, AffineAnalysis, IntBox, VarRanges, joined
 from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import Function
@@ -59,6 +60,7 @@ class StageSummary:
     reads: dict[str, list[list[Affine]]] = field(default_factory=dict)  # by source and dimension; itself too
     periods: dict[str, int] = field(default_factory=dict)  # of the Vars that it takes a remainder or quotient of
     scattered: Counter[str] = field(default_factory=Counter)  # the loads at computed places, by source
+    unsteady: set[tuple[str, int]] = field(default_factory=set)  # dimensions of sources along which nothing can slide
     inlined: set[str] = field(default_factory=set)
     size: int = 0
 
@@ -125,6 +127,9 @@ class Summaries:
                 summary.loads.append(LoadInfo(e.name, coords, e.type.bytes, e.free, any(arg.reads for arg in e.args)))
                 stack += [arg for arg, coord in zip(e.args, coords, strict=True) if arg.reads or coord.irregular]
                 _note_read(summary, e.name, coords)
+                for dim, (arg, coord) in enumerate(zip(e.args, coords, strict=True)):
+                    if any(trend(arg, name, is_coordinate=True) is Trend.UNKNOWN for name in coord.irregular):
+                        summary.unsteady.add((e.name, dim))
             elif e.op is Op.SELECT and e.value in (LIKELY_TRUE, LIKELY_FALSE) and not e.args[0].reads:
                 stack += [arg for at, arg in enumerate(e.args) if at == e.value or arg.reads]  # it is partitioned
             elif e.args:

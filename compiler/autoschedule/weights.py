@@ -21,6 +21,7 @@ class Weights(NamedTuple):
     scan_step: float = 0.8
     spill: float = 4.5
     collision: float = 2.7  # a step of a long walk down the columns of a wide buffer
+    stream: float = 2.5  # a load from one more row of a wide buffer than the first cache can follow
     unaligned: float = 0.5  # more of a load, if every one crosses from one line to the next
 
     # For one lane.
@@ -30,6 +31,7 @@ class Weights(NamedTuple):
     row_load: float = 0.98  # of a transpose
 
     window: float = 0.49  # each instruction that shuffles a resampling's windows
+    scalar_node: float = 0.4  # the least that each node of a scalar loop's body takes
     loop: float = 0.5
     row: float = 4.2
     clamp: float = 1.4  # each clamped load of a row

@@ -90,14 +90,17 @@ class ExprEmitter:
         return vectors.pointwise(code, args, lambda *ordered: self.operations.apply(e, ordered))
 
     def _scan(self, op: Op, type_: Type, vector: Value) -> Value:
-        """Doubles the span that each lane has taken in, within each register. Then each takes in the one before."""
+        """Doubles the span that each lane has taken in: within 16 bytes, where shifts are cheap, and then beyond."""
         code, totals = self.code, list[Value]()
         width = min(max(code.machine.vector_bytes // type_.bytes, 2), vector.lanes)
-        neutral = self.spread(identity_of(op, type_), width)
+        neutral, block = self.spread(identity_of(op, type_), width), min(16 // type_.bytes, width)
         for start in range(0, vector.lanes, width):
             own = vectors.part(code, vector, start, width)
-            for step in range((width - 1).bit_length()):
-                picks = [lane - (1 << step) if lane >> step else width for lane in range(width)]
+            for span in (1 << step for step in range((block - 1).bit_length())):
+                picks = [lane - span if lane % block >= span else width for lane in range(width)]
+                own = self.operations.combine(op, type_, own, vectors.as_asked(code, (own, neutral), picks))
+            for span in (block << step for step in range((-(-width // block) - 1).bit_length())):
+                picks = [lane - lane % block + block - 1 - span if lane >= span else width for lane in range(width)]
                 own = self.operations.combine(op, type_, own, vectors.as_asked(code, (own, neutral), picks))
             if totals:
                 own = self.operations.combine(

@@ -32,7 +32,9 @@ class Lowering:
     touched: dict[str, Box] = dataclasses.field(default_factory=dict)  # of each input and output buffer that is used
     # For some Funcs, what is negative in a call where the limits of their coordinates overflow.
     margins: dict[str, Expr] = dataclasses.field(default_factory=dict)
-    recomputed: set[str] = dataclasses.field(default_factory=set)  # the Funcs whose last tile, or border, may repeat points
+    recomputed: set[str] = dataclasses.field(
+        default_factory=set
+    )  # the Funcs whose last tile, or border, may repeat points
     overread: set[str] = dataclasses.field(default_factory=set)  # the Funcs that a rounded-up reduction reads
     scans: set[str] = dataclasses.field(default_factory=set)  # counters of vectorised loops whose lanes have an order
     first_rows: dict[str, Expr] = dataclasses.field(default_factory=dict)  # by counter, for `fuse_stage_rows`

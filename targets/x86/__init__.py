@@ -69,7 +69,7 @@ class X86Backend(SystemsBackend):
             rounds_floats=has_sse41,
             cores=8,
             registers=32 if float_bytes == 64 else 16,
-            cache_bytes=(32 << 10, (1024 if float_bytes == 64 else 512) << 10, 32 << 20),
+            cache_bytes=(32 << 10, 1 << 20, 32 << 20),
             memory_cycles=0.15,
             # At LLVM's 16 bytes, a short loop may straddle two fetch blocks and run a fifth slower.
             llvm_options=("-x86-experimental-pref-innermost-loop-alignment=5",),

@@ -57,7 +57,12 @@ def scheduled(a, **options):
 
 @pytest.mark.parametrize(
     ("define", "words"),
-    [(box, ["SplitWindow"]), (argmax, ["SplitSelection"]), (product, ["PackProducts", "CacheWrite"]), (resize, ["Tabulate"])],
+    [
+        (box, ["SplitWindow"]),
+        (argmax, ["SplitSelection"]),
+        (product, ["PackProducts", "CacheWrite"]),
+        (resize, ["Tabulate"]),
+    ],
 )
 def test_a_rewrite_is_chosen_stored_and_pasted(define, words):
     frozen, bare = scheduled(pipeline(define)), pipeline(define)
@@ -78,7 +83,9 @@ def _shape(schedule):
 
 
 def test_strict_floats_keep_their_window():
-    assert not any(isinstance(each, s.SplitWindow) for each in scheduled(pipeline(box), strict_float=True).schedule.derived)
+    assert not any(
+        isinstance(each, s.SplitWindow) for each in scheduled(pipeline(box), strict_float=True).schedule.derived
+    )
 
 
 def test_explain_names_the_rewrite():

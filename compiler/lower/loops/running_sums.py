@@ -111,9 +111,11 @@ def _visits_alike(rows: s.For, between: list[Stmt]) -> bool:
         if isinstance(each, s.For):
             if each.kind not in (LoopKind.Serial, *_STRAIGHT) or not counters.isdisjoint(each.stop.free):
                 return False
-        elif not isinstance(each, s.If) or each.condition.reads:
-            return False
-        elif rows.counter.name in each.condition.free and not _only_ends(each, rows.counter.name):
+        elif (
+            not isinstance(each, s.If)
+            or each.condition.reads
+            or (rows.counter.name in each.condition.free and not _only_ends(each, rows.counter.name))
+        ):
             return False
     return True
 

@@ -95,7 +95,7 @@ def slide(ctx: Lowering, function: Function, box: Box, frames: Sequence[Enclosin
             result = Slide(tuple(spans), frozenset(moving), frame, Storage(function.name), is_repeat)
         if dims and not reason:
             dim = dims[0]
-            way = trend(box[dim].low, name, frame.trends) | trend(box[dim].high, name, frame.trends)
+            way = trend(box[dim].low, name, frame.trends, True) | trend(box[dim].high, name, frame.trends, True)
             if way is Trend.UNKNOWN:
                 reason = "its region does not move steadily one way"
             elif (fresh := _fresh_part(box[dim], frame, way is Trend.RISES)) is None:

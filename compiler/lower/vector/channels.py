@@ -44,7 +44,11 @@ def fused(loop: Stmt, ctx: Lowering, has_tables: bool = False) -> s.For | None:
         return None
     store, lane = stores[0], vectors[0].counter
     count = lane_stride(store.writes[0].index, lane) or 0
-    channels = [each.counter for each in loops if each.kind is LoopKind.Unrolled and each.stop is i32(count) and not each.reduces]
+    channels = [
+        each.counter
+        for each in loops
+        if each.kind is LoopKind.Unrolled and each.stop is i32(count) and not each.reduces
+    ]
     channel = next((each for each in channels if lane_stride(store.writes[0].index, each) == 1), None)
     if channel is None or not 1 < count <= MOST_FUSED_CHANNELS or loop.counter not in (channel, lane):
         return None
