@@ -3,31 +3,26 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks.compilers import FARM, PIPELINES, TARGETS, pipeline_names
 from benchmarks.halide_library import HalideFailure
 from benchmarks.outputs import MismatchError, compare, poison
+from benchmarks.race.automatic import tuned_schedule
 from benchmarks.report import Report, Row
 from benchmarks.rivals import AUTOSCHEDULERS, MANUAL, bound_call, halide_object
 from benchmarks.settings import Settings
 from benchmarks.timing import best_times
 from farm import hl
-from farm.build.lock import LOCK_NAME, read_lock
 from farm.compiler.autoschedule.space import Space
 from farm.compiler.options import Options
-from farm.compiler.schedule_data import from_data
 from farm.hl.frozen.freeze import FrozenPipeline
 from farm.hl.generators.loading import instantiate
 from farm.hl.jit.callable import make_callable
@@ -43,17 +38,8 @@ def context_for(target: str, autoschedule: bool) -> hl.GeneratorContext:
 
 
 def tuned(name: str, generator: type, target: str, budget: float) -> FrozenPipeline:
-    """Runs `farm tune`, which carries on from any trials that the cache holds."""
-    with tempfile.TemporaryDirectory() as folder:
-        manifest = Path(folder, "pipeline.yaml")
-        manifest.write_text(
-            json.dumps({"targets": [target], "generators": [{"source": str(PIPELINES / f"{name}.py")}]})
-        )
-        command = [sys.executable, "-m", "farm", "tune", folder, "--budget", str(budget), "-o", folder]
-        subprocess.run(command, check=True, stdout=sys.stderr)
-        (locked,) = read_lock(manifest.with_name(LOCK_NAME))[name].values()
-    frozen = instantiate(generator, context_for(target, locked.base == "auto"), {})
-    return replace(frozen, schedule=from_data(locked.schedule))
+    schedule, is_automatic = tuned_schedule(PIPELINES / f"{name}.py", name, target, budget)
+    return replace(instantiate(generator, context_for(target, is_automatic), {}), schedule=schedule)
 
 
 def measure_pipeline(budget: float, name: str, settings: Settings) -> Row:

@@ -124,6 +124,7 @@ class Machine:
     registers: int = 16  # for vectors
     cache_bytes: tuple[int, int, int] = (32 << 10, 256 << 10, 4 << 20)  # the last is shared by the cores
     memory_cycles: float = 0.25  # for each byte from main memory
+    scalar_work: float = 1.0  # what it takes to start a row or a production, beside a processor that runs ahead
     widest_vectors: int = 2  # the registers that a wide value may span, so that a narrow one fills a register
 
     @cached_property

@@ -9,13 +9,15 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from benchmarks import compilers, emulated
 from benchmarks.isolation import MeasurementError, in_new_process
-from benchmarks.race.heat import Rules, run_auto_heat, run_heat
+from benchmarks.race.automatic import run_auto_heat, run_tuned_heat
+from benchmarks.race.heat import Rules, run_heat
 from benchmarks.race.programs import Program, programs_in
 from benchmarks.race.schedules import write_random
 from benchmarks.report import Report, Row
@@ -41,6 +43,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     add("--processes", type=int, default=3, help="pairs of them, over which a time is the median")
     add("--dump", type=Path, metavar="DIR", help="write each side's stmt and assembly, and the schedules, there")
     add("--auto", action="store_true", help="time the autoscheduler beside each generator's own schedule instead")
+    add("--tune", type=float, metavar="SECONDS", help="tune each, and race the best of Halide's three schedules")
     add("--json", action="store_true", help="print JSON in place of Markdown")
     arguments = parser.parse_intermixed_args(words)
     for path in arguments.paths:
@@ -48,8 +51,8 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
             parser.error(f"there is no file or folder {path}")
     if not arguments.paths and arguments.random <= 0:
         parser.error("give some generators, or --random")
-    if arguments.auto and not set(arguments.target or ()) <= compilers.TARGETS.keys():
-        parser.error("--auto needs a target that is timed")
+    if (arguments.auto or arguments.tune) and not set(arguments.target or ()) <= compilers.TARGETS.keys():
+        parser.error("--auto and --tune need a target that is timed")
     if arguments.processes < 1 or not (arguments.scale is None or 0 < arguments.scale <= 4):
         parser.error("--processes must be at least 1, and --scale above 0 and at most 4")
     return arguments
@@ -72,13 +75,13 @@ def _speed(row: Row) -> float:
     return min([value for key, value in row.items() if key.startswith("speed-up")] or [1 / row["count ratio"]])
 
 
-def race(label: str, programs: Sequence[Program], rules: Rules) -> Report:
+def race(label: str, programs: Sequence[Program], rules: Rules, heat: Callable[[Program, Rules], Row | str]) -> Report:
     seconds = rules.seconds if rules.threads else 0
     report = Report(f"Race on {label}", Settings(rules.target, max(rules.threads, default=1), seconds, rules.scale))
-    rows, rival = {}, "its own schedule's" if rules.autoschedules else "Halide's"
+    rows, rival = {}, "its own schedule's" if heat is run_auto_heat else "Halide's"
     for program in programs:
         try:
-            outcome = in_new_process(run_auto_heat if rules.autoschedules else run_heat, program, rules, cold=False)
+            outcome = in_new_process(heat, program, rules, cold=False)
         except MeasurementError as error:
             report.failures[program.label] = said = str(error)
         else:
@@ -105,16 +108,15 @@ def main(words: Sequence[str]) -> int:
     cores = len(os.sched_getaffinity(0))
     threads = tuple(dict.fromkeys(1 if each == "1" else cores for each in arguments.threads or ["1"]))
     given = [each for each in programs_in(arguments.paths) if not arguments.only or each.label in arguments.only]
+    heat = partial(run_tuned_heat, arguments.tune) if arguments.tune else run_auto_heat if arguments.auto else run_heat
     reports = {}
     for label in dict.fromkeys(arguments.target or ["host"]):
         target, is_timed = format_target(parse_target(_TARGETS[label])), label in compilers.TARGETS
         scale, dump = arguments.scale or (1 if is_timed else 0.125), arguments.dump and arguments.dump / label
-        rules = Rules(
-            target, threads if is_timed else (), scale, arguments.seconds, arguments.processes, dump, arguments.auto
-        )
+        rules = Rules(target, threads if is_timed else (), scale, arguments.seconds, arguments.processes, dump)
         with tempfile.TemporaryDirectory() as scratch:
             folder = (dump or Path(scratch)).absolute()
-            reports[label] = race(label, [*given, *_random_programs(arguments, target, folder)], rules)
+            reports[label] = race(label, [*given, *_random_programs(arguments, target, folder)], rules, heat)
         if not arguments.json:
             print(reports[label].markdown(), end="\n\n", flush=True)
     if arguments.json:

@@ -21,11 +21,8 @@ from benchmarks.outputs import MismatchError
 from benchmarks.race import peer
 from benchmarks.race.programs import Program
 from benchmarks.report import Row
-from farm.compiler.analysis.by_hand import is_scheduled
-from farm.compiler.autoschedule.space import Space
 from farm.compiler.compile import compile_to_llvm
 from farm.compiler.ir.algorithm import Algorithm
-from farm.compiler.ir.schedule import FuncSchedule, Schedule
 from farm.compiler.ir.walk import nodes
 from farm.execute.arguments.problem_size import ProblemSize
 from farm.execute.arguments.samples import Samples, usual_scalars
@@ -54,7 +51,6 @@ class Rules:
     seconds: float  # for each pair of processes
     processes: int
     dump: Path | None
-    autoschedules: bool = False  # the rival is the generator's own schedule, and not Halide
 
 
 class Scratched(Exception):
@@ -75,7 +71,7 @@ def run_heat(program: Program, rules: Rules) -> Row | str:
     algorithm = instance.algorithm
     samples = Samples(usual_scalars(algorithm, {}), {})
     pipeline = ScheduledPipeline(algorithm, instance.schedule, target, options_for(target, peer.NAME), samples)
-    ours, size = pipeline.build(), _size(pipeline, rules.scale)
+    ours, size = pipeline.build(), size_of(pipeline, rules.scale)
 
     def emitted(kind: str) -> tuple[bytes, float]:
         return peer.emitted(program, [each.name for each in algorithm.inputs], rules.target, kind)
@@ -93,7 +89,7 @@ def run_heat(program: Program, rules: Rules) -> Row | str:
         code, halides_s = emitted("object")
         if rules.threads:
             theirs = on_its_own_runtime(code, peer.runtime(rules.target), ours)
-            row = _times({"farm": ours, "Halide": theirs}, pipeline.arguments(size), rules)
+            row = times({"farm": ours, "Halide": theirs}, pipeline.arguments(size), rules)
         else:
             theirs = on_farms_runtime(code, emitted("assembly")[0], ours)
             row = _counts(ours, theirs, pipeline.arguments(size), [code, str(size.call)])
@@ -102,29 +98,7 @@ def run_heat(program: Program, rules: Rules) -> Row | str:
     return row | {"compile ratio": ours.compile_s / halides_s}
 
 
-def run_auto_heat(program: Program, rules: Rules) -> Row | str:
-    """Times the autoscheduler's schedule beside the generator's own. farm compiles both."""
-    target, pipelines = parse_target(rules.target), []
-    for autoschedule in (True, False):
-        instance = program.instance(target, autoschedule)
-        samples, options = Samples(usual_scalars(instance.algorithm, {}), {}), options_for(target, peer.NAME)
-        pipelines.append(ScheduledPipeline(instance.algorithm, instance.schedule, target, options, samples))
-    bare, by_hand = pipelines
-    if not is_scheduled(by_hand.algorithm, by_hand.schedule):
-        return "it has no schedule of its own"
-    # Some generators schedule themselves whatever they are told, and some state their layout only when they do.
-    algorithm = by_hand.algorithm if bare.algorithm.functions == by_hand.algorithm.functions else bare.algorithm
-    outputs = {output.func for output in algorithm.outputs}
-    bounds = {name: FuncSchedule(bounds=own.bounds) for name, own in bare.schedule.funcs.items() if name in outputs}
-    size = _size(by_hand, rules.scale)
-    machine, started = replace(backend_for(target).machine(target), cores=max(rules.threads)), time.process_time()
-    space = Space(algorithm, Schedule(bounds), machine, bare.options, size.call.extents(), by_hand.samples.scalars)
-    auto, seconds = replace(bare, algorithm=algorithm, schedule=space.best()[1]), time.process_time() - started
-    sides = {"auto": auto.build(), "by hand": by_hand.build()}
-    return _times(sides, by_hand.arguments(size), rules) | {"scheduling s": seconds}
-
-
-def _size(pipeline: ScheduledPipeline, scale: float) -> ProblemSize:
+def size_of(pipeline: ScheduledPipeline, scale: float) -> ProblemSize:
     """Takes the estimates, or else the sizes that `farm bench` would pick."""
     usual = pipeline.problem_size({})
     if scale == 1:
@@ -163,7 +137,7 @@ def _outputs(session: Session, arguments: CallArguments) -> _Outputs:
     return result.outputs
 
 
-def _times(sides: Mapping[str, Library], arguments: CallArguments, rules: Rules) -> Row:
+def times(sides: Mapping[str, Library], arguments: CallArguments, rules: Rules) -> Row:
     runner, row, ((mine, ours), (other, theirs)) = _KeepingRunner(), Row(), sides.items()
     try:
         with closing(runner.open_session(theirs)) as session:

@@ -21,17 +21,28 @@ _SUFFIXES = {"object": ".o", "assembly": ".s", "stmt": ".stmt"}
 _LIMIT_SECONDS = 60
 
 
-def emitted(program: Program, inputs: Sequence[str], target: str, kind: str) -> tuple[bytes, float]:
-    """Gives one file without the runtime, and the CPU time that it took. Raises HalideFailure if there is none."""
+def emitted(program: Program, inputs: Sequence[str], target: str, kind: str, *settings: str) -> tuple[bytes, float]:
+    """Gives one file without the runtime, and the CPU time that it took. Raises HalideFailure if there is none.
+
+    `settings` are more words for a generator's command line.
+    """
     from benchmarks.halide_library import HalideFailure
     from benchmarks.kept import kept
     from benchmarks.race.programs import identity
 
-    key = [*identity(program.path), program.generator, importlib.metadata.version("halide"), target]
-    made = kept(f"halide-{kind}", key, lambda: _emit(program, inputs, f"{target}-no_runtime", kind))
+    key = [*identity(program.path), program.generator, importlib.metadata.version("halide"), target, *settings]
+    made = kept(f"halide-{kind}", key, lambda: _emit(program, inputs, f"{target}-no_runtime", kind, settings))
     if isinstance(made, str):
         raise HalideFailure(made)
     return made
+
+
+def autoscheduling(name: str, cores: int) -> tuple[str, ...]:
+    """Gives the settings that make a generator use one of Halide's autoschedulers."""
+    from farm.frontends.cxx.tools import HalideWheel
+
+    plugin = HalideWheel.find().library.with_name(f"libautoschedule_{name.lower()}.so")
+    return "-p", str(plugin), f"autoscheduler={name}", f"autoscheduler.parallelism={cores}"
 
 
 def runtime(target: str) -> bytes:
@@ -46,12 +57,27 @@ def runtime(target: str) -> bytes:
     return kept("halide-runtime", [importlib.metadata.version("halide"), target], build)
 
 
-def _emit(program: Program, inputs: Sequence[str], target: str, kind: str) -> tuple[bytes, float] | str:
+def _emit(
+    program: Program, inputs: Sequence[str], target: str, kind: str, settings: Sequence[str]
+) -> tuple[bytes, float] | str:
     from farm.project import SourceFile
 
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, NAME + _SUFFIXES[kind])
-        words = ["-g", program.generator, "-f", NAME, "-n", NAME, "-o", folder, "-e", kind, f"target={target}"]
+        words = [
+            "-g",
+            program.generator,
+            "-f",
+            NAME,
+            "-n",
+            NAME,
+            "-o",
+            folder,
+            "-e",
+            kind,
+            f"target={target}",
+            *settings,
+        ]
         command = [sys.executable, "-P", __file__, str(program.path)]
         if is_cxx := SourceFile(str(program.path)).is_cxx:
             command = [str(Path(folder, "generator"))]

@@ -72,6 +72,9 @@ def _fused_channels(tree: Tree, nest: Nest, summary: StageSummary) -> int:
     loads = [load for load in summary.loads if nest.vector in load.free and not load.is_indirect]
     if any(channel in load.free and len(tree.strides(load.source)) < 2 for load in loads):
         return 1
+    is_dense = all(channel in load.free and all(c.slope(nest.vector) in (0, 1) for c in load.coords) for load in loads)
+    if tree.graph.machine.realign and not is_dense:
+        return 1
     works = [(kind.free, cost) for kind, cost in summary.cycles.items() if kind.reads or not has_tables]
     works += [(load.free, 0.25) for load in loads]
     balance = sum(cost if channel in free else -2 * cost for free, cost in works if nest.vector in free)
@@ -124,8 +127,10 @@ class _Block:
             is_held = load.source == nest.stage.func and self.accumulates and nest.run not in moving
             cost = self._windows(load) or self._access(load.source, load.coords, load.bytes, is_load=True)
             cost += self._collisions(load)
+            if feeds_dot_product := not is_held and self._feeds_dot_product(load):  # a group is one load
+                cost = self.weights.load / nest.blocks(nest.short[0])
             loads[is_held or moving.isdisjoint(load.free)] += cost * self._times(load.free)
-            if not is_held and self._feeds_dot_product(load):
+            if feeds_dot_product:
                 operations[0] *= _DOT_OPERAND
         crowding = 1 + max(self.summary.size - _ROOMY_BODY, 0) / (4 * _ROOMY_BODY)
         crowding += _COPY * self.stores + _COPIED_OPERATION * math.prod(self.repeats.values()) * self.summary.size
@@ -237,7 +242,7 @@ class _Block:
                 return self.registers(size) * windows * (dense + w.shuffle)
             stride = 1
         if not abs(stride) <= _LONGEST_STRIDE:
-            count = self._neighbours(source, coords, size) if is_load else 1
+            count = self._neighbours(source, coords, size) if is_load and not self.machine.realign else 1
             zips = math.log2(_ZIPPED_BYTES // size) * w.zip * self.registers(size) if count > 1 else 0
             return nest.lanes * (scattered if count * size < 8 else w.row_load) / count + zips
         if stride == 1 and nest.run == nest.vector and any(coord.low and coord.slope(nest.vector) for coord in coords):

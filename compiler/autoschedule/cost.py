@@ -54,7 +54,9 @@ class Parallelism(NamedTuple):
 
 class Model:
     def __init__(self, graph: Graph, weights: Weights | None = None) -> None:
-        self.graph, self.weights = graph, weights or Weights()
+        w, slowness = weights or Weights(), graph.machine.scalar_work
+        self.graph = graph
+        self.weights = w._replace(row=w.row * slowness, clamp=w.clamp * slowness, production=w.production * slowness)
         self.work = 0
         self._placed: dict[Hashable, Production] = {}
         self._needs: dict[Hashable, dict[str, IntBox]] = {}

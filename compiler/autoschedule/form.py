@@ -9,7 +9,7 @@ from farm.compiler.autoschedule.cost import Model
 from farm.compiler.autoschedule.derived import repackings, slices
 from farm.compiler.autoschedule.gpu.shapes import parts
 from farm.compiler.autoschedule.graph import Graph
-from farm.compiler.ir.schedule import Derived, Rewrite, Schedule, made_by, source_of
+from farm.compiler.ir.schedule import Derived, PackProducts, Rewrite, Schedule, made_by, source_of
 
 
 def derived_names(schedule: Schedule) -> set[str]:
@@ -22,7 +22,8 @@ class Form:
         by_user, is_gpu = derived_names(written.given), written.machine.gpu
         graph = _extended(written, rewrites)
         graph = _extended(graph, [each for each in (parts if is_gpu else slices)(graph) if each.func not in by_user])
-        copies = () if is_gpu else repackings(graph, by_user)
+        packed = {name for each in rewrites if isinstance(each, PackProducts) for name in each.names}
+        copies = () if is_gpu else repackings(graph, by_user | packed)
         self.optional = tuple(each for each in copies if by_user.isdisjoint(each.consumers))
         self.graph = _extended(graph, self.optional)
         self.model = Model(self.graph)

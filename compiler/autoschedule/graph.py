@@ -16,7 +16,7 @@ from farm.compiler.autoschedule.must_inline import funcs_to_keep_inlined
 from farm.compiler.autoschedule.summaries import StageSummary, Summaries
 from farm.compiler.ir.algorithm import Algorithm, Function
 from farm.compiler.ir.expr import EFFECTS, Op
-from farm.compiler.ir.schedule import INLINE, ROOT, RFactor, Schedule, made_by
+from farm.compiler.ir.schedule import INLINE, ROOT, PackProducts, RFactor, Schedule, made_by
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.funcs.derive import apply_derived
 from farm.compiler.lower.funcs.normalise import Normaliser
@@ -69,7 +69,10 @@ class Graph:
         self.kept = self._kept(passed)
         self.free = [name for name in reversed(self.functions) if name not in self.kept]  # consumers first
         single = {name for name, function in self.functions.items() if len(function.stages) == 1}
-        self.inlinable = {name for name in single - self.at_root - self.placed if not self.functions[name].extern}
+        packed = {name for each in given.derived if isinstance(each, PackProducts) for name in each.names}
+        self.inlinable = {
+            name for name in single - self.at_root - self.placed - packed if not self.functions[name].extern
+        }
 
     def _stages(self, function: Function) -> Iterator[StageDomain]:
         for index, stage in enumerate(() if function.extern else function.stages):

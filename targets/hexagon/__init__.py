@@ -76,6 +76,7 @@ class HexagonBackend(ElfBackend):
             rounds_floats=False,
             registers=32,
             cache_bytes=(128 << 10, 512 << 10, 1 << 20),  # vectors bypass the first cache
+            scalar_work=10.0,
             widest_vectors=4,
             # InstCombine turns masks into truncations to i1, which the back end gets wrong or aborts on.
             combine_instructions=False,

@@ -104,7 +104,7 @@ class Loads:
         return self.gathers.load(name, index, {offset - own for offset in self._neighbours.get(family, (own,))})
 
     def _patterned(self, name: str, index: Expr, lane: Expr) -> Value | None:
-        if (pattern := lane_pattern(index, lane)) is None:
+        if self.code.machine.realign or (pattern := lane_pattern(index, lane)) is None:
             return None
         first = self.buffers.address(name, at_lane(index, lane, 0))
 

@@ -140,10 +140,10 @@ def _zipped(code: Builder, rows: Sequence[Value]) -> list[Value]:
 def patterned(code: Builder, read: Read, element: str, pattern: Sequence[int]) -> Value | None:
     """Loads the elements at these offsets, reading nothing outside them. Each block shuffles a few windows."""
     block, register = _geometry(code, element, len(pattern))
-    if not block and not code.machine.realign:
+    if not block:
         block = register = _ZIPPED_BYTES // element_bytes(element)
     last_start, pieces = max(pattern) + 1 - block, []
-    if not block or len(pattern) % register or last_start < min(pattern):
+    if len(pattern) % register or last_start < min(pattern):
         return None
     for first in range(0, len(pattern), register):
         wanted = [pattern[at : at + block] for at in range(first, first + register, block)]

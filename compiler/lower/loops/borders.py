@@ -29,7 +29,11 @@ def narrowed_border(loop: s.For, machine: Machine, search: Search) -> Stmt | Non
     The moved vector computes some points of its neighbour again, so the body must not read what it writes.
     """
     vectors = [each for each in each_of(s.For, loop.body) if each.kind is LoopKind.Vectorized]
-    if len(vectors) != 1 or not _may_repeat(loop.body) or not _is_slow(vectors[0], machine):
+    if (
+        len(vectors) != 1
+        or not _may_repeat(loop.body)
+        or not (_is_slow(vectors[0], machine) or _guards_shuffles(vectors[0]))
+    ):
         return None
     vector, lanes = vectors[0], lane_count(vectors[0].counter)
     if not continues(map(_unshifted(loop.counter, vector.counter), each_expr(loop.body)), loop.counter, vector.counter):
@@ -82,6 +86,16 @@ def _is_slow(vector: s.For, machine: Machine) -> bool:
             if has_clamp and not (is_direct and clamped_ramp(e.args[0], lane)):
                 return True
     return False
+
+
+def _guards_shuffles(vector: s.For) -> bool:
+    """Tells whether it has a guard around loads that are farther apart than its stores. No mask covers those."""
+    lane, written = vector.counter, next(each_of(s.Store, vector)).writes[0].index
+    loads = (e for e in nodes(each_expr(vector), lambda e: e.reads) if e.op is Op.LOAD)
+    is_guarded = any(lane.name in each.condition.free for each in each_of(s.If, vector))
+    return is_guarded and any(
+        (lane_stride(e.args[0], lane) or 0) > max(lane_stride(written, lane) or 0, 4) for e in loads
+    )
 
 
 def _unshifted(counter: Expr, lane: Expr) -> arith.Rewrite:

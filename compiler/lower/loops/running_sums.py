@@ -111,17 +111,14 @@ def _visits_alike(rows: s.For, between: list[Stmt]) -> bool:
         if isinstance(each, s.For):
             if each.kind not in (LoopKind.Serial, *_STRAIGHT) or not counters.isdisjoint(each.stop.free):
                 return False
-        elif (
-            not isinstance(each, s.If)
-            or each.condition.reads
-            or (rows.counter.name in each.condition.free and not _only_ends(each, rows.counter.name))
-        ):
+        elif not (isinstance(each, s.If) and _never_resumes(each, rows.counter.name)):
             return False
     return True
 
 
-def _only_ends(guard: s.If, counter: str) -> bool:
-    return guard.otherwise is NOTHING and trend(guard.condition, counter) is Trend.FALLS
+def _never_resumes(guard: s.If, counter: str) -> bool:
+    way = trend(guard.condition, counter)
+    return way is Trend.FLAT or (way is Trend.FALLS and guard.otherwise is NOTHING)
 
 
 def _outermost_first(loops: list[s.For], update: s.Provide, ctx: Lowering) -> list[s.For]:

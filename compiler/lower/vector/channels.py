@@ -70,7 +70,7 @@ def fused(loop: Stmt, ctx: Lowering, has_tables: bool = False) -> s.For | None:
     assert isinstance(moved, s.Store)
     if any(lane_stride(write.index, lane) != 1 for write in moved.writes):
         return None
-    if not has_tables and not all(_is_cheap(index, channel, lane) for index in _computed_indices(moved, lane)):
+    if not has_tables and not all(_is_cheap(index, channel, lane, ctx) for index in _computed_indices(moved, lane)):
         return None
     result = rewrite(loop, lambda stmt: moved if stmt is store else None)
     assert isinstance(result, s.For)
@@ -106,6 +106,7 @@ def _computed_indices(store: s.Store, lane: Expr) -> list[Expr]:
     return [e.args[0] for e in loads if not e.args[0].reads]
 
 
-def _is_cheap(index: Expr, channel: Expr, lane: Expr) -> bool:
+def _is_cheap(index: Expr, channel: Expr, lane: Expr, ctx: Lowering) -> bool:
+    """LLVM takes minutes over the shuffles of a pattern across HVX's 128 lanes."""
     first = arith.substitute(index, channel.name, i32(0))
-    return lane_stride(index, lane) in (0, 1) or lane_pattern(first, lane) is not None
+    return lane_stride(index, lane) in (0, 1) or (not ctx.machine.realign and lane_pattern(first, lane) is not None)
