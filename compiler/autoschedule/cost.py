@@ -19,7 +19,7 @@ from farm.compiler.autoschedule.weights import Weights
 _USABLE = (0.7, 1.4)  # of a cache; the two results are averaged, since misses set in gradually
 _LAUNCH, _TASK = 15_000.0, 150.0  # cycles to wake the threads, and to hand one a task
 _TASKS_PER_CORE = 8
-_GUARDED = 2.5
+_GUARDED = 5.0
 
 
 class CycleCounts(NamedTuple):

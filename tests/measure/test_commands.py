@@ -112,6 +112,6 @@ def test_explain_names_a_mistake(farm, workspace):
     farm("explain", "--show", "shedule", status=2)
     assert "Did you mean `schedule`?" in farm.said
     farm("explain", "--after", "nothing", status=2)
-    assert "they are build_nest, flatten_storage" in farm.said
+    assert "they are build_nest, keep_running_sums, flatten_storage" in farm.said
     workspace.generator("add", then="self.dst.vectorize(x)")
     assert "add.py:13" in farm("explain", status=1)[0]["error"]
