@@ -36,7 +36,8 @@ class Gate:
         self.stops = lambda: False
         self._held = queue.Queue()
         self._listener = socket.create_server(f"\0{GATED['GATE']}", family=socket.AF_UNIX)
-        threading.Thread(target=self._serve, daemon=True).start()
+        self._server = threading.Thread(target=self._serve, daemon=True)
+        self._server.start()
 
     def _serve(self):
         with contextlib.suppress(OSError):
@@ -58,6 +59,7 @@ class Gate:
 
     def close(self):
         self._listener.shutdown(socket.SHUT_RDWR)
+        self._server.join(30)  # its accept() holds the address until it returns
         self._listener.close()
 
 
