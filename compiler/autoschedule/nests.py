@@ -11,13 +11,13 @@ from farm.compiler.autoschedule.overruns import may_overrun
 from farm.compiler.autoschedule.plan import Channels, ComputeAt, Lanes
 from farm.compiler.autoschedule.summaries import StageSummary, Unrolling
 from farm.compiler.autoschedule.tree import MOST_CHANNELS, MOST_UNROLLED_CHANNELS, FuncNode, has_rows
-from farm.compiler.lower.loops.running_sums import SHORTEST_RUNNING
+from farm.compiler.lower.loops.running_sums import FEWEST_RUNNING_ROWS, SHORTEST_RUNNING
 from farm.compiler.lower.vector.lookups import REACH_POINTS
 
 _MOST_BLOCK_COPIES = 48
 _MOST_UNROLLED_WORK = 1000  # operations
 _SHORT_RVAR, _SHORT_RDOM = 4, 25
-_FARTHEST_REACH, _FEWEST_ROWS = 4096, 8
+_FARTHEST_REACH = 4096
 
 
 @dataclass
@@ -139,7 +139,7 @@ def nest_of(graph: Graph, node: FuncNode, stage: StageDomain, scope: VarRanges, 
         and nest.run == nest.vector
         and not nest.rdom_outside
     ):
-        is_stepped = follows_rows if extent(scope[nest.row]) == 1 else nest.blocks(nest.row) >= _FEWEST_ROWS
+        is_stepped = follows_rows if extent(scope[nest.row]) == 1 else nest.blocks(nest.row) >= FEWEST_RUNNING_ROWS
         nest.is_running = is_stepped and nest.row not in nest.block and nest.count(nest.steps) >= SHORTEST_RUNNING
     if nest.is_running:  # each row reads only the two ends of its window
         nest.running_terms, start = nest.count(nest.steps), scope[nest.steps[0]][0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from farm.compiler.ir.expr import Expr, Op, with_args
@@ -57,6 +57,11 @@ def transformer(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     """Makes a function that applies `rule` to each node, operands first. Unlike `arith.Rewrite` it never simplifies."""
     memo: dict[Expr, Expr] = {}
     return lambda root: fold(root, lambda e, args: rule(with_args(e, tuple(args))), memo)
+
+
+def substituted(e: Expr, values: Mapping[str, Expr]) -> Expr:
+    """Replaces the variables that `values` names, and simplifies nothing."""
+    return transformer(lambda node: values.get(node.name, node) if node.op is Op.VAR else node)(e)
 
 
 def replaced(root: Expr, known: dict[Expr, Expr]) -> Expr:

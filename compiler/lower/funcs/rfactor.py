@@ -22,7 +22,7 @@ from farm.compiler.ir.algorithm import Definition, Function, ReductionVar
 from farm.compiler.ir.expr import ONE, TRUE, ZERO, Expr, Op, const, make, var
 from farm.compiler.ir.schedule import Directive, LoopKind
 from farm.compiler.ir.types import BOOL, I32, I64, Type
-from farm.compiler.ir.walk import nodes, transformer
+from farm.compiler.ir.walk import nodes, substituted, transformer
 
 Step = s.Split | s.Fuse | s.Rename
 Limiter = Callable[[Expr, Expr], Expr]
@@ -67,10 +67,6 @@ def _select(condition: Expr, yes: Expr, no: Expr) -> Expr:
     return yes if condition is TRUE else make(Op.SELECT, yes.type, (condition, yes, no))
 
 
-def _substitute(e: Expr, values: Mapping[str, Expr]) -> Expr:
-    return transformer(lambda node: values.get(node.name, node) if node.op is Op.VAR else node)(e)
-
-
 def _promised(offset: Expr, extent: Expr) -> Expr:
     return make(Op.PROMISE_CLAMPED, I32, (offset, ZERO, _apply(Op.SUB, extent, ONE)))
 
@@ -102,8 +98,8 @@ class _Domain:
         return [rvar.name for rvar in self.rvars].index(name)
 
     def _express(self, values: Mapping[str, Expr]) -> None:
-        self.originals = {name: _substitute(e, values) for name, e in self.originals.items()}
-        self.guards = [_substitute(guard, values) for guard in self.guards]
+        self.originals = {name: substituted(e, values) for name, e in self.originals.items()}
+        self.guards = [substituted(guard, values) for guard in self.guards]
 
     def _split(self, split: s.Split) -> None:
         at, factor = self._place(split.old), split.factor
@@ -360,8 +356,8 @@ def factor(
     builder = _Factoriser(function, record, _associative_form(function, record, reordered), reordered, origins or {})
     names = (*function.args, *preserved.values())
     everywhere = tuple(map(var, names))
-    args = (*(_substitute(arg, guarded.originals) for arg in stage.args), *everywhere[len(function.args) :])
-    predicate = _all([*bare.guards, _substitute(stage.predicate, clamped.originals)])
+    args = (*(substituted(arg, guarded.originals) for arg in stage.args), *everywhere[len(function.args) :])
+    predicate = _all([*bare.guards, substituted(stage.predicate, clamped.originals)])
     start = Definition(everywhere, tuple(builder.initial), where=record.where)
     update = Definition(args, builder.slice_values(args, guarded.originals), inner, predicate, stage.where)
     slices = Function(record.name, names, builder.types, (start, update), where=record.where)

@@ -18,7 +18,7 @@ from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.context import Lowering
 
 SHORTEST_RUNNING = 8  # terms; fewer are as quickly added afresh
-_FEWEST_ROWS = 8
+FEWEST_RUNNING_ROWS = 8
 _STRAIGHT = (LoopKind.Vectorized, LoopKind.Unrolled)
 
 Path = tuple[Stmt, ...]  # the loops and branches around a statement, outermost first
@@ -104,7 +104,7 @@ def _running(window: s.For, path: Path, ctx: Lowering, number: int) -> tuple[s.F
 def _visits_alike(rows: s.For, between: list[Stmt]) -> bool:
     """Tells whether each row reaches only points that the row before it reached, and the rows are many."""
     warms_up = any(e.op is Op.SELECT for e in nodes((rows.stop,)))
-    if rows.kind is not LoopKind.Serial or warms_up or value_range(rows.counter)[1] < _FEWEST_ROWS - 1:
+    if rows.kind is not LoopKind.Serial or warms_up or value_range(rows.counter)[1] < FEWEST_RUNNING_ROWS - 1:
         return False
     counters = {each.counter.name for each in (rows, *between) if isinstance(each, s.For)}
     for each in between:

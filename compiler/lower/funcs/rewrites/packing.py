@@ -15,7 +15,8 @@ from farm.compiler.ir.expr import ZERO, Expr, Op, const, i32, make, var
 from farm.compiler.ir.ranges import exact_range
 from farm.compiler.ir.schedule import PackProducts
 from farm.compiler.ir.types import BOOL, I8, I16, I32, U8, Type
-from farm.compiler.lower.funcs.rewrites.update import Update, call, plus, substituted
+from farm.compiler.ir.walk import substituted
+from farm.compiler.lower.funcs.rewrites.update import Update, call, plus
 
 _TYPES = {4: (U8, I8), 2: (I16,)}
 

@@ -17,7 +17,8 @@ from farm.compiler.ir.constants import identity_of
 from farm.compiler.ir.expr import TRUE, ZERO, Expr, Op, const, i32, make, var
 from farm.compiler.ir.schedule import SplitSelection
 from farm.compiler.ir.types import BOOL, I32, I64
-from farm.compiler.lower.funcs.rewrites.update import Update, call, plus, substituted
+from farm.compiler.ir.walk import substituted
+from farm.compiler.lower.funcs.rewrites.update import Update, call, plus
 
 
 def _test(op: Op, a: Expr, b: Expr) -> Expr:

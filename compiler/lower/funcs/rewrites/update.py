@@ -20,10 +20,6 @@ from farm.compiler.lower.funcs.normalise import Normaliser
 from farm.compiler.options import Options
 
 
-def substituted(e: Expr, values: Mapping[str, Expr]) -> Expr:
-    return transformer(lambda node: values.get(node.name, node) if node.op is Op.VAR else node)(e)
-
-
 def plus(a: Expr, b: Expr | int, scale: int = 1) -> Expr:
     """Gives the index `a + scale * b`."""
     b = i32(b * scale) if isinstance(b, int) else b if scale == 1 else make(Op.MUL, I32, (b, i32(scale)))

@@ -22,8 +22,8 @@ from farm.compiler.ir.linear import split
 from farm.compiler.ir.ranges import Range, typed_range
 from farm.compiler.ir.schedule import SplitWindow
 from farm.compiler.ir.types import I16, I32, U8, U16, Type
-from farm.compiler.ir.walk import nodes
-from farm.compiler.lower.funcs.rewrites.update import Update, call, plus, substituted
+from farm.compiler.ir.walk import nodes, substituted
+from farm.compiler.lower.funcs.rewrites.update import Update, call, plus
 
 IDEMPOTENT = (Op.MIN, Op.MAX, Op.AND, Op.OR)  # blocks may overlap
 _MOST_PARTS = 256  # of one block
