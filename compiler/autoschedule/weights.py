@@ -1,4 +1,7 @@
-"""The cost model's constants, as `python -m benchmarks fit` finds them. Most are in cycles."""
+"""The cost model's constants. Most are in cycles.
+
+`python -m benchmarks fit` found them, but for `stream`, `scalar_node`, `memory` and `memory_restart`, set by hand.
+"""
 
 from __future__ import annotations
 
