@@ -12,29 +12,42 @@ _STAGED = "." + "[0-9a-f]" * 16 + ".tmp"
 _ABANDONED_AFTER_S = 60
 
 
-def write_files(files: Mapping[Path, bytes], durable: bool = False) -> None:
+def write_files(files: Mapping[Path, bytes] | Mapping[str, bytes], durable: bool = False) -> None:
     """Nothing is replaced until all are written, so a full disk leaves no mixture of old and new.
 
     A `durable` file survives a power cut too. That is slow, so it is for what cannot be made again.
     """
-    staged = {path: path.with_name(f".{os.urandom(8).hex()}.tmp") for path in files}
+    staged: dict[str, str] = {}
     try:
+        for name, contents in files.items():
+            folder, slash, _ = (path := os.fspath(name)).rpartition(os.sep)
+            staged[path] = temporary = f"{folder}{slash}.{os.urandom(8).hex()}.tmp"
+            try:
+                _write(temporary, contents, durable)
+            except (FileNotFoundError, NotADirectoryError):
+                os.makedirs(folder, exist_ok=True)
+                _write(temporary, contents, durable)
         for path, temporary in staged.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with temporary.open("wb") as file:
-                file.write(files[path])
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-        for path, temporary in staged.items():
-            temporary.replace(path)
+            os.replace(temporary, path)
     except BaseException as error:
         for temporary in staged.values():
             with contextlib.suppress(OSError):
-                temporary.unlink()
+                os.unlink(temporary)
         if isinstance(error, OSError):
-            error.filename = str(path)
+            error.filename = path
         raise
+
+
+def _write(path: str, contents: bytes, durable: bool) -> None:
+    """With no file object, which would double the system calls. A build may write thousands a second."""
+    descriptor, left = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), memoryview(contents)
+    try:
+        while left:
+            left = left[os.write(descriptor, left) :]
+        if durable:
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def sweep(folder: Path) -> None:

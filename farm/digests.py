@@ -7,6 +7,8 @@ import json
 import os
 import stat
 
+_as_json = json.JSONEncoder(sort_keys=True, default=sorted, check_circular=False).encode
+
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
@@ -14,7 +16,7 @@ def digest(data: bytes) -> str:
 
 def digest_of_json(value: object) -> str:
     """Sets count as sorted lists."""
-    return digest(json.dumps(value, sort_keys=True, default=sorted).encode())
+    return digest(_as_json(value).encode())
 
 
 def digest_of_file(path: str | os.PathLike[str]) -> str | None:

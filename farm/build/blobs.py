@@ -28,6 +28,16 @@ class Blobs:
                 self._held[sha256] = contents if len(contents) <= _KEPT_IN_MEMORY else self._spill(contents)
         return sha256
 
+    def hold(self, sha256: str, contents: bytes) -> None:
+        """In memory whatever its size, since `discard` will follow."""
+        self._held[sha256] = contents
+
+    def discard(self, sha256: str) -> None:
+        self._held.pop(sha256, None)
+
+    def __contains__(self, sha256: str) -> bool:
+        return sha256 in self._held
+
     def _spill(self, contents: bytes) -> tuple[int, int]:
         self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         offset = self._file.seek(0, os.SEEK_END)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from farm.build.lock import LockEntry
+from farm.build.toolchain import toolchain_digest
 from farm.compiler.errors import Location
+from farm.digests import digest_of_json
 from farm.plugins.target_spec import TargetSpec
 from farm.project import Entry, ManifestTarget, Tolerance
 
@@ -91,3 +94,21 @@ class FrozenJob:
     @property
     def full_name(self) -> str:
         return "::".join((*self.namespaces, self.name))
+
+    @property
+    def key_parts(self) -> Mapping[str, object]:
+        """All that a build depends on besides the tools, by the words that name each part when it has changed."""
+        return {
+            "its name": self.full_name,
+            "its target": [vars(spec) for spec in self.target.specs],
+            "its pipeline": [(version.kind, version.pipeline, version.interface) for version in self.versions],
+            "its entry in farm.lock": [version.tuned and version.tuned.schedule for version in self.versions],
+            "its shapes": self.shapes,
+            "its inputs": {name: self.sample_files.get(text, text) for name, text in self.inputs.items()},
+            "its tolerance": vars(self.tolerance),
+        }
+
+    @cached_property
+    def key(self) -> str:
+        """In the cache."""
+        return digest_of_json([toolchain_digest(self.target.spec.arch), self.key_parts])

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from farm.build.cache.results import Cache
+from farm.build.cache.stores import WHOLE
 from farm.build.freeze.calls import WithReads
 from farm.build.job import Job
 from farm.build.lock import LOCK_NAME, Lock, LockEntry, read_lock
@@ -41,8 +42,8 @@ def load_project(manifest: Path, cache: Cache) -> Project:
         raise UsageError(f"there is no manifest {manifest}. Name one, or start a project with `farm init`.")
     sha256 = digest_of_file(manifest)
     key = digest_of_json([toolchain(), sha256, asdict(host_target())])
-    for record in cache.local.records(key) if cache.local else ():
-        project = Project.from_json(record["project"])
+    for cached in cache.local.entries(key) if cache.local else ():
+        project = Project.from_json(cached.record["project"])
         if all(_is_in_place(manifest.parent, entry) for entry in project.entries):
             return project
     from farm.manifest import read_manifest
@@ -50,7 +51,7 @@ def load_project(manifest: Path, cache: Cache) -> Project:
     project = read_manifest(manifest)
     if cache.local and digest_of_file(manifest) == sha256:  # it may have been saved meanwhile
         with cache.writing():
-            cache.local.add({"key": key, "variant": "", "project": asdict(project)}, {})
+            cache.local.add({"key": key, "variant": WHOLE, "project": project})
     return project
 
 

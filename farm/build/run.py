@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import socket
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm.build.cache.history import History
 from farm.build.cache.results import Cache
 from farm.build.cache.sharing import SharedCache
-from farm.build.executors.local import in_parallel
+from farm.build.executors.activity import Activity
+from farm.build.executors.contract import Load, Place
 from farm.build.executors.pool import Executors
 from farm.build.freeze.freezer import Freezer, PreparedJob
 from farm.build.job import FrozenJob, Job
@@ -24,6 +25,8 @@ from farm.build.report.records import JobReport, Report, TimeSpan, job_report
 from farm.build.tasks import Outcome
 from farm.build.worker.build_task import BuildResult, BuildTask
 from farm.plugins.cache_root import cache_root, shared_cache
+
+_MANY_JOBS = 64
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,10 @@ class BuildProgress:
         """That many jobs were not in the cache."""
 
     def started(self, job: Job) -> None:
-        """Any thread may call this."""
+        """It is queued, or running."""
+
+    def loaded(self, load: Load, activity: Activity) -> None:
+        """A few times a second, while tasks run."""
 
     def finished(self, report: JobReport) -> None:
         """One of the jobs that ran has ended."""
@@ -57,13 +63,16 @@ class BuildProgress:
 
 def build(request: BuildRequest, progress: BuildProgress | None = None) -> Report:
     """Raises UsageError before anything is written. A job's failure is in the report."""
-    started = time.perf_counter()
     with contextlib.closing(Executors(request.cluster)) as executors:
-        return build_prepared(executors, request, prepare(executors, request), progress or BuildProgress(), started)
+        return build_prepared(executors, request, prepare(executors, request), progress or BuildProgress())
 
 
 def open_cache(request: BuildRequest) -> Cache:
     return Cache(cache_root() / "builds" if request.use_cache else None, request.check, request.cluster is None)
+
+
+def open_shared_cache(request: BuildRequest, cache: Cache) -> SharedCache:
+    return SharedCache(request.shared_cache or shared_cache(), cache)
 
 
 def plan_jobs(freezer: Freezer, request: BuildRequest) -> list[PlannedJob]:
@@ -77,6 +86,8 @@ def prepare(executors: Executors, request: BuildRequest) -> list[PreparedJob]:
     """Plans the jobs, and runs their generators."""
     planned = plan_jobs(freezer := Freezer(executors.local, executors.blobs), request)
     history, jobs = History(open_cache(request), request.root), [each.job for each in planned if each.error is None]
+    if sum(not history.knows(job) for job in jobs) >= _MANY_JOBS and not (request.shared_cache or shared_cache()):
+        executors.pool()  # a cluster is joined, or found wanting, while the generators run
     unchanged = freezer.freeze_unchanged(list(filter(history.knows, jobs)), history.is_unchanged)
     by_job = {id(each.job): each for each in unchanged}
     by_job |= {id(each.job): each for each in freezer.freeze([job for job in jobs if id(job) not in by_job])}
@@ -84,16 +95,11 @@ def prepare(executors: Executors, request: BuildRequest) -> list[PreparedJob]:
 
 
 def build_prepared(
-    executors: Executors,
-    request: BuildRequest,
-    prepared: Sequence[PreparedJob],
-    progress: BuildProgress,
-    started: float,
+    executors: Executors, request: BuildRequest, prepared: Sequence[PreparedJob], progress: BuildProgress
 ) -> Report:
-    """`started` is when the command began, by `time.perf_counter`."""
-    cache, output = open_cache(request), OutputFolder(request.output)
+    cache, output, activity = open_cache(request), OutputFolder(request.output), executors.activity
     history = History(cache, request.root)
-    generating = TimeSpan.until_now("generate", socket.gethostname(), started, started)
+    generating = TimeSpan("generate", socket.gethostname(), 0, activity.seconds())
     reports = {
         at: replace(job_report(each, Outcome(error=each.error, node=generating.node)), spans=(generating,))
         for at, each in enumerate(prepared)
@@ -101,65 +107,48 @@ def build_prepared(
     }
     to_build = {at: each.frozen for at, each in enumerate(prepared) if each.frozen}
 
-    with contextlib.closing(SharedCache(request.shared_cache or shared_cache(), cache)) as shared:
+    def take_cached() -> None:
+        for at, job in list(to_build.items()):
+            if found := cache.find(job, output.holder(job)):
+                built, entry = found
+                outcome = Outcome(built, node=entry.record["node"], attempts=0)
+                reports[at] = _delivered(output, prepared[at], to_build.pop(at), outcome)
+                history.note(prepared[at])
+                shared.offer(entry)
 
-        def take_cached() -> None:
-            for at, job in list(to_build.items()):
-                if found := cache.find(job, output.holder(job)):
-                    built, record = found
-                    outcome = Outcome(built, node=record["node"], attempts=0)
-                    reports[at] = _delivered(output, prepared[at], to_build.pop(at), outcome)
-                    history.note(prepared[at])
-                    shared.offer(record)
+    async def build_one(at: int, job: FrozenJob) -> None:
+        why = history.why_not_cached(prepared[at])
+        progress.started(prepared[at].job)
+        # With no source lines, what comes back is the same for any checkout of the same pipeline.
+        task, place = BuildTask(request.check), Place(runs_code=request.check)
+        outcome = await executors.pool().run(task, replace(job, locations={}), place)
+        activity.note(outcome)
+        is_good = outcome.result is not None and outcome.result.check.status != "failed"
+        if outcome.result and is_good:
+            shared.offer(cache.keep(job, outcome.result, outcome.node))
+        history.note(prepared[at], failed=not is_good)
+        spans = TimeSpan.of("build", outcome, activity.started)
+        reports[at] = replace(_delivered(output, prepared[at], job, outcome), why=why, spans=spans)
+        progress.finished(reports[at])
 
+    with contextlib.closing(open_shared_cache(request, cache)) as shared:
         take_cached()
         if shared.fetch(list(to_build.values())):
             take_cached()
         try:
             if to_build:
                 output.sweep()
+                executors.pool()
                 progress.running(len(to_build))
-            reasons = {at: history.why_not_cached(prepared[at]) for at in to_build}
-            for at, outcome, span in _build_all(executors, request, prepared, to_build, progress, started):
-                is_good = outcome.result is not None and outcome.result.check.status != "failed"
-                if outcome.result and is_good:
-                    shared.offer(cache.keep(to_build[at], outcome.result, outcome.node))
-                history.note(prepared[at], failed=not is_good)
-                delivered = _delivered(output, prepared[at], to_build[at], outcome)
-                reports[at] = replace(delivered, why=reasons[at], spans=(span,))
-                progress.finished(reports[at])
+                executors.complete(itertools.starmap(build_one, to_build.items()), progress.loaded)
         finally:
             history.save()
         shared.finish()
 
     warnings = tuple(filter(None, (cache.trouble, shared.trouble, *executors.warnings)))
-    report = Report(round(time.perf_counter() - started, 3), tuple(reports[at] for at in sorted(reports)), warnings)
+    report = Report(activity.seconds(), tuple(reports[at] for at in sorted(reports)), warnings, activity.summary())
     output.write_report(report)
     return report
-
-
-def _build_all(
-    executors: Executors,
-    request: BuildRequest,
-    prepared: Sequence[PreparedJob],
-    jobs: dict[int, FrozenJob],
-    progress: BuildProgress,
-    started: float,
-) -> Iterator[tuple[int, Outcome[BuildResult], TimeSpan]]:
-    if not jobs:
-        return
-    executor = executors.pool()
-
-    def build_one(at: int) -> tuple[Outcome[BuildResult], TimeSpan]:
-        progress.started(prepared[at].job)
-        began = time.perf_counter()
-        # With no source lines, what comes back is the same for any checkout of the same pipeline.
-        outcome = executor.run(BuildTask(request.check), replace(jobs[at], locations={}), runs_code=request.check)
-        return outcome, TimeSpan.until_now("build", outcome.node, began, started)
-
-    with contextlib.closing(in_parallel(executor, build_one, jobs)) as arriving:
-        for at, (outcome, span) in arriving:
-            yield at, outcome, span
 
 
 def _delivered(output: OutputFolder, prepared: PreparedJob, job: FrozenJob, outcome: Outcome[BuildResult]) -> JobReport:

@@ -50,3 +50,8 @@ def toolchain_for(arch: str) -> dict[str, str]:
     """Without the other architectures' back ends."""
     own = f"farm.backends:{arch}"
     return {part: state for part, state in toolchain().items() if part == own or not part.startswith("farm.backends:")}
+
+
+@cache
+def toolchain_digest(arch: str) -> str:
+    return digest_of_json(toolchain_for(arch))

@@ -22,14 +22,15 @@ def watch(request: BuildRequest, progress: BuildProgress) -> Generator[Report | 
     """Yields the result of each build, for ever. A mistake in the manifest is one too, since a save may mend it."""
     with contextlib.closing(Executors(request.cluster)) as executors:
         while True:
-            started, reads = time.perf_counter(), Reads()
+            executors.start_afresh()
+            reads = Reads()
             for name in (request.manifest.name, LOCK_NAME):
                 reads.note("file", os.path.join(request.root, name))
             try:
                 prepared = prepare(executors, request)
                 for each in prepared:
                     reads.paths.update(each.reads.paths)
-                yield build_prepared(executors, request, prepared, progress, started)
+                yield build_prepared(executors, request, prepared, progress)
             except UsageError as mistake:
                 # It may lie in a source, or name a file that is yet to be made.
                 for folder, names in _folders_near(request.root):
@@ -37,7 +38,6 @@ def watch(request: BuildRequest, progress: BuildProgress) -> Generator[Report | 
                     for name in names:
                         reads.note("lookup", os.path.join(folder, name))
                 yield mistake
-            executors.blobs.clear()
             _wait_for_change(reads)
 
 

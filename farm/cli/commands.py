@@ -48,6 +48,9 @@ Cluster = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", envvar="RAY_ADDRESS", help="A Ray cluster, or `local` for a private one."),
 ]
+SharedCache = Annotated[
+    str | None, typer.Option(metavar="FOLDER|URL", help="A team's cache. The default is FARM_SHARED_CACHE.")
+]
 Sizes = Annotated[
     list[str] | None,
     typer.Option("--size", metavar="[NAME=]WxH", help="The outputs' extents, or one buffer's. Repeatable."),
@@ -117,9 +120,7 @@ def build(
     cluster: Cluster = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither use nor keep cached jobs.")] = False,
     no_check: Annotated[bool, typer.Option("--no-check", help="Do not run what is built.")] = False,
-    shared_cache: Annotated[
-        str | None, typer.Option(metavar="FOLDER|URL", help="A team's cache. The default is FARM_SHARED_CACHE.")
-    ] = None,
+    shared_cache: SharedCache = None,
     why: Annotated[bool, typer.Option("--why", help="Say why each job was not taken from the cache.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Build again after each save, until Ctrl-C.")] = False,
     as_json: AsJson = False,
@@ -173,8 +174,9 @@ def tune(
     generators: Generators = None,
     targets: Targets = None,
     output: Output = Path("farm-out"),
-    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The wall time to spend on each job.")] = 60.0,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The wall time for each job. They pool it.")] = 60.0,
     cluster: Cluster = None,
+    shared_cache: SharedCache = None,
     sizes: Sizes = None,
     as_json: AsJson = False,
 ) -> None:
@@ -185,9 +187,10 @@ def tune(
         from farm.cli.tuning import TuningDisplay, check_budget
         from farm.tune import run
 
-        request = BuildRequest(_manifest_in(manifest), output, generators or (), targets or (), cluster or None)
-        with contextlib.closing(TuningDisplay(check_budget(budget))) as display:
-            report = run.tune(request, budget, parse_sizes(sizes or ()), display)
+        choices = generators or (), targets or (), cluster or None
+        request = BuildRequest(_manifest_in(manifest), output, *choices, shared_cache=shared_cache)
+        with contextlib.closing(TuningDisplay()) as display:
+            report = run.tune(request, check_budget(budget), parse_sizes(sizes or ()), display)
         display.show(report, output)
     _finish(report, as_json)
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import re
 import sys
-import threading
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from farm.build.executors.activity import Activity, NodeWork, described
+from farm.build.executors.contract import Load
 from farm.build.job import Job
 from farm.build.report.output import PAGE_NAME, REPORT_NAME
 from farm.build.report.records import JobReport, Report
@@ -23,11 +25,12 @@ from farm.build.run import BuildProgress, BuildRequest
 from farm.execute.check.result import Check
 
 if TYPE_CHECKING:
-    import rich.progress
+    from rich.live import Live
 
     from farm.build.targets import TargetSupport
 
 MAX_ROWS = 100  # past this the table shows only the jobs that need attention
+_MOST_NODES, _QUEUE_EVERY_S = 10, 10
 _STYLES = {"built": "green", "passed": "green", "cached": "dim", "skipped": "yellow", "failed": "bold red"}
 
 
@@ -48,6 +51,14 @@ def new_table(*headings: str) -> Table:
     return table
 
 
+def progress_line(done: float, total: float, text: str) -> Table:
+    from rich.progress_bar import ProgressBar
+
+    line = Table.grid(padding=(0, 1))
+    line.add_row(ProgressBar(total, done, width=20), Text(printable(text), no_wrap=True, overflow="ellipsis"))
+    return line
+
+
 def _how(runner: str | None, emulated: bool | None) -> str:
     return f"{runner}, emulated" if emulated else runner or ""
 
@@ -61,59 +72,76 @@ def _count(check: Check) -> str:
     return "{executed:,} {unit}".format(**check.count) if check.count and "executed" in check.count else ""
 
 
+def _node_table(nodes: Sequence[NodeWork], cores_now: Mapping[str, str]) -> Table:
+    table = new_table("node", "cores", "tasks", "busy")
+    for work in sorted(nodes, key=lambda work: -work.busy_s)[:_MOST_NODES]:
+        cores = cores_now.get(work.name, str(work.cores))
+        table.add_row(printable(work.name), cores, f"{work.tasks:,}", f"{work.busy_share:.0%}")
+    if len(nodes) > _MOST_NODES:
+        table.add_row(f"and {len(nodes) - _MOST_NODES} more")
+    return table
+
+
 class BuildDisplay(BuildProgress):
-    """A live bar on a terminal, and otherwise a line for each job as it ends."""
+    """A live view on a terminal. Otherwise a line for each job as it ends, and one on the queue now and then."""
 
     def __init__(self, says_why: bool = False) -> None:
         self._says_why = says_why
         self._errors = new_console(stderr=True)
-        self._bar: rich.progress.Progress | None = None
-        self._lock = threading.Lock()
-        self._running: list[str] = []
+        self._live: Live | None = None
+        self._unfinished: dict[str, None] = {}
         self._done = self._total = 0
+        self._queue_said, self._limit_said = time.monotonic(), ""
 
     def running(self, count: int) -> None:
-        self.close()
         self._done, self._total = 0, count
-        if self._errors.is_interactive:
-            from rich import progress
-
-            columns = (progress.SpinnerColumn(), progress.BarColumn(20), progress.MofNCompleteColumn())
-            text = progress.TextColumn("{task.description}", markup=False)
-            self._bar = progress.Progress(
-                *columns, progress.TimeElapsedColumn(), text, console=self._errors, transient=True
-            )
-            self._bar.add_task("starting", total=count)
-            self._bar.start()
 
     def started(self, job: Job) -> None:
-        with self._lock:
-            self._running.append(f"{job.name} for {job.target.text}")
-            self._refresh()
+        self._unfinished[f"{job.name} for {job.target.text}"] = None
 
     def finished(self, report: JobReport) -> None:
-        with self._lock:
-            self._done += 1
-            self._running.remove(label := f"{report.name} for {report.target}")
-            self._refresh()
-        if self._bar is None:
+        self._done += 1
+        self._unfinished.pop(label := f"{report.name} for {report.target}", None)
+        if not self._errors.is_interactive:
             is_skipped = any(record.get("status") == "skipped" for record in report.findings.values())
             state = "skipped" if is_skipped else "measured" if report.findings else report.status
             self._say(f"[{self._done}/{self._total}] {label}: {state}")
 
-    def _refresh(self) -> None:
-        if self._bar is not None:
-            others = f" and {len(self._running) - 1} more" if len(self._running) > 1 else ""
-            self._bar.update(
-                self._bar.task_ids[0], completed=self._done, description="".join(self._running[:1]) + others
-            )
+    def loaded(self, load: Load, activity: Activity) -> None:
+        nodes = f"{len(load.nodes)} node{'s' * (len(load.nodes) != 1)}"
+        queue = f"{load.running:,} running and {load.waiting:,} waiting on {nodes}. "
+        queue = printable(f"{queue}The limit is {described(load.limit, load.detail)}.")
+        if self._errors.is_interactive:
+            cores = {node.name: f"{node.busy} of {node.cores}" for node in load.nodes}
+            table = [_node_table([activity.nodes[name] for name in cores], cores)] if len(cores) > 1 else []
+            self._show(Group(*self._headline(activity.seconds()), Text(queue, "dim"), *table))
+        elif time.monotonic() > self._queue_said + _QUEUE_EVERY_S or self._limit_said != load.limit == "no nodes":
+            self._queue_said, self._limit_said = time.monotonic(), load.limit
+            self._say(queue)
+
+    def _headline(self, seconds: float) -> list[RenderableType]:
+        others = f" and {len(self._unfinished) - 1:,} more" if len(self._unfinished) > 1 else ""
+        text = f"{self._done}/{self._total} {seconds:.0f} s {next(iter(self._unfinished), '')}{others}"
+        return [progress_line(self._done, self._total, text)]
+
+    def _show(self, view: RenderableType) -> None:
+        if self._live is None:
+            from rich.live import Live
+
+            self._live = Live(console=self._errors, auto_refresh=False, transient=True)
+            self._live.start()
+        self._live.update(view, refresh=True)
 
     def _say(self, text: str, style: str | None = None) -> None:
-        self._errors.print(printable(text), style=style, soft_wrap=True)
+        if style or self._live:
+            self._errors.print(printable(text), style=style, soft_wrap=True)
+        else:
+            print(printable(text), file=sys.stderr)  # rich would take longer than all else that a job costs us
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.stop()
+        if self._live is not None:
+            self._live.stop()
+            self._live = None
 
     def follow(self, request: BuildRequest) -> None:
         """Shows each build of a watch, until Ctrl-C."""
@@ -153,6 +181,8 @@ class BuildDisplay(BuildProgress):
         self.tell(report, "failed", [job.error for job in report.jobs], "bold red")
         for warning in report.warnings:
             self._say(warning, "yellow")
+        if len(nodes := [work for work in report.activity.nodes if work.cores]) > 1:
+            new_console().print("", _node_table(nodes, {}), printable(f"The limit was {report.activity.limited_by}."))
         counts = Counter(job.status for job in report.jobs)
         totals = ", ".join(f"{counts[status]} {status}" for status in ("built", "cached", "failed") if counts[status])
         new_console().print(

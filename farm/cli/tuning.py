@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from pathlib import Path
 
-from rich.status import Status
+from rich.console import RenderableType
 from rich.text import Text
 
 from farm.build.job import Job
 from farm.build.report.records import Report
-from farm.cli.display import BuildDisplay, new_console, new_table, printable
+from farm.cli.display import BuildDisplay, new_console, new_table, printable, progress_line
 from farm.project import UsageError
 from farm.tune.run import TuningProgress
 from farm.tune.search import SearchStatus
 from farm.units import cost_text
 
-_QUIET_SECONDS = 10
+_QUIET_SECONDS, _MOST_JOBS = 10, 10
 
 
 def check_budget(seconds: float) -> float:
@@ -26,33 +26,33 @@ def check_budget(seconds: float) -> float:
 
 
 class TuningDisplay(BuildDisplay, TuningProgress):
-    """One live line on a terminal. Otherwise a line for each new best, and one every few seconds."""
+    """Each job, live, on a terminal. Otherwise a line for each new best, and one every few seconds."""
 
-    def __init__(self, budget: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._budget = budget
-        self._line: Status | None = None
-        self._said: SearchStatus | None = None
+        self._lines: dict[str, str] = {}
+        self._said: dict[str, tuple[float, float]] = {}  # the best cost, and when
+        self._budget = 0.0
+        self._spent: float | None = None
 
-    def tuning(self, job: Job, status: SearchStatus | None) -> None:
-        text, said = f"{job.name} for {job.target.text}: ", self._said
-        if status is None:
-            text += "starting"
-        else:
-            text += f"{status.seconds:.0f} of {self._budget:g} s, {status.trials} trials, "
-            text += f"best {cost_text(status.best, status.unit)} ({status.start / status.best:.2f}x)"
-        if self._errors.is_interactive:
-            self._line = self._line or Status("", console=self._errors)
-            self._line.update(Text(printable(text)))
-            self._line.start()
-        elif not (status and said) or status.best < said.best or status.seconds > said.seconds + _QUIET_SECONDS:
-            self._said = status
-            self._say(text)
+    def tuning(self, job: Job, status: SearchStatus, spent: float, budget: float) -> None:
+        label, self._spent, self._budget = f"{job.name} for {job.target.text}", spent, budget
+        best = f"best {cost_text(status.best, status.unit)} ({status.start / status.best:.2f}x)"
+        self._lines[label] = f"{label}: {status.trials} trials, {best}"
+        best_said, said_at = self._said.get(label, (math.inf, 0))
+        if not self._errors.is_interactive and (status.best < best_said or spent > said_at + _QUIET_SECONDS):
+            self._said[label] = status.best, spent
+            self._say(f"{label}: {spent:.0f} of {budget:g} s, {status.trials} trials, {best}")
 
-    def close(self) -> None:
-        if self._line is not None:
-            self._line.stop()
-        super().close()
+    def _headline(self, seconds: float) -> list[RenderableType]:
+        if self._total:
+            return super()._headline(seconds)
+        if self._spent is None:
+            return [Text("starting")]
+        lines = list(self._lines.values())
+        lines[_MOST_JOBS:] = [f"and {len(lines) - _MOST_JOBS} more"] * (len(lines) > _MOST_JOBS)
+        bar = progress_line(self._spent, self._budget, f"{self._spent:.0f} of {self._budget:g} s")
+        return [bar, Text(printable("\n".join(lines)))]
 
     def show(self, report: Report, output: Path) -> None:
         records = [job.findings.get("tune", {}) for job in report.jobs]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from farm.build import run
-from farm.build.executors.local import in_parallel
+from farm.build.executors.contract import MOST_ATTEMPTS, Place, Unplaceable
 from farm.build.executors.pool import Executors
+from farm.build.job import FrozenJob
 from farm.build.report.output import write_report
 from farm.build.report.records import JobReport, Report, TimeSpan, shortened
 from farm.build.tasks import Outcome, Result, Task
@@ -67,9 +67,9 @@ def explain_jobs(request: run.BuildRequest, views: Sequence[str], after: str | N
 
         def explain(at: int) -> Outcome[Explanation]:
             frozen = prepared[at].frozen
-            return executors.local.run(task, frozen) if frozen else Outcome(error=prepared[at].error)
+            return executors.local.perform(task, frozen) if frozen else Outcome(error=prepared[at].error)
 
-        with contextlib.closing(in_parallel(executors.local, explain, range(len(prepared)))) as arriving:
+        with contextlib.closing(executors.local.in_parallel(explain, range(len(prepared)))) as arriving:
             outcomes = dict(arriving)
     return [
         {"name": each.job.name, "target": each.job.target.text, "error": outcome.error and shortened(outcome.error)}
@@ -85,25 +85,37 @@ def _measure(
     task: Callable[[JobReport], Task[Result]],
     completed: Callable[[JobReport, Result], JobReport],
 ) -> Report:
-    started = time.perf_counter()
-    with contextlib.closing(Executors(request.cluster)) as executors:
-        prepared = run.prepare(executors, request)
-        built = run.build_prepared(executors, request, prepared, progress, started)
-        reports = list(built.jobs)
-        pending = {at: each.frozen for at, each in enumerate(prepared) if each.frozen and not reports[at].error}
-        progress.running(len(pending))
-        remote = executors.remote()
+    async def measure(job: FrozenJob, report: JobReport) -> JobReport:
+        pool = executors.pool()
+        for _ in range(MOST_ATTEMPTS):  # if its node goes, another takes over
+            try:
+                node = (await pool.best_nodes(job))[0]
+            except Unplaceable as error:
+                return replace(report, status="failed", error=shortened(str(error)))
+            outcome = await pool.run(task(report), job, Place(runs_code=True, node=node.id, is_alone=True))
+            if outcome.fault != "unplaced":
+                break
+        activity.note(outcome, is_alone=True)
+        report = replace(report, spans=(*report.spans, *TimeSpan.of("measure", outcome, activity.started)))
+        if outcome.result is None:
+            return replace(report, status="failed", error=shortened(outcome.error or ""))
+        return completed(report, outcome.result)
+
+    async def measure_all() -> None:
         for at, job in pending.items():
             progress.started(prepared[at].job)
-            report, began = reports[at], time.perf_counter()
-            outcome = remote.run_alone(task(report), job) if remote else executors.local.run(task(report), job)
-            report = replace(report, spans=(*report.spans, TimeSpan.until_now("measure", outcome.node, began, started)))
-            if outcome.result is None:
-                reports[at] = replace(report, status="failed", error=shortened(outcome.error or ""))
-            else:
-                reports[at] = completed(report, outcome.result)
+            reports[at] = await measure(job, reports[at])
             progress.finished(reports[at])
+
+    with contextlib.closing(Executors(request.cluster)) as executors:
+        prepared, activity = run.prepare(executors, request), executors.activity
+        built = run.build_prepared(executors, request, prepared, progress)
+        reports = list(built.jobs)
+        pending = {at: each.frozen for at, each in enumerate(prepared) if each.frozen and not reports[at].error}
+        executors.pool()
+        progress.running(len(pending))
+        executors.complete([measure_all()], progress.loaded)
     warnings = tuple(dict.fromkeys((*built.warnings, *executors.warnings)))
-    result = Report(round(time.perf_counter() - started, 3), tuple(reports), warnings)
+    result = Report(activity.seconds(), tuple(reports), warnings, activity.summary())
     write_report(request.output, result)
     return result

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-import os
+import pickle
+import statistics
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from random import Random
 
-from farm.build.executors.local import usable_cores
+from farm.build.tasks import WithBlob
 from farm.build.worker.loaded_job import LoadedJob, space_of
 from farm.compiler.analysis.by_hand import is_scheduled
 from farm.compiler.errors import HalideError
@@ -21,19 +22,23 @@ from farm.compiler.ir.types import I32
 from farm.compiler.lower.storage.streaming import LEAST_BYTES
 from farm.compiler.schedule_data import algorithm_digest, from_data, to_data
 from farm.compiler.schedule_json import ScheduleData
+from farm.digests import digest
 from farm.execute.arguments.calls import CallSpec, Extents, extents_of
+from farm.execute.arguments.samples import Samples
 from farm.execute.arguments.small_sizes import SmallSizes
 from farm.execute.check.run import check_library
 from farm.execute.pipeline import ScheduledPipeline
 from farm.measure.sessions import Unmeasurable, ready_runner, session_on
 from farm.measure.timing import best_time
-from farm.plugins.contracts import Artifact, CallArguments, CountingSession, TimingSession
+from farm.plugins.contracts import Artifact, CallArguments, CountingSession, Stopwatch, TimingSession
 from farm.plugins.discovery import backend_for
+from farm.tune.learner import Example, shortlist
 from farm.tune.mutations import candidate_of, mutated_plan, plan_of
 from farm.tune.trials import Candidate
 
 _MOST_COUNTED_WORK, _FEWEST_ROWS = 20_000_000, 16  # an emulator takes about a second
-_TURN_S, _TRIAL_S = 0.02, 0.12
+_TURN_S, _TRIAL_S, _MOST_TURNS = 0.02, 0.25, 5
+_PROPOSALS_EACH, _PROPOSING_S = 8, 0.1  # for each candidate that is wanted
 _HOPELESS = 2.0  # times the best so far
 _ZERO = Function("zero", (), (I32,), (Definition((), (ZERO,)),))
 _TRIVIAL = Algorithm((_ZERO,), (), (Output("zero", (BufferParam("zero", I32, ()),)),))
@@ -44,7 +49,7 @@ class Capabilities:
     lack: str | None  # why the node can neither time nor count the target's code
     can_time: bool = False
     processor: str = ""
-    load: float = 0
+    unit: str = "s"
 
 
 @dataclass(frozen=True)
@@ -52,14 +57,15 @@ class Probe:
     """Asks a session on a trivial library what this node can measure, and on what processor."""
 
     def perform(self, job: LoadedJob) -> Capabilities:
-        pipeline, load = job.as_written(), os.getloadavg()[0] / usable_cores()
+        pipeline = job.as_written()
         options = replace(pipeline.options, shapes=())
+        trivial = ScheduledPipeline(_TRIVIAL, Schedule(), pipeline.target, options, Samples({}, {}))
         try:
-            with session_on(replace(pipeline, algorithm=_TRIVIAL, schedule=Schedule(), options=options)) as session:
+            with session_on(trivial) as session:
                 if isinstance(session, TimingSession):
-                    return Capabilities(None, True, f"{session.processor}, {session.threads} threads", load)
+                    return Capabilities(None, True, f"{session.processor}, {session.threads} threads")
                 if isinstance(session, CountingSession):
-                    return Capabilities(None, load=load)
+                    return Capabilities(None, unit=session.count(trivial.arguments(trivial.problem_size({}))).unit)
         except Unmeasurable as error:
             return Capabilities(error.message)
         return Capabilities(f"farm can neither time nor count code under {ready_runner(pipeline).name}")
@@ -83,25 +89,30 @@ class Start:
 
 @dataclass(frozen=True)
 class Propose:
-    """Proposes plans near those of `parents`, of which the first are the likeliest to be chosen."""
+    """Gives the most promising new plans near those of `parents`, of which the first are the likeliest to be varied."""
 
     parents: tuple[Candidate, ...]
     count: int
     seed: int
     slack: float  # how many times slower than its parent the cost model may expect one to be
-    seconds: float
+    examples: tuple[Example, ...]
+    tried: frozenset[str]  # the keys of candidates
+
+    modules = ("sklearn.ensemble",)
 
     def perform(self, job: LoadedJob) -> list[Candidate]:
-        space, rng, deadline = space_of(job.as_written()), Random(self.seed), time.process_time() + self.seconds
-        found: list[Candidate] = []
-        for _ in range(4 * self.count):
+        space, rng, most = space_of(job.as_written()), Random(self.seed), _PROPOSALS_EACH * self.count
+        deadline = time.process_time() + _PROPOSING_S * self.count
+        found: dict[str, Candidate] = {}
+        for _ in range(4 * most):
             parent = self.parents[int(len(self.parents) * rng.random() ** 2)]
             plan = mutated_plan(space, plan_of(parent.plan or {}), rng)
             if space.time(plan) <= self.slack * math.exp(parent.features[0]):
-                found.append(candidate_of(space, plan))
-            if len(found) == self.count or time.process_time() > deadline:
+                candidate = candidate_of(space, plan)
+                found |= {} if candidate.key in self.tried else {candidate.key: candidate}
+            if len(found) == most or time.process_time() > deadline:
                 break
-        return found
+        return shortlist(list(found.values()), self.examples, self.count, rng)
 
 
 @dataclass(frozen=True)
@@ -123,9 +134,13 @@ class TuningSize:
 @dataclass(frozen=True)
 class CandidateLibrary:
     schedule: ScheduleData
-    artifacts: tuple[Artifact, ...]
+    blob: str  # the digest of its artifacts, which stay on the nodes
     seconds: float  # of the processor's time, to compile it
     is_checked: bool
+
+    def artifacts(self, job: LoadedJob) -> tuple[Artifact, ...]:
+        artifacts: tuple[Artifact, ...] = pickle.loads(job.blobs[self.blob])[1]
+        return artifacts
 
 
 def _scheduled(job: LoadedJob, schedule: ScheduleData) -> ScheduledPipeline:
@@ -149,7 +164,7 @@ class Compile:
     schedule: ScheduleData
     calls: tuple[CallSpec, ...]  # that it must accept
 
-    def perform(self, job: LoadedJob) -> CandidateLibrary:
+    def perform(self, job: LoadedJob) -> WithBlob[CandidateLibrary]:
         pipeline = _scheduled(job, self.schedule)
         for call in self.calls:
             if refusal := pipeline.solver.refusal(call):
@@ -157,7 +172,10 @@ class Compile:
         started = time.process_time()
         artifacts = tuple(each for each in pipeline.build().artifacts if each.kind != "assembly")
         seconds = time.process_time() - started
-        return CandidateLibrary(self.schedule, artifacts, seconds, _check(job, pipeline, artifacts))
+        # Each candidate's blob is dropped by itself, so no two may have one digest, even if their code is the same.
+        blob = pickle.dumps(((job.frozen.target.text, job.version_here.kind, self.schedule), artifacts))
+        library = CandidateLibrary(self.schedule, digest(blob), seconds, _check(job, pipeline, artifacts))
+        return WithBlob(library, library.blob, blob)
 
 
 def _check(job: LoadedJob, pipeline: ScheduledPipeline, artifacts: tuple[Artifact, ...]) -> bool:
@@ -172,12 +190,12 @@ def _check(job: LoadedJob, pipeline: ScheduledPipeline, artifacts: tuple[Artifac
 class ChooseSize:
     """Gives the size that `farm bench` would take. For an emulator, the outputs keep their rows but have fewer."""
 
-    library: CandidateLibrary
+    schedule: ScheduleData
     asked: Mapping[str, Extents]
     is_timed: bool
 
     def perform(self, job: LoadedJob) -> TuningSize:
-        pipeline, asked = _scheduled(job, self.library.schedule), self.asked
+        pipeline, asked = _scheduled(job, self.schedule), self.asked
         names, size = [buffer.name for buffer in pipeline.algorithm.output_buffers], pipeline.problem_size(asked)
         while not (self.is_timed or self.asked) and size.work > _MOST_COUNTED_WORK:
             fewer = {name: _halved(extents_of(size.call.shapes[name])) for name in names}
@@ -200,34 +218,48 @@ def _halved(extents: Extents) -> Extents:
 
 
 @dataclass(frozen=True)
-class Score:
-    amount: float  # less is better
-    unit: str
-
-
-@dataclass(frozen=True)
-class Measure:
-    """Times a candidate, or counts what it executes where the session cannot time."""
+class Count:
+    """Counts what a candidate executes, where it cannot be timed."""
 
     library: CandidateLibrary
     size: TuningSize
+
+    def perform(self, job: LoadedJob) -> float:
+        pipeline = _checked(job, self.library)
+        with session_on(pipeline, self.library.artifacts(job)) as session:
+            assert isinstance(session, CountingSession), "Probe chose this node"
+            return session.count(self.size.arguments(pipeline)).executed
+
+
+@dataclass(frozen=True)
+class Baseline:
+    library: CandidateLibrary
+    seconds: float  # as it was first timed
+
+
+@dataclass(frozen=True)
+class Time:
+    """Times a candidate in turns with the baseline, and gives the time that it would take where that was first timed.
+
+    A node that is slow, or has a slow spell, so gives the same figure as any other.
+    """
+
+    library: CandidateLibrary
+    size: TuningSize
+    baseline: Baseline | None  # None for the first trial, which becomes it
     best: float  # so far
 
-    def perform(self, job: LoadedJob) -> Score:
-        pipeline = _scheduled(job, self.library.schedule)
-        if not self.library.is_checked:
-            _check(job, pipeline, self.library.artifacts)
-        with session_on(pipeline, self.library.artifacts) as session:
-            if isinstance(session, TimingSession):
-                stopwatch = session.stopwatch(self.size.arguments(pipeline))
-                stopwatch(1, 0)
-                time_s = best_time(stopwatch, _TURN_S)
-                if time_s <= _HOPELESS * self.best:
-                    time_s = min(time_s, best_time(stopwatch, _TRIAL_S))
-                return Score(time_s, "s")
-            assert isinstance(session, CountingSession), "Probe chose this node"
-            count = session.count(self.size.arguments(pipeline))
-        return Score(count.executed, count.unit)
+    def perform(self, job: LoadedJob) -> float:
+        if self.baseline is None:
+            with _stopwatches(job, [self.library], self.size) as (stopwatch,):
+                return min(_turn(stopwatch), best_time(stopwatch, _TRIAL_S / 2))
+        with _stopwatches(job, [self.library, self.baseline.library], self.size) as (own, baseline):
+            deadline, times = time.perf_counter() + _TRIAL_S, list[float]()
+            while len(times) < _MOST_TURNS:
+                times.append(self.baseline.seconds * _turn(own) / _turn(baseline))
+                if min(times) > _HOPELESS * self.best or time.perf_counter() > deadline:
+                    break
+        return statistics.median(times)
 
 
 @dataclass(frozen=True)
@@ -241,16 +273,35 @@ class Race:
 
     def perform(self, job: LoadedJob) -> list[list[float]]:
         """Gives each library's time in each round."""
-        deadline, times, order = time.perf_counter() + self.seconds, list[list[float]]([] for _ in self.libraries), []
-        with ExitStack() as sessions:
-            for own, library in zip(times, self.libraries, strict=True):
-                pipeline = _scheduled(job, library.schedule)
-                session = sessions.enter_context(session_on(pipeline, library.artifacts))
-                assert isinstance(session, TimingSession), "Probe chose this node"
-                order.append((own, session.stopwatch(self.size.arguments(pipeline))))
+        deadline, times = time.perf_counter() + self.seconds, list[list[float]]([] for _ in self.libraries)
+        with _stopwatches(job, self.libraries, self.size) as stopwatches:
+            order = list(zip(times, stopwatches, strict=True))
             while len(times[0]) < self.fewest_rounds or time.perf_counter() < deadline:
                 for own, stopwatch in order:
-                    stopwatch(1, 0)  # while the last library's threads fall asleep
-                    own.append(best_time(stopwatch, _TURN_S))
+                    own.append(_turn(stopwatch))
                 order.reverse()
         return times
+
+
+def _checked(job: LoadedJob, library: CandidateLibrary) -> ScheduledPipeline:
+    pipeline = _scheduled(job, library.schedule)
+    if not library.is_checked:
+        _check(job, pipeline, library.artifacts(job))
+    return pipeline
+
+
+@contextmanager
+def _stopwatches(job: LoadedJob, libraries: Sequence[CandidateLibrary], size: TuningSize) -> Iterator[list[Stopwatch]]:
+    with ExitStack() as sessions:
+        stopwatches = []
+        for library in libraries:
+            pipeline = _checked(job, library)
+            session = sessions.enter_context(session_on(pipeline, library.artifacts(job)))
+            assert isinstance(session, TimingSession), "Probe chose this node"
+            stopwatches.append(session.stopwatch(size.arguments(pipeline)))
+        yield stopwatches
+
+
+def _turn(stopwatch: Stopwatch) -> float:
+    stopwatch(1, 0)  # while the last library's threads fall asleep
+    return best_time(stopwatch, _TURN_S)

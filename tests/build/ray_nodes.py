@@ -11,7 +11,7 @@ from unittest import mock
 
 import psutil
 
-from farm.build.executors.cluster import private_environment
+from farm.build.executors.cluster.environment import private_environment
 
 _ANSWER = "answer: "
 

@@ -200,7 +200,8 @@ def test_flags_damage_and_moving(workspace):
     artifact = checked["artifacts"][1]
     good = (workspace.folder / "farm-out" / artifact["path"]).read_bytes()
 
-    (Path(workspace.environment["FARM_CACHE"]) / "builds/blobs" / artifact["sha256"]).write_bytes(b"damaged")
+    for entry in (*workspace.cache.glob("builds/entries/*"), *workspace.cache.glob("builds/partly/*/*")):
+        entry.write_bytes(entry.read_bytes().replace(good, good[:-1] + b"?"))
     (workspace.folder / "farm-out" / artifact["path"]).write_bytes(b"damaged too")
     assert statuses(workspace.build("-g", "plain")) == {"plain": "built"}
     assert (workspace.folder / "farm-out" / artifact["path"]).read_bytes() == good
@@ -218,13 +219,13 @@ def test_an_edit_to_farm_itself_changes_the_key(tmp_path, monkeypatch):
     assert toolchain.toolchain.__wrapped__()["farm"] != before["farm"]
 
 
-def test_a_pointer_to_another_jobs_record_is_not_followed(workspace):
+def test_an_entry_under_another_jobs_name_is_not_used(workspace):
     workspace.generator("plain")
     workspace.manifest({"source": "plain.py", "matrix": {"add": [1, 2]}})
     first = workspace.build()
-    pointers = sorted(workspace.cache.glob("builds/results/*/*"))
-    texts = [path.read_bytes() for path in pointers]
-    for path, text in zip(pointers, texts[1:] + texts[:1], strict=True):
+    entries = sorted(workspace.cache.glob("builds/entries/*"))
+    texts = [path.read_bytes() for path in entries]
+    for path, text in zip(entries, texts[1:] + texts[:1], strict=True):
         path.write_bytes(text)
     second = workspace.build()
     assert [(job["status"], job["artifacts"]) for job in second.values()] == [

@@ -184,8 +184,8 @@ class TestInMidBuild:
         assert {job["status"] for job in workspace.build().values()} == {"built", "cached"}
         assert delivered(workspace) == right
 
-        for path in (*workspace.cache.glob("builds/blobs/*"), *workspace.folder.glob("farm-out/host/*.a")):
-            if b"!<arch>" in path.read_bytes()[:8] and b"gated_add_1" in path.read_bytes():
+        for path in (*workspace.cache.glob("builds/entries/*"), *workspace.folder.glob("farm-out/host/*.a")):
+            if b"!<arch>" in path.read_bytes() and b"gated_add_1" in path.read_bytes():
                 path.write_bytes(path.read_bytes()[:-1] + b"?")
         rebuilt = {name: job["why"] for name, job in workspace.build().items() if job["status"] == "built"}
         assert rebuilt == {"gated_add_1": "its cached files are damaged or gone"}

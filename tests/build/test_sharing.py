@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import time
 
+import fsspec
 import pytest
 import s3fs
 
@@ -68,11 +69,10 @@ def test_a_team_shares_what_is_the_same_and_nothing_else(new_workspace, tmp_path
         (job["artifacts"], job["check"]) for job in built.values()
     ]
 
-    damaged = built["plain"]["artifacts"][2]
-    if kind == "s3":
-        client.pipe_file(f"team/cache/builds/blobs/{damaged['sha256']}", b"damaged")
-    else:
-        (tmp_path / "builds/blobs" / damaged["sha256"]).write_bytes(b"damaged")
+    system, root = (client, "team/cache") if kind == "s3" else (fsspec.filesystem("file"), tmp_path)
+    for name, entry in system.cat(f"{root}/builds/entries/*").items():
+        if built["plain"]["artifacts"][2]["sha256"].encode() in entry:
+            system.pipe_file(name, entry[:-1] + b"?")
     rebuilt = project(new_workspace, amount=4).build(**shared)
     assert statuses(rebuilt) == ["built", "built"]
     assert rebuilt["plain"]["artifacts"] == built["plain"]["artifacts"]

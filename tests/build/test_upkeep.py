@@ -13,7 +13,9 @@ def test_trimming_keeps_what_was_used_last_and_touches_nothing_else(workspace):
     workspace.manifest({"source": "plain.py", "matrix": {"add": [1, 2, 3]}})
     assert set(cache(workspace, ".").values()) == {"it has not been built here before"}
     workspace.build()
-    strangers = [workspace.cache / name for name in ("trials.sqlite", "notes.txt", "builds/blobs/mine", "toolchain/cc")]
+    strangers = [
+        workspace.cache / name for name in ("trials.sqlite", "notes.txt", "builds/entries/mine", "toolchain/cc")
+    ]
     for path in strangers:
         path.write_text("kept")
     for path in workspace.cache.rglob("*"):

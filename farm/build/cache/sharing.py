@@ -6,14 +6,14 @@ import contextlib
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from farm.build.cache.results import Cache
-from farm.build.cache.stores import CacheStore, FolderStore, ObjectStore, Record
+from farm.build.cache.stores import CacheStore, Entry, FolderStore, ObjectStore
 from farm.build.job import FrozenJob
-from farm.digests import digest_of_json
+from farm.digests import digest, digest_of_json
 from farm.plugins.cache_root import is_url
 
 _TRANSFERS = 16
@@ -62,10 +62,26 @@ class SharedCache:
         finally:
             threads.shutdown(cancel_futures=True)
 
-    def offer(self, record: Record | None) -> None:
-        """Uploads one of the local cache's records in the background, unless that has been done before."""
-        if self._location and record and self._local.get(self._receipt(record)) is None:
-            self._uploads.submit(self._upload, record)
+    def offer(self, entry: Entry | None) -> None:
+        """Uploads one of the local cache's entries in the background, unless that has been done before."""
+        if self._location and entry and self._local.get(self._receipt(entry)) is None:
+            self._uploads.submit(self._upload, entry)
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._location) and not self.trouble
+
+    def documents(self, folder: str, known: Collection[str]) -> dict[str, bytes]:
+        """Those in a folder that are whole, by their digests, apart from the `known`."""
+        with self._attempt("read"), ThreadPoolExecutor(_TRANSFERS) as threads:
+            names = [name for name in self._opened().names(folder) if name not in known]
+            found = threads.map(lambda name: self._opened().get(f"{folder}/{name}"), names)
+            return {name: text for name, text in zip(names, found, strict=True) if text and digest(text) == name}
+        return {}
+
+    def add_document(self, folder: str, text: bytes) -> None:
+        with self._attempt("write to"):
+            self._opened().put({f"{folder}/{digest(text)}": text})
 
     def finish(self) -> None:
         self._uploads.shutdown()
@@ -78,21 +94,21 @@ class SharedCache:
         assert self._cache.local is not None
         return self._cache.local
 
-    def _receipt(self, record: Record) -> str:
-        return f"shared/{digest_of_json([self._location, record['sha256']])}"
+    def _receipt(self, entry: Entry) -> str:
+        return f"shared/{digest_of_json([self._location, entry.sha256])}"
 
     def _fetch(self, job: FrozenJob) -> bool:
         with self._attempt("read"):
-            for record in () if self.trouble else self._cache.records(self._opened(), job):
-                if self._opened().copy(record, self._local):
-                    self._local.put({self._receipt(record): b""})
+            for entry in () if self.trouble else self._cache.entries(self._opened(), job):
+                if self._opened().copy(entry, self._local):
+                    self._local.put({self._receipt(entry): b""})
                     return True
         return False
 
-    def _upload(self, record: Record) -> None:
+    def _upload(self, entry: Entry) -> None:
         with self._attempt("write to"):
-            if not self.trouble and self._local.copy(record, self._opened()):
-                self._local.put({self._receipt(record): b""})
+            if not self.trouble and self._local.copy(entry, self._opened()):
+                self._local.put({self._receipt(entry): b""})
 
     def _opened(self) -> CacheStore:
         assert self._location is not None

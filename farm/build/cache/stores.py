@@ -1,8 +1,9 @@
 """Where cache entries lie: a folder, or an object store.
 
-    blobs/SHA256         an artifact, or a record
-    results/KEY/VARIANT  the digest of a record: one for each extent to which the job was checked
+    entries/KEY           a job that was checked as far as it can be
+    partly/KEY/VARIANT    one for each lesser extent to which it was checked
 
+An entry is one file: the digest of its record, the record as a line of JSON, and then the artifacts that it lists.
 Everything is verified as it is read, so damage costs a rebuild and never gives a wrong result.
 """
 
@@ -10,21 +11,35 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from farm.atomic import write_files
 from farm.digests import digest, digest_of_json
 
 Record = dict[str, Any]
-DIGEST = re.compile("[0-9a-f]{64}")
+WHOLE = "whole"  # the variant that needs no other
 
 
-def pointer_name(record: Record) -> str:
-    return f"results/{record['key']}/{digest_of_json(record['variant'])}"
+def _name_of(record: Record) -> str:
+    key, variant = record["key"], record["variant"]
+    return f"entries/{key}" if variant == WHOLE else f"partly/{key}/{digest_of_json(variant)}"
+
+
+def _plain(value: object) -> object:
+    return sorted(value) if isinstance(value, frozenset | set) else vars(value)
+
+
+_as_json = json.JSONEncoder(default=_plain, check_circular=False).encode
+
+
+class Entry(NamedTuple):
+    name: str
+    sha256: str  # of its record
+    record: Record
+    start: bytes = b""  # of its file, or all of that
 
 
 class CacheStore(ABC):
@@ -38,38 +53,52 @@ class CacheStore(ABC):
 
     @abstractmethod
     def put(self, files: Mapping[str, bytes]) -> None:
-        """They appear in order."""
+        """Each appears whole or not at all."""
 
-    def blob(self, sha256: str) -> bytes | None:
-        contents = self.get(f"blobs/{sha256}") if DIGEST.fullmatch(sha256) else None
-        return contents if contents is not None and digest(contents) == sha256 else None
+    def _start_of(self, name: str) -> bytes | None:
+        """At least two lines."""
+        return self.get(name)
 
-    def record(self, pointer: str) -> Record | None:
-        """With its own digest under `sha256`."""
-        sha256 = (self.get(pointer) or b"").decode("latin-1")
+    def entry(self, name: str) -> Entry | None:
+        if (start := self._start_of(name)) is None:
+            return None
         try:
-            record: Record = json.loads(self.blob(sha256) or b"")
-            return record | {"sha256": sha256} if pointer_name(record) == pointer else None
+            sha256, line, _ = start.split(b"\n", 2)
+            record = json.loads(line) if digest(line) == sha256.decode() else None
+            return Entry(name, sha256.decode(), record, start) if record and _name_of(record) == name else None
         except (ValueError, KeyError, TypeError):
             return None
 
-    def records(self, key: str) -> Iterator[Record]:
-        for name in sorted(self.names(f"results/{key}")):
-            if record := self.record(f"results/{key}/{name}"):
-                yield record
+    def entries(self, key: str) -> Iterator[Entry]:
+        """The whole one comes first, and the rest are looked for only if they are asked for."""
+        if entry := self.entry(f"entries/{key}"):
+            yield entry
+        for name in sorted(self.names(f"partly/{key}")):
+            if entry := self.entry(f"partly/{key}/{name}"):
+                yield entry
 
-    def add(self, record: Record, artifacts: Mapping[str, bytes]) -> Record:
-        """The pointer comes last, so a reader never finds part of an entry."""
-        text = json.dumps({key: value for key, value in record.items() if key != "sha256"}, default=sorted).encode()
-        blobs = {f"blobs/{sha256}": contents for sha256, contents in {**artifacts, digest(text): text}.items()}
-        self.put({**blobs, pointer_name(record): digest(text).encode()})
-        return record | {"sha256": digest(text)}
+    def artifacts(self, entry: Entry) -> list[bytes] | None:
+        """None if any is damaged."""
+        listed = entry.record.get("files", ())
+        packed = entry.start.split(b"\n", 2)[2] if entry.start else b""
+        if listed and not packed:
+            packed = (self.get(entry.name) or b"").split(b"\n", 2)[-1]
+        found, at = [], 0
+        for _, _, sha256, size in listed:
+            found.append(packed[at : (at := at + size)])
+            if digest(found[-1]) != sha256:
+                return None
+        return found
 
-    def copy(self, record: Record, to: CacheStore) -> bool:
+    def add(self, record: Record, artifacts: Sequence[bytes] = ()) -> Entry:
+        line = _as_json(record).encode()
+        entry = Entry(_name_of(record), digest(line), record)
+        self.put({entry.name: b"".join([f"{entry.sha256}\n".encode(), line, b"\n", *artifacts])})
+        return entry
+
+    def copy(self, entry: Entry, to: CacheStore) -> bool:
         """False if the entry is damaged here."""
-        wanted = {sha256 for _, _, sha256 in record.get("files", ())}
-        artifacts = {sha256: contents for sha256 in wanted if (contents := self.blob(sha256)) is not None}
-        return len(artifacts) == len(wanted) and bool(to.add(record, artifacts))
+        return (artifacts := self.artifacts(entry)) is not None and bool(to.add(entry.record, artifacts))
 
 
 class FolderStore(CacheStore):
@@ -83,6 +112,13 @@ class FolderStore(CacheStore):
         except OSError:
             return None
 
+    def _start_of(self, name: str) -> bytes | None:
+        try:
+            with open(f"{self.folder}/{name}", "rb") as file:
+                return file.readline() + file.readline()
+        except OSError:
+            return None
+
     def names(self, folder: str) -> list[str]:
         try:
             return [name for name in os.listdir(f"{self.folder}/{folder}") if name[0] != "."]
@@ -90,7 +126,7 @@ class FolderStore(CacheStore):
             return []
 
     def put(self, files: Mapping[str, bytes]) -> None:
-        write_files({self.folder / name: contents for name, contents in files.items()})
+        write_files({f"{self.folder}/{name}": contents for name, contents in files.items()})
 
 
 class ObjectStore(CacheStore):

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from farm.build.job import Limits, Origin
 from farm.build.tasks import Outcome
+from farm.cgroups import usable_memory
 from farm.compiler.errors import HalideError
 from farm.installed import is_users
 from farm.plugins.discovery import plugin_among
@@ -61,6 +62,7 @@ def prepare_to_fork() -> None:
         raise _OutOfTime
 
     signal.signal(signal.SIGALRM, stop)
+    usable_memory()  # it is cached
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
 
@@ -149,7 +151,7 @@ def _too_slow(limits: Limits) -> str:
 
 def _memory_limit(limits: Limits) -> int:
     """Half the machine's by default, so that a greedy job fails before the system has to choose what to kill."""
-    return limits.memory or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    return limits.memory or usable_memory() // 2
 
 
 def describe(error: BaseException, limits: Limits, origin: Origin) -> str:

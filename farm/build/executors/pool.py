@@ -1,57 +1,95 @@
-"""Where a command's jobs run: this machine's cores, and a cluster that is joined once it is first needed."""
+"""Where a command's tasks run: this machine's cores, and a cluster that is joined once it is first needed."""
 
 from __future__ import annotations
 
-import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any
 
 from farm.build.blobs import Blobs
-from farm.build.executors.local import Executor, LocalExecutor
-from farm.project import UsageError
+from farm.build.executors.activity import Activity
+from farm.build.executors.contract import Executor, Load
+from farm.build.executors.local import LocalExecutor
 
 if TYPE_CHECKING:
-    from farm.build.executors.cluster import Cluster
-    from farm.build.executors.placement import Placement
-    from farm.build.executors.remote import ClusterExecutor
+    import asyncio
+
+    from farm.build.executors.cluster.dispatch import ClusterExecutor
+
+_SAMPLE_S = 0.25
 
 
 class Executors:
+    """Asyncio and the cluster's modules load only when there is a task, which keeps a cached build quick."""
+
     def __init__(self, address: str | None) -> None:
+        self.activity = Activity()
         self.blobs = Blobs()
         self.local = LocalExecutor(self.blobs)
         self._address = address
-        self._cancelled = threading.Event()
-        self._cluster: Cluster | None = None
-        self._placement: Placement | None = None
-
-    def remote(self) -> ClusterExecutor | None:
-        """None without a cluster."""
-        if self._address is None:
-            return None
-        from farm.build.executors.cluster import Cluster
-        from farm.build.executors.placement import Placement
-        from farm.build.executors.remote import ClusterExecutor
-
-        if self._cluster is None:
-            self._cluster = Cluster(self._address, self.local.slots)
-        if self._placement is None:
-            self._placement = Placement(self._cluster, self._cancelled.is_set)
-            if not self._placement.nodes():
-                raise UsageError(f"the Ray cluster at {self._address} has no node with a CPU. Add one.")
-        return ClusterExecutor(self._cluster, self._placement, self.blobs, self._cancelled)
+        self._cluster: ClusterExecutor | None = None
+        self._runner: asyncio.Runner | None = None
 
     def pool(self) -> Executor:
-        return self.remote() or self.local
+        """The cluster, if there is one. Raises UsageError if it does not admit us, and leaves the rest for later."""
+        if self._address is not None and self._cluster is None:
+            from farm.build.executors.cluster.connection import Connection
+            from farm.build.executors.cluster.dispatch import ClusterExecutor
+
+            self.activity.charge("generators")
+            self._cluster = ClusterExecutor(Connection(self._address), self.blobs)
+            self.activity.charge("joining")
+        return self._cluster or self.local
+
+    def complete(
+        self,
+        work: Iterable[Coroutine[Any, Any, None]],
+        show: Callable[[Load, Activity], None],
+        load: Callable[[], Load] | None = None,
+    ) -> None:
+        """Runs all the work at once. The `load` that is shown and recorded is the pool's by default."""
+        import asyncio
+
+        async def watch() -> None:
+            self.activity.charge("generators")
+            while True:
+                await asyncio.sleep(_SAMPLE_S)
+                show(self.activity.sample((load or pool.load)()), self.activity)
+
+        async def run() -> None:
+            helpers = [asyncio.create_task(each) for each in (watch(), *([cluster.serve()] if cluster else []))]
+            main: asyncio.Future[Any] = asyncio.gather(*work)
+            try:
+                done, _ = await asyncio.wait([main, *helpers], return_when=asyncio.FIRST_COMPLETED)
+                for each in done:
+                    each.result()  # a helper ends only by failing
+                self.activity.sample((load or pool.load)())
+            finally:
+                for task in (rest := asyncio.all_tasks() - {asyncio.current_task()}):
+                    task.cancel()
+                await asyncio.gather(main, *rest, return_exceptions=True)
+
+        pool, cluster = self.pool(), self._cluster
+        self._runner = self._runner or asyncio.Runner()
+        self._runner.run(run())
+
+    def start_afresh(self) -> None:
+        """For the next build of a watch."""
+        self.activity = Activity()
+        self.blobs.clear()
+        if self._cluster and self._cluster.failure:
+            self._cluster.close()
+            self._cluster = None
 
     @property
     def warnings(self) -> list[str]:
-        left_out = self._placement.left_out if self._placement else {}
-        return [f"the node {name} was left out: {reason}" for name, reason in sorted(left_out.items())]
+        return self._cluster.warnings if self._cluster else []
 
     def close(self) -> None:
         try:
             self.local.close()
             self.blobs.clear()
+            if self._runner:
+                self._runner.close()
         finally:
             if self._cluster:
                 self._cluster.close()

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -45,6 +46,7 @@ class Sandbox:
         return self._process.poll() is None
 
     def run(self, call: SandboxCall[Result], limits: Limits, origin: Origin) -> Outcome[Result]:
+        started = time.perf_counter()
         try:
             self._connection.send((call, limits, origin))
             outcome: Outcome[Result] = self._connection.recv().outcome(limits, origin)
@@ -56,7 +58,8 @@ class Sandbox:
             outcome = replace(outcome, fault="lost")
         if outcome.error is not None:
             outcome = replace(outcome, error=with_printed(outcome.error, outcome.printed), printed="")
-        return replace(outcome, node=socket.gethostname())
+        ended = time.perf_counter()
+        return replace(outcome, node=socket.gethostname(), seconds=ended - started, ended=ended)
 
     def stop(self) -> None:
         """Ends the running call too. Any thread may call it."""

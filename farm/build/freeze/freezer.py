@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from farm.build.blobs import Blobs
-from farm.build.executors.local import LocalExecutor, in_parallel
+from farm.build.executors.local import LocalExecutor
 from farm.build.freeze.calls import (
     GeneratorRun,
     ListGenerators,
@@ -82,7 +82,7 @@ class Freezer:
             )
             return _observed(outcome)
 
-        with contextlib.closing(in_parallel(self._local, survey_one, range(len(jobs)))) as arriving:
+        with contextlib.closing(self._local.in_parallel(survey_one, range(len(jobs)))) as arriving:
             found = dict(arriving)
         return [found[at] for at in range(len(jobs))]
 
@@ -111,7 +111,7 @@ class Freezer:
                     wanted.append(lack.key)
             for way in ways:
                 batches = self._batches(jobs, [key for key in wanted if key not in runs], way == self._run_alone)
-                with contextlib.closing(in_parallel(self._local, partial(way, jobs), batches)) as arriving:
+                with contextlib.closing(self._local.in_parallel(partial(way, jobs), batches)) as arriving:
                     runs.update(run for _, outcomes in arriving for run in outcomes.items())
             waiting = [key[0] for key in wanted if key in runs]
         return prepared

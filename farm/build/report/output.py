@@ -92,17 +92,23 @@ class OutputFolder:
 
     def deliver(self, job: FrozenJob, files: Sequence[BuiltFile]) -> Delivery:
         """Writes a job's artifacts. Those that have not changed keep their dates, so that `make` has nothing to do."""
-        stale = [file for file in files if not self._holds(job, file.suffix, file.sha256)]
-        changes = {self._path / _artifact_name(job, file.suffix): file.contents for file in stale}
-        artifacts = tuple(ArtifactReport(file.kind, _artifact_name(job, file.suffix), file.sha256) for file in files)
+        stem = _artifact_name(job, "")
+        artifacts = tuple(ArtifactReport(file.kind, stem + file.suffix, file.sha256) for file in files)
+        changes, old = {}, {}
+        for file, artifact in zip(files, artifacts, strict=True):
+            if (artifact.path, file.sha256) not in self._in_place:
+                if os.access(path := f"{self._path}/{artifact.path}", os.F_OK, follow_symlinks=False):
+                    if (sha256 := digest_of_file(path)) == file.sha256:
+                        continue
+                    old[Path(path)] = sha256
+                changes[path] = file.contents
         if not changes:
             return Delivery(artifacts)
-        ledger = self._path / _LEDGERS / _artifact_name(job, "")
+        ledger = f"{self._path}/{_LEDGERS}/{stem}"
         try:
-            old = {path: digest_of_file(path) for path in changes if os.path.lexists(path)}
-            known = _text_of(ledger) or (self._last_report if old else "")
+            known = (_text_of(Path(ledger)) or self._last_report) if old else ""
             unknown = [path for path, sha256 in old.items() if not sha256 or sha256 not in known]
-            if unknown and not begins_as(self._path / _artifact_name(job, ".h"), _HEADER_START):
+            if unknown and not begins_as(self._path / f"{stem}.h", _HEADER_START):
                 return Delivery(error=_in_the_way(unknown[0]))
             warnings = tuple(map(self._set_aside, unknown))
             # The old digests stay listed, in case this is cut short.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from farm.build.executors.activity import Summary
 from farm.build.freeze.freezer import PreparedJob
 from farm.build.tasks import Outcome
 from farm.build.worker.build_task import BuildResult
@@ -38,9 +38,11 @@ class TimeSpan:
     end_s: float
 
     @staticmethod
-    def until_now(step: str, node: str, began: float, command_began: float) -> TimeSpan:
-        """Both times are by `time.perf_counter`."""
-        return TimeSpan(step, node, round(began - command_began, 4), round(time.perf_counter() - command_began, 4))
+    def of(step: str, outcome: Outcome[Any], command_began: float) -> tuple[TimeSpan, ...]:
+        """None if the task never ran. `command_began` is by `time.perf_counter`."""
+        end = outcome.ended - command_began
+        span = TimeSpan(step, outcome.node, round(end - outcome.seconds, 4), round(end, 4))
+        return (span,) if outcome.ended else ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Report:
     seconds: float
     jobs: tuple[JobReport, ...]
     warnings: tuple[str, ...] = ()
+    activity: Summary = field(default_factory=Summary)
     error: str | None = None  # of the command, beyond its jobs'
     more: Mapping[str, Any] = field(default_factory=dict)  # in JSON, fields of the report itself
 
@@ -85,6 +88,7 @@ class Report:
     def to_json(self) -> str:
         """With a job on each line. Indenting them all would take longer than the rest of a cached build."""
         head = {"version": 1, "ok": self.ok, "seconds": self.seconds, "warnings": self.warnings, **self.more}
+        head |= {"activity": self.activity.stated()} if self.activity.queue else {}
         head |= {"error": self.error} if self.error else {}
         jobs = [{**vars(job), "check": job.check.stated()} for job in self.jobs]
         for job in jobs:

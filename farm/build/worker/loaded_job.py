@@ -28,7 +28,7 @@ from farm.project import suggest
 
 class LoadedJob:
     def __init__(self, job: FrozenJob, blobs: Mapping[str, bytes]) -> None:
-        self.frozen, self._blobs = job, blobs
+        self.frozen, self.blobs = job, blobs
         self.warnings: list[str] = []
         try:
             for spec in job.target.specs:
@@ -62,7 +62,7 @@ class LoadedJob:
     def pipeline(self, sha256: str) -> tuple[Algorithm, Schedule]:
         lines = self.frozen.locations.get(sha256)
         location = partial(placeholder, sha256) if lines is None else lines.__getitem__
-        return deserialise(self._blobs[sha256], self._blobs.__getitem__, location)
+        return deserialise(self.blobs[sha256], self.blobs.__getitem__, location)
 
     def _open(self, version: LibraryVersion) -> tuple[Algorithm, Schedule]:
         algorithm, schedule = self.pipeline(version.pipeline)
@@ -73,7 +73,7 @@ class LoadedJob:
     def _sample_path(self, name: str) -> str:
         sha256 = self.frozen.sample_files[name]
         path = os.path.join(tempfile.gettempdir(), sha256 + Path(name).suffix)
-        Path(path).write_bytes(self._blobs[sha256])
+        Path(path).write_bytes(self.blobs[sha256])
         return path
 
     def _checked_shapes(self, algorithm: Algorithm) -> tuple[tuple[str, tuple[int, ...]], ...]:

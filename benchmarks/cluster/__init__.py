@@ -1,0 +1,1 @@
+"""farm on several hosts: python -m benchmarks.cluster"""

@@ -1,0 +1,335 @@
+"""Hands tasks to Ray in batches, keeps enough of them waiting there, and tries again what is lost."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import pickle
+import time
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from farm.build.blobs import Blobs
+from farm.build.executors.cluster import messages
+from farm.build.executors.cluster.assessing import Assessor
+from farm.build.executors.cluster.blob_store import BlobStore
+from farm.build.executors.cluster.connection import Connection
+from farm.build.executors.cluster.messages import Answer, Call, Kind, Needs, NoAnswer, Reply
+from farm.build.executors.cluster.node import BATCH_S, Batch
+from farm.build.executors.cluster.placement import Demand, Placement, Route
+from farm.build.executors.contract import MOST_ATTEMPTS, Load, Node, Place, Unplaceable, given_up
+from farm.build.job import FrozenJob
+from farm.build.tasks import OpenJob, Outcome, Result, Task, brought_home
+from farm.project import UsageError
+
+_LARGEST_BATCH = 32
+_SHOWN_TO_AUTOSCALER = 512  # calls of each demand, beyond those that keep today's cores busy
+_MOST_LOST_NODES = 8  # for one task. It is seldom the task's doing, and machines that are cheap go often
+_LOOK_S, _JOINING_S, _SILENCE_S, _NO_NODE_S = 0.5, 90.0, 30.0, 600.0
+_BUSY = 0.9
+
+
+@dataclass
+class _Work:
+    task: Task[Any]
+    job: FrozenJob
+    done: asyncio.Future[Outcome[Any]]
+    lost_processes: int = 0
+    lost_nodes: int = 0
+
+    @property
+    def attempts(self) -> int:
+        return 1 + self.lost_processes + self.lost_nodes
+
+    def end(self, outcome: Outcome[Any]) -> None:
+        if not self.done.done():
+            self.done.set_result(outcome)
+
+
+@dataclass
+class _Queue:
+    """The unfinished tasks of one demand."""
+
+    demand: Demand
+    target: str
+    waiting: deque[_Work] = field(default_factory=deque)
+    sent: dict[int, _Sent] = field(default_factory=dict)
+    unfinished: int = 0
+    route: Route | None = None
+    slots: int = 0
+    is_routed: bool = False
+    without_nodes_since: float | None = None
+    mean_s: float = BATCH_S  # of its recent tasks
+
+
+@dataclass
+class _Sent:
+    queue: _Queue
+    call: Call
+    work: list[_Work]
+    early: Answer | None = None  # from a node that is not known yet
+
+
+class ClusterExecutor:
+    def __init__(self, connection: Connection, blobs: Blobs) -> None:
+        self.failure: str | None = None  # of the cluster as a whole
+        self._connection, self._blobs = connection, blobs
+        self._numbers = itertools.count()
+        self._placement = Placement()
+        self._assessor = Assessor(self._placement, connection.send, self._numbers)
+        self._store = BlobStore(blobs, connection.send)
+        self._queues: dict[Demand, _Queue] = {}
+        self._sent: dict[int, _Sent] = {}
+        self._asks: set[int] = set()  # calls that only a new node can take
+        self._names: dict[str, str] = {}  # of every node that has been seen
+        self._has_joined = self._is_looking = False
+        self._looked = 0.0
+        self._news = asyncio.Event()
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"the node {name} was left out: {reason}" for name, reason in sorted(self._placement.left_out.items())]
+
+    def nodes(self) -> list[Node]:
+        return [node for node in self._placement.view.nodes if node.name not in self._placement.left_out]
+
+    async def best_nodes(self, job: FrozenJob) -> list[Node]:
+        demand = _demand(job, Place(runs_code=True))
+        while not (
+            (route := self._assessor.is_settled(demand.specs) and self._placement.route(demand)) and route.nodes
+        ):
+            if (outcome := await self.run(OpenJob(), job, demand.place)).error:
+                raise Unplaceable(outcome.error)
+        return list(route.nodes)
+
+    async def run(self, task: Task[Result], job: FrozenJob, place: Place) -> Outcome[Result]:
+        if self.failure:
+            return Outcome(error=self.failure, fault="unplaced")
+        if (queue := self._queues.get(demand := _demand(job, place))) is None:
+            queue = self._queues[demand] = _Queue(demand, job.target.text)
+        queue.waiting.append(work := _Work(task, job, asyncio.get_running_loop().create_future()))
+        queue.unfinished += 1
+        self._news.set()
+        try:
+            return await work.done
+        finally:
+            queue.unfinished -= 1
+
+    def forget(self, sha256: str) -> None:
+        self._store.forget(sha256)
+
+    def ask_for(self, like: Node, count: int) -> None:
+        view, labels = self._placement.view, frozenset(filter(None, [like.arch_label]))
+        needs = Needs(like.cores, Kind(labels, min(int(like.gpus), 1)), frozenset(node.id for node in view.nodes))
+        while view.can_grow and len(self._asks) < count:
+            self._asks.add(number := next(self._numbers))
+            self._connection.send(Call(number, needs, pickle.dumps(Batch())))
+
+    def load(self) -> Load:
+        nodes, queues = tuple(self.nodes()), [queue for queue in self._queues.values() if queue.unfinished]
+        busy, unfinished = {node.id: node.busy for node in nodes}, sum(queue.unfinished for queue in queues)
+        running = min(sum(busy.values()), len(self._sent), unfinished)
+        limit, detail = "few jobs", ""
+        if not self._has_joined or (nodes and queues and not any(queue.route for queue in queues)):
+            limit = "joining"
+        elif queues and not any(queue.slots for queue in queues):
+            limit = "no nodes"
+        elif queues and all(queue.demand.place.is_alone for queue in queues):
+            limit = "timing"
+        elif unfinished >= (cores := sum(node.cores for node in nodes)) and running >= _BUSY * cores:
+            limit = "cores"
+        elif long := [queue for queue in queues if queue.route and queue.unfinished > queue.slots]:
+            used = {id(q): sum(busy.get(node.id, 0) for node in q.route.nodes) for q in long if q.route}
+            full = [queue.target for queue in long if queue.slots < cores and used[id(queue)] >= _BUSY * queue.slots]
+            is_full = sum(busy.values()) >= _BUSY * cores
+            limit, detail = ("cores", "") if is_full else ("some nodes", full[0]) if full else ("ray", "")
+        return Load(nodes, unfinished - running, running, limit, detail)
+
+    async def serve(self) -> None:
+        """The one loop, until it is cancelled. Raises UsageError if the cluster cannot be joined."""
+        loop, self._looked = asyncio.get_running_loop(), time.monotonic() if self._is_looking else 0.0
+
+        async def tick() -> None:
+            while True:
+                self._look()
+                await asyncio.sleep(_LOOK_S / 2)
+
+        loop.add_reader(self._connection.fileno(), self._news.set)
+        ticking = asyncio.create_task(tick())
+        try:
+            while not self.failure:
+                for reply in self._connection.replies():
+                    self._receive(reply)
+                for queue in list(self._queues.values()):
+                    self._feed(queue)
+                self._news.clear()
+                await self._news.wait()
+        finally:
+            ticking.cancel()
+            loop.remove_reader(self._connection.fileno())
+            while self._asks:
+                self._connection.send(messages.Cancel(self._asks.pop()))
+        if not self._has_joined:
+            raise UsageError(self.failure)
+        for queue in self._queues.values():
+            self._fail(queue, self.failure)
+        await asyncio.Future()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _look(self) -> None:
+        silence = time.monotonic() - self._looked
+        if not self._is_looking and silence >= _LOOK_S:
+            self._is_looking, self._looked = True, time.monotonic()
+            self._connection.send(messages.Look())
+        elif self._is_looking and silence > (_SILENCE_S if self._has_joined else _JOINING_S):
+            self._receive(messages.Failed(f"its head has not answered for {silence:.0f} s. Check it, and the network."))
+            self._news.set()
+
+    def _receive(self, reply: Reply) -> None:
+        match reply:
+            case messages.Failed(cause) if self._has_joined:
+                kept = "Finished work is kept, and the next run does the rest."
+                self.failure = f"the Ray cluster `{self._connection.address}` was lost: {cause} {kept}"
+            case messages.Failed(cause):
+                self.failure = f"cannot use the Ray cluster `{self._connection.address}`: {cause}"
+            case messages.View():
+                self._has_joined, self._is_looking = True, False
+                self._names |= {node.id: node.name for node in reply.nodes}
+                self._placement.see(reply)
+                self._assessor.end_overdue()
+                self._reconsider()
+            case Answer(number) | NoAnswer(number):
+                self._asks.discard(number)
+                if sent := self._sent.get(number):
+                    self._settle(sent, reply)
+                elif self._assessor.receive(reply):
+                    self._reconsider()
+
+    def _reconsider(self) -> None:
+        """Something more is known of the nodes."""
+        for queue in self._queues.values():
+            queue.is_routed = False
+
+    def _feed(self, queue: _Queue) -> None:
+        if not (queue.waiting or queue.sent):
+            del self._queues[queue.demand]
+        elif self._has_joined and not self.failure:
+            if not queue.is_routed:
+                self._route(queue)
+            # As many wait as run, so that a worker's next call is always with Ray.
+            most = 2 * queue.slots + _SHOWN_TO_AUTOSCALER * (self._placement.view.can_grow or not queue.slots)
+            while queue.route and queue.waiting and len(queue.sent) < most:
+                self._send(queue, queue.route.needs)
+
+    def _route(self, queue: _Queue) -> None:
+        demand, now, queue.is_routed = queue.demand, time.monotonic(), True
+        self._assessor.assess({each.specs for each in self._queues})
+        if queue.route and now > (queue.without_nodes_since or now) + _NO_NODE_S:
+            self._placement.give_up_on(queue.route.needs.kind)
+            queue.without_nodes_since = now
+        try:
+            queue.route = self._placement.route(demand) if self._assessor.is_settled(demand.specs) else None
+        except Unplaceable as error:
+            queue.route = None
+            self._fail(queue, str(error))
+        queue.slots = sum(node.cores for node in queue.route.nodes) if queue.route else 0
+        queue.without_nodes_since = None if queue.slots else queue.without_nodes_since or now
+        if not queue.route:
+            return
+        asked = {sent.call.needs for sent in queue.sent.values()} - {queue.route.needs}
+        unmet = {needs for needs in asked if not any(map(needs.are_met_by, self._placement.view.nodes))}
+        for sent in list(queue.sent.values()):
+            if sent.early:
+                self._settle(sent, sent.early)
+            elif sent.call.needs in unmet:  # Ray would wait for ever
+                self._withdraw(sent)
+                queue.waiting.extendleft(reversed(sent.work))
+
+    def _send(self, queue: _Queue, needs: Needs) -> None:
+        """Batches shrink towards the end, so that the last cores finish together. What was lost goes alone."""
+        place, work = queue.demand.place, [queue.waiting.popleft()]
+        size = min(BATCH_S / queue.mean_s, len(queue.waiting) / (2 * queue.slots or 1), _LARGEST_BATCH)
+        if queue.slots and not (place.leaves_blob or place.node or work[0].attempts > 1):
+            work += (queue.waiting.popleft() for _ in range(int(size) - 1))
+        small, stored = self._store.for_call({sha256 for each in work for sha256 in each.job.blobs})
+        tasks = tuple((each.task, each.job) for each in work)
+        batch = Batch(tasks, self._connection.job_environment, small, tuple(stored), place.leaves_blob)
+        number = next(self._numbers)
+        call = Call(
+            number, needs, pickle.dumps(batch), tuple(stored.values()), str(number) if place.leaves_blob else None
+        )
+        self._connection.send(call)
+        self._sent[number] = queue.sent[number] = _Sent(queue, call._replace(request=b""), work)
+
+    def _withdraw(self, sent: _Sent, is_answered: bool = False) -> None:
+        del self._sent[sent.call.number], sent.queue.sent[sent.call.number]
+        if not is_answered:
+            self._connection.send(messages.Cancel(sent.call.number))
+        if sent.call.store_as:
+            self._connection.send(messages.Forget(sent.call.store_as))
+
+    def _fail(self, queue: _Queue, error: str) -> None:
+        for sent in list(queue.sent.values()):
+            self._withdraw(sent)
+            queue.waiting += sent.work
+        while queue.waiting:
+            queue.waiting.pop().end(Outcome(error=error, fault="unplaced"))
+
+    def _settle(self, sent: _Sent, reply: Answer | NoAnswer) -> None:
+        """A new node takes tasks at once, but its answers count only once it is known to be fit."""
+        queue = sent.queue
+        if isinstance(reply, Answer) and not self._placement.knows(reply.node, queue.demand.specs):
+            if not self._assessor.has_gone(reply.node):
+                sent.early = reply._replace(answer=bytes(reply.answer))
+                return
+            reply = NoAnswer(reply.number, "it left before it could be checked", "node")
+        if isinstance(reply, Answer) and not self._placement.accepts(reply.node, queue.demand, queue.route):
+            self._withdraw(sent, is_answered=True)
+            queue.waiting.extendleft(reversed(sent.work))
+        elif isinstance(reply, Answer) and not reply.error:
+            self._deliver(sent, self._names[reply.node], pickle.loads(reply.answer))
+        else:
+            self._withdraw(sent, is_answered=True)
+            no_answer = reply if isinstance(reply, NoAnswer) else NoAnswer(reply.number, reply.error, "worker")
+            for work in sent.work:
+                self._after_loss(queue, work, _outcome_of(no_answer), is_node=no_answer.lost == "node")
+
+    def _deliver(self, sent: _Sent, node: str, outcomes: list[Outcome[Any]]) -> None:
+        queue, now = sent.queue, time.perf_counter()
+        if (name := sent.call.store_as) and (left := outcomes[0].result):
+            self._store.note_left(left.sha256, name)
+            sent.call = sent.call._replace(store_as=None)
+        self._withdraw(sent, is_answered=True)
+        queue.waiting.extendleft(reversed(sent.work[len(outcomes) :]))
+        for work, outcome in zip(sent.work, outcomes, strict=False):
+            outcome = replace(outcome, node=node, ended=now + outcome.ended, attempts=work.attempts)
+            if outcome.fault == "lost":
+                self._after_loss(queue, work, outcome, is_node=False)
+            else:
+                queue.mean_s += (max(outcome.seconds, 1e-3) - queue.mean_s) / 4
+                work.end(outcome if name else brought_home(outcome, self._blobs))
+
+    def _after_loss(self, queue: _Queue, work: _Work, outcome: Outcome[Any], is_node: bool) -> None:
+        attempts = work.attempts
+        work.lost_nodes, work.lost_processes = work.lost_nodes + is_node, work.lost_processes + (not is_node)
+        if outcome.fault == "no blob":
+            work.end(outcome)
+        elif work.lost_processes >= MOST_ATTEMPTS or work.lost_nodes >= _MOST_LOST_NODES:
+            work.end(given_up(outcome, attempts))
+        else:
+            queue.waiting.appendleft(work)
+
+
+def _demand(job: FrozenJob, place: Place) -> Demand:
+    return Demand(job.target.specs, job.limits.memory or 0, place)
+
+
+def _outcome_of(reply: NoAnswer) -> Outcome[Any]:
+    if reply.lost == "room":
+        fix = "Free some of the disk that holds Ray's temporary folder, here and on the nodes."
+        return Outcome(error=f"Ray's object store is full, and so is the disk that it spills to. {fix}", fault="lost")
+    error = f"the job's worker or node was lost: {reply.cause}"
+    return Outcome(error=error, fault="no blob" if reply.lost == "blob" else "lost")
