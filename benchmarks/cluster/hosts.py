@@ -38,13 +38,13 @@ def _started(command: Sequence[str], script: str) -> subprocess.Popen[str]:
     return process
 
 
-def _file_system(own: Sequence[Path], disk_bytes: int) -> str:
+def _file_system(own: Sequence[Path]) -> str:
     installed = [ROOT, Path(sys.prefix), Path(sys.base_prefix)]
     kept = [(shlex.quote(str(path.resolve())), path in own) for path in (*installed, *own)]
     names = "".join(f"{_address(name)} {name}.{DOMAIN} {name}\n" for name in _NAMES)
     lines = ["mount -t tmpfs stage /mnt"]
     lines += [f"mkdir /mnt/{at}; mount --bind {path} /mnt/{at}" for at, (path, _) in enumerate(kept)]
-    lines += [f"mount -t tmpfs -o size={disk_bytes} disk {each}" for each in {"/tmp", tempfile.gettempdir()}]
+    lines += [f"mount -t tmpfs -o size=500m disk {each}" for each in {"/tmp", tempfile.gettempdir()}]
     lines += ["mount -t tmpfs memory /dev/shm", "mkdir /tmp/home"]
     for at, (path, is_own) in enumerate(kept):
         lines.append(f"mkdir -p {path}; mount --bind {'' if is_own else '-o ro'} /mnt/{at} {path}")
@@ -54,13 +54,14 @@ def _file_system(own: Sequence[Path], disk_bytes: int) -> str:
 
 
 class Host:
-    def __init__(self, network: Network, name: str, own: Sequence[Path], disk_bytes: int) -> None:
+    def __init__(self, network: Network, name: str, own: Sequence[Path]) -> None:
         self.name, self.address, self._network = name, _address(name), network
         self.environment = {"PATH": _PATH, "HOME": "/tmp/home", "LANG": "C.UTF-8"}
         apart = ["unshare", "--net", "--mount", "--pid", "--ipc", "--uts", "--fork", "--kill-child", "--mount-proc"]
-        self._process = _started([*network.entry, *apart], f"hostname {name}\n{_file_system(own, disk_bytes)}")
+        self._process = _started([*network.entry, *apart], f"hostname {name}\n{_file_system(own)}")
         (self.init,) = psutil.Process(self._process.pid).children()
-        network.run(f"ip link add {name} master bridge up type veth peer name eth0 netns {self.init.pid}")
+        peer = f"name eth0 address 02:00:00:00:00:{_NAMES.index(name):02}"  # others may remember it by an earlier host
+        network.run(f"ip link add {name} master bridge up type veth peer {peer} netns {self.init.pid}")
         self.run(
             f"ip link set lo up; ip address add {self.address}/24 dev eth0; ip link set eth0 up; "
             f"ip route add default via {_SUBNET}.1"  # which forwards nothing, and counts it
@@ -94,10 +95,12 @@ class Host:
     def plug_in(self) -> None:
         self._network.run(f"ip link set {self.name} master bridge")
 
-    def switch_off(self) -> None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            self.init.kill()  # and with it every process of the host
-        self._process.communicate()
+    def close(self) -> None:
+        """As a power cut would: every process ends at once."""
+        if self._process.returncode is None:
+            self._network.run(f"ip link delete {self.name}")
+            self.init.kill()
+            self._process.communicate()
 
 
 class Network:
@@ -110,9 +113,9 @@ class Network:
         self.entry = ["nsenter", f"--target={self._process.pid}", "--preserve-credentials", "-U", "-n"]
         self._hosts: list[Host] = []
 
-    def host(self, name: str, own: Sequence[Path] = (), disk_bytes: int = 8 << 30) -> Host:
+    def host(self, name: str, own: Sequence[Path] = ()) -> Host:
         """`own` are folders of this machine that it may write."""
-        self._hosts.append(Host(self, name, own, disk_bytes))
+        self._hosts.append(Host(self, name, own))
         return self._hosts[-1]
 
     def run(self, script: str) -> None:
@@ -125,5 +128,5 @@ class Network:
 
     def close(self) -> None:
         for host in self._hosts:
-            host.switch_off()
+            host.close()
         self._process.communicate()

@@ -17,8 +17,9 @@ from benchmarks.cluster.throughput import GENERATOR, RELAY, manifest, record_a_r
 from farm.build import run
 from farm.build.executors.pool import Executors
 from farm.build.freeze.freezer import PreparedJob
+from farm.build.report.records import Report
 
-JOB_S, _HOSTS, _JOBS_EACH = 1.4, 4, 40
+JOB_S, _HOSTS, _JOBS_EACH, _MOST_WARM_UPS = 1.4, 4, 40, 8
 
 
 def measure(slots: int) -> None:
@@ -44,16 +45,20 @@ def _renamed(prepared: list[PreparedJob], count: int) -> list[PreparedJob]:
     return [copy(prepared[at % len(prepared)], f"job{at}") for at in range(count)]
 
 
+def _workers(report: Report) -> set[tuple[str, str]]:
+    return {(job.node, job.printed) for job in report.jobs}
+
+
 def _drive(slots: int) -> None:
     """On the driver's host. Ray takes a while to start so many workers, so other builds come first."""
     request, progress = run.BuildRequest(cluster=os.environ["RAY_ADDRESS"]), run.BuildProgress()
     with contextlib.closing(Executors(request.cluster)) as executors:
         prepared = run.prepare(executors, request)
         warm_up = replace(request, use_cache=False, output=Path("warm-up"))
-        for _ in range(30):
-            started = time.perf_counter()
-            run.build_prepared(executors, warm_up, _renamed(prepared, 2 * slots), progress)
-            if time.perf_counter() - started < 3.5 * JOB_S:
+        for _ in range(_MOST_WARM_UPS):
+            reached = len(_workers(run.build_prepared(executors, warm_up, _renamed(prepared, 6 * slots), progress)))
+            print(f"{reached} workers have started, in {executors.activity.seconds():.0f} s", flush=True)
+            if reached >= slots:
                 break
         (relay,) = (each for each in psutil.Process().children() if RELAY in each.cmdline())
         jobs = _renamed(prepared, _JOBS_EACH * slots)
@@ -68,6 +73,7 @@ def _drive(slots: int) -> None:
     running_s = max(span.end_s for span in spans) - min(span.start_s for span in spans)
     figures = {
         "slots": slots,
+        "workers": len(_workers(report)),
         "jobs": len(jobs),
         "busy, from the first job's start to the last one's end": f"{len(jobs) * JOB_S / slots / running_s:.1%}",
         "busy, with the cache's lookups and the report": f"{len(jobs) * JOB_S / slots / seconds:.1%}",

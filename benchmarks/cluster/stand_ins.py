@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import pickle
 import time
@@ -14,12 +15,13 @@ from typing import Any
 from farm.build.executors.cluster import node
 from farm.build.executors.sandbox import Sandbox
 from farm.build.tasks import Outcome, TaskCall, WithBlob
-from farm.digests import digest, digest_of_json
+from farm.digests import digest_of_json
 
 BUILD_S = float(os.environ.get("STAND_IN_BUILD_S", "0"))
 COMPILE_S, TIME_S = 0.6, 0.4
 _CAN_TIME = os.environ.get("STAND_IN_CAN_TIME") == "1"
 _RECORDED = Path.home() / "recorded.pickle"
+_hashed = cache(hashlib.sha256)
 
 
 @cache
@@ -36,7 +38,8 @@ class StandIn:
     def run(self, call: TaskCall[Any], *limits_and_origin: Any) -> Outcome[Any]:
         started = time.perf_counter()
         if (make := getattr(self, type(call.task).__name__, None)) and (result := make(call)) is not None:
-            return Outcome(result, seconds=time.perf_counter() - started, ended=time.perf_counter())
+            ended = time.perf_counter()
+            return Outcome(result, printed=str(os.getpid()), seconds=ended - started, ended=ended)
         outcome = self._real().run(call, *limits_and_origin)
         if make == self.BuildTask and outcome.result:
             (staged := _RECORDED.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(outcome.result))
@@ -49,8 +52,11 @@ class StandIn:
             return None
         time.sleep(BUILD_S)
         mark = f"{call.job.name} {call.job.target.text}".encode()
-        files = [replace(each, contents=each.contents + mark) for each in _recorded().files]
-        return replace(_recorded(), files=tuple(replace(each, sha256=digest(each.contents)) for each in files))
+        files = []
+        for file in _recorded().files:
+            (marked := _hashed(file.contents).copy()).update(mark)
+            files.append(replace(file, contents=file.contents + mark, sha256=marked.hexdigest()))
+        return replace(_recorded(), files=tuple(files))
 
     def Probe(self, call: TaskCall[Any]) -> Any:
         from farm.tune.tasks import Capabilities

@@ -22,7 +22,7 @@ def nodes(shared_cache, tmp_path_factory):
 
 
 def short(node):
-    return node.rpartition("/")[2][:8]
+    return node[-8:]
 
 
 def fill(workspace):
@@ -71,7 +71,7 @@ def test_a_job_that_no_node_can_take_fails_with_each_nodes_reason(workspace, nod
     workspace.manifest({"source": "greedy.py", "memory": "900TB"})
     error = workspace.build("--cluster", nodes.address, status=1, **nodes.admitted)["greedy"]["error"]
     assert error.startswith("no node can take the job")
-    assert (error.count("asks for more"), error.count("llvmlite is 0.1 there")) == (3, 1)
+    assert (error.count("`memory` asks for more"), error.count("llvmlite is 0.1 there")) == (3, 1)
 
 
 def test_jobs_of_one_entry_that_read_different_files_each_get_their_own(workspace, nodes):

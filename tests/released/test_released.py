@@ -40,5 +40,4 @@ def test_every_trial_is_read(release, tmp_path):
         counts = dict(database.execute("SELECT context, count(*) FROM trials GROUP BY context"))
     assert counts
     for context, count in counts.items():
-        with contextlib.closing(TrialStore(path, context)) as store:
-            assert len(store.trials) == count
+        assert len(TrialStore(path, context).trials) == count

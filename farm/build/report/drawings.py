@@ -1,20 +1,22 @@
-"""The report's two drawings, as SVG: the timeline of jobs, and a pipeline's stage graph."""
+"""The report's drawings, as SVG: the timeline of jobs, the queue, and a pipeline's stage graph."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
 from html import escape
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from farm.units import duration
 
 if TYPE_CHECKING:
-    from farm.build.report.records import JobReport
+    from farm.build.report.records import JobReport, TimeSpan
     from farm.build.worker.stages import StageInfo
 
 _LETTER = 6.5  # pixels, on average
 _NAMES, _PLOT, _LANE = 150, 1000, 22
+_MOST_BARS, _STEPS, _HALF = 400, 250, 56
 _BOX_WIDTH, _BOX_HEIGHT, _COLUMN, _ROW = 150, 38, 166, 66
 _BOW = 60  # of an edge that passes other rows
 
@@ -24,41 +26,84 @@ def _cut(text: str, width: float) -> str:
     return escape(text if len(text) <= letters else f"{text[: letters - 1]}\N{HORIZONTAL ELLIPSIS}" * (letters > 3))
 
 
-def timeline(jobs: Sequence[JobReport]) -> str:
-    """A node has a lane for each job that it ran at once. Empty if nothing ran."""
+def timeline(jobs: Sequence[JobReport], seconds: float) -> str:
+    """A node has a lane for each job that it ran at once, or just one if there are many. Empty if nothing ran."""
     spans = sorted(((span, index) for index, job in enumerate(jobs) for span in job.spans), key=lambda s: s[0].start_s)
     if not spans:
         return ""
-    nodes: dict[str, list[list[tuple[Any, int]]]] = {}
+    nodes: dict[str, list[tuple[TimeSpan, int]]] = {}
     for span, index in spans:
-        lanes = nodes.setdefault(span.node, [])
-        if (lane := next((lane for lane in lanes if lane[-1][0].end_s <= span.start_s), None)) is None:
-            lanes.append(lane := [])
-        lane.append((span, index))
-    total = max(max(span.end_s for span, _ in spans), 1e-3)
-    scale, top, parts = _PLOT / total, 0, []
-    for node, lanes in sorted(nodes.items()):
+        nodes.setdefault(span.node, []).append((span, index))
+    total = max(seconds, *(span.end_s for span, _ in spans), 1e-3)
+    top, parts = 0, []
+    for node, own in sorted(nodes.items()):
         parts.append(f'<text x="0" y="{top + 15}"><title>{escape(node)}</title>{_cut(node, _NAMES - 8)}</text>')
-        for lane in lanes:
-            for span, index in lane:
-                job, taken = jobs[index], span.end_s - span.start_s
-                left, width, label = _NAMES + span.start_s * scale, taken * scale, f"{job.name} for {job.target}"
-                kind = "failed" if job.status == "failed" and span is job.spans[-1] else span.step
-                parts.append(
-                    f'<a href="#job{index}"><title>{escape(label)}: {span.step}, {duration(taken)}</title>'
-                    f'<rect class="{kind}" x="{left:.1f}" y="{top}" width="{max(width, 2):.1f}" height="{_LANE - 2}"/>'
-                    f'<text class="label" x="{left + 3:.1f}" y="{top + 14}">{_cut(label, width - 4)}</text></a>'
-                )
+        if len(spans) > _MOST_BARS:
+            parts.append(_load_of([span for span, _ in own], total, top))
+            top += _LANE
+        for lane in _lanes(own) if len(spans) <= _MOST_BARS else ():
+            parts += [_bar(span, jobs[index], index, total, top) for span, index in lane]
             top += _LANE
         top += 8
+    return _over_time(parts, total, top)
+
+
+def _lanes(spans: Sequence[tuple[TimeSpan, int]]) -> list[list[tuple[TimeSpan, int]]]:
+    lanes: list[list[tuple[TimeSpan, int]]] = []
+    for span, index in spans:
+        slack = (span.end_s - span.start_s) / 10  # times from other machines are known only by when they arrived
+        if (lane := next((lane for lane in lanes if lane[-1][0].end_s <= span.start_s + slack), None)) is None:
+            lanes.append(lane := [])
+        lane.append((span, index))
+    return lanes
+
+
+def _bar(span: TimeSpan, job: JobReport, index: int, total: float, top: int) -> str:
+    taken, label = span.end_s - span.start_s, f"{job.name} for {job.target}"
+    left, width = _NAMES + span.start_s * _PLOT / total, taken * _PLOT / total
+    kind = "failed" if job.status == "failed" and span is job.spans[-1] else span.step
+    return (
+        f'<a href="#job{index}"><title>{escape(label)}: {span.step}, {duration(taken)}</title>'
+        f'<rect class="{kind}" x="{left:.1f}" y="{top}" width="{max(width, 2):.1f}" height="{_LANE - 2}"/>'
+        f'<text class="label" x="{left + 3:.1f}" y="{top + 14}">{_cut(label, width - 4)}</text></a>'
+    )
+
+
+def _load_of(spans: Sequence[TimeSpan], total: float, top: int) -> str:
+    """How many jobs a node was running, as a share of its most."""
+    changes = [0] * (_STEPS + 1)
+    for span in spans:
+        changes[round(max(span.start_s, 0) / total * _STEPS)] += 1
+        changes[round(span.end_s / total * _STEPS)] -= 1
+    most = max(running := list(accumulate(changes))) or 1
+    steps = "".join(f"V{top + _LANE * (1 - count / most):.0f}h{_PLOT / _STEPS:g}" for count in running[:-1])
+    outline = f"M{_NAMES} {top + _LANE}{steps}V{top + _LANE}z"
+    return f'<path class="running" d="{outline}"><title>up to {most} at once</title></path>'
+
+
+def queue_plot(samples: Sequence[tuple[float, int, int, int]], seconds: float) -> str:
+    """Tasks that wait, and below them those that run, against the cores. Each half has a scale of its own."""
+    total, parts = max(seconds, samples[-1][0], 1e-3), []
+    for half, (label, columns) in enumerate((("waiting", {"waiting": 1}), ("running", {"running": 2, "cores": 3}))):
+        most, floor = max(each[at] for each in samples for at in columns.values()), (half + 1) * (_HALF + 10) - 10
+        parts.append(f'<text x="0" y="{floor - _HALF + 12}">{most:,} {"cores" if half else "tasks"}</text>')
+        parts.append(f'<text class="faint" x="0" y="{floor}">{label}</text>')
+        for name, at in columns.items():
+            points = [(_NAMES + each[0] * _PLOT / total, floor - _HALF * each[at] / (most or 1)) for each in samples]
+            line = "".join(f"L{x:.0f} {y:.0f}" for x, y in points)
+            parts.append(f'<path class="{name}" d="M{points[0][0]:.0f} {floor}{line}V{floor}"/>')
+    return _over_time(parts, total, 2 * _HALF + 16)
+
+
+def _over_time(parts: Sequence[str], total: float, height: int) -> str:
     power = 10.0 ** math.floor(math.log10(total / 4))
     step = next(power * multiple for multiple in (1, 2, 5, 10) if total <= 10 * power * multiple)
     axis = [
-        f'<line x1="{x:.1f}" x2="{x:.1f}" y2="{top}"/>'
-        f'<text class="faint" x="{x - 4:.1f}" y="{top + 14}">{at:g} s</text>'
-        for at, x in ((tick * step, _NAMES + tick * step * scale) for tick in range(int(total / step) + 1))
+        f'<line x1="{x:.1f}" x2="{x:.1f}" y2="{height}"/>'
+        f'<text class="faint" x="{x - 4:.1f}" y="{height + 14}">{at:g} s</text>'
+        for at, x in ((tick * step, _NAMES + tick * step * _PLOT / total) for tick in range(int(total / step) + 1))
     ]
-    return f'<svg class="timeline" viewBox="0 0 {_NAMES + _PLOT + 40} {top + 20}">{"".join(axis + parts)}</svg>'
+    return f'<svg class="timeline" viewBox="0 0 {_NAMES + _PLOT + 40} {height + 20}">{"".join([*axis, *parts])}</svg>'
 
 
 def _rows(stages: Sequence[StageInfo]) -> list[list[str]]:

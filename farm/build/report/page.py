@@ -8,7 +8,8 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from farm.build.report.drawings import stage_graph, timeline
+from farm.build.executors.activity import LIMITS
+from farm.build.report.drawings import queue_plot, stage_graph, timeline
 from farm.build.report.trial_plot import trial_plot
 from farm.units import difference, duration, scaled
 
@@ -21,7 +22,6 @@ _FEW_JOBS = 3  # with no more than these, each is shown open
 def page(report: Report) -> str:
     counts = Counter(job.status for job in report.jobs)
     totals = ", ".join(f"{counts[status]} {status}" for status in ("built", "cached", "failed") if counts[status])
-    drawn = timeline(report.jobs) or '<p class="faint">No job ran.</p>'
     jobs = "\n".join(_job(index, job, len(report.jobs) <= _FEW_JOBS) for index, job in enumerate(report.jobs))
     return f"""<!doctype html>
 <html lang="en">
@@ -34,12 +34,25 @@ def page(report: Report) -> str:
 <p class="{"faint" if report.ok else "failed"}">{totals} in {report.seconds:.1f} s</p>
 {_notes([report.error, *report.warnings])}
 <div class="wide">{_grid(report.jobs)}</div>
-<h2>Timeline, by node</h2>
-<div class="wide">{drawn}</div>
+{"".join(_activity(report))}
 <h2>Jobs</h2>
 {jobs}
 </html>
 """
+
+
+def _activity(report: Report) -> Iterator[str]:
+    activity = report.activity
+    if activity.queue:
+        total = sum(seconds for _, seconds in activity.limits) or 1
+        limits = [[LIMITS[limit], f"{seconds:.1f} s", f"{seconds / total:.0%}"] for limit, seconds in activity.limits]
+        nodes = [[escape(w.name), str(w.cores), f"{w.tasks:,}", f"{w.busy_share:.0%}"] for w in activity.nodes]
+        yield f"<h2>Where the time went</h2><p>The limit was {escape(activity.limited_by)}.</p>"
+        yield f'<div class="halves"><div>{_table(["limit", "time", "share"], limits)}</div>'
+        yield f'<div class="tall">{_table(["node", "cores", "tasks", "busy"], nodes)}</div></div>'
+        yield f'<h3>The queue</h3><div class="wide">{queue_plot(activity.queue, report.seconds)}</div>'
+    drawn = timeline(report.jobs, report.seconds) or '<p class="faint">No job ran.</p>'
+    yield f'<h2>Timeline, by node</h2><div class="wide">{drawn}</div>'
 
 
 def _notes(texts: Sequence[str | None]) -> str:

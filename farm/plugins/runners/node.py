@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import shutil
 import struct
@@ -13,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from farm.cgroups import usable_cores
 from farm.plugins.contracts import BufferRegion, CallArguments, Library, RunError, RunResult
 from farm.plugins.runners.arguments import MARGIN, PackedArgument, Role, artifact, pack, pool_threads, region_from
 from farm.plugins.runners.failures import TIMEOUT_S, require_success
@@ -48,7 +48,7 @@ class NodeRunner:
         """Gives the reply, and for each buffer its dimensions after a query, or its memory after a run."""
         if reason := self.missing(library.target):
             raise RunError(reason)
-        threads = 1 if is_query else pool_threads(os.cpu_count() or 1)
+        threads = 1 if is_query else pool_threads(usable_cores())
         request = {"entry": library.symbols.argv, "isQuery": is_query, "threads": threads}
         files = {
             "main.mjs": Path(__file__).with_name("in_node.mjs").read_bytes(),

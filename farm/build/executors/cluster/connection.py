@@ -50,6 +50,7 @@ class Connection:
 
     def __init__(self, address: str) -> None:
         """Returns once the head has admitted us, while the relay goes on to join. Raises UsageError."""
+        self.is_lost = False
         self.address, is_private = address, address == "local"
         self.job_environment = {"HOME": str(Path.home())} if is_private else {}
         variables = {} if is_private else {**QUIET, **_reach(address)}
@@ -113,7 +114,7 @@ class Connection:
         self._pipe.close()
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(_LEAVE_S)
+                self._process.wait(0 if self.is_lost else _LEAVE_S)
         finally:
             with contextlib.suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)

@@ -16,15 +16,16 @@ from farm.build.executors.cluster.assessing import Assessor
 from farm.build.executors.cluster.blob_store import BlobStore
 from farm.build.executors.cluster.connection import Connection
 from farm.build.executors.cluster.messages import Answer, Call, Kind, Needs, NoAnswer, Reply
-from farm.build.executors.cluster.node import BATCH_S, Batch
+from farm.build.executors.cluster.node import Batch
 from farm.build.executors.cluster.placement import Demand, Placement, Route
 from farm.build.executors.contract import MOST_ATTEMPTS, Load, Node, Place, Unplaceable, given_up
 from farm.build.job import FrozenJob
 from farm.build.tasks import OpenJob, Outcome, Result, Task, brought_home
 from farm.project import UsageError
 
-_LARGEST_BATCH = 32
-_SHOWN_TO_AUTOSCALER = 512  # calls of each demand, beyond those that keep today's cores busy
+# A call costs Ray some milliseconds, but a lost node loses a batch for each core. So batches grow with the cluster.
+_CALLS_A_SECOND, _SHORTEST_BATCH_S, _LONGEST_BATCH_S, _LARGEST_BATCH = 40, 1.0, 10.0, 32
+_SHOWN_TO_AUTOSCALER = 512  # calls for each kind of node, beyond those that keep today's cores busy
 _MOST_LOST_NODES = 8  # for one task. It is seldom the task's doing, and machines that are cheap go often
 _LOOK_S, _JOINING_S, _SILENCE_S, _NO_NODE_S = 0.5, 90.0, 30.0, 600.0
 _BUSY = 0.9
@@ -60,7 +61,7 @@ class _Queue:
     slots: int = 0
     is_routed: bool = False
     without_nodes_since: float | None = None
-    mean_s: float = BATCH_S  # of its recent tasks
+    mean_s: float = _SHORTEST_BATCH_S  # of its recent tasks
 
 
 @dataclass
@@ -177,6 +178,7 @@ class ClusterExecutor:
         await asyncio.Future()
 
     def close(self) -> None:
+        self._connection.is_lost = bool(self.failure and self._has_joined)
         self._connection.close()
 
     def _look(self) -> None:
@@ -219,10 +221,16 @@ class ClusterExecutor:
         elif self._has_joined and not self.failure:
             if not queue.is_routed:
                 self._route(queue)
-            # As many wait as run, so that a worker's next call is always with Ray.
-            most = 2 * queue.slots + _SHOWN_TO_AUTOSCALER * (self._placement.view.can_grow or not queue.slots)
-            while queue.route and queue.waiting and len(queue.sent) < most:
-                self._send(queue, queue.route.needs)
+            if queue.route and queue.waiting:
+                self._top_up(queue, queue.route.needs)
+
+    def _top_up(self, queue: _Queue, needs: Needs) -> None:
+        """As many calls wait as run, so that a worker always has its next. Targets on the same nodes share them."""
+        rivals = [each for each in self._queues.values() if each.waiting and each.route and each.route.needs == needs]
+        share = len(queue.waiting) / sum(len(each.waiting) for each in rivals)
+        most = 2 * queue.slots + _SHOWN_TO_AUTOSCALER * (self._placement.view.can_grow or not queue.slots)
+        while queue.waiting and len(queue.sent) < share * most:
+            self._send(queue, needs, share * queue.slots)
 
     def _route(self, queue: _Queue) -> None:
         demand, now, queue.is_routed = queue.demand, time.monotonic(), True
@@ -248,15 +256,16 @@ class ClusterExecutor:
                 self._withdraw(sent)
                 queue.waiting.extendleft(reversed(sent.work))
 
-    def _send(self, queue: _Queue, needs: Needs) -> None:
+    def _send(self, queue: _Queue, needs: Needs, slots: float) -> None:
         """Batches shrink towards the end, so that the last cores finish together. What was lost goes alone."""
         place, work = queue.demand.place, [queue.waiting.popleft()]
-        size = min(BATCH_S / queue.mean_s, len(queue.waiting) / (2 * queue.slots or 1), _LARGEST_BATCH)
+        seconds = min(max(queue.slots / _CALLS_A_SECOND, _SHORTEST_BATCH_S), _LONGEST_BATCH_S)
+        size = min(seconds / queue.mean_s, (len(queue.waiting) + 1) / max(slots, 1), _LARGEST_BATCH)
         if queue.slots and not (place.leaves_blob or place.node or work[0].attempts > 1):
             work += (queue.waiting.popleft() for _ in range(int(size) - 1))
         small, stored = self._store.for_call({sha256 for each in work for sha256 in each.job.blobs})
         tasks = tuple((each.task, each.job) for each in work)
-        batch = Batch(tasks, self._connection.job_environment, small, tuple(stored), place.leaves_blob)
+        batch = Batch(tasks, self._connection.job_environment, small, tuple(stored), place.leaves_blob, seconds)
         number = next(self._numbers)
         call = Call(
             number, needs, pickle.dumps(batch), tuple(stored.values()), str(number) if place.leaves_blob else None

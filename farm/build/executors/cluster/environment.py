@@ -19,8 +19,8 @@ QUIET = {
 # For the caller of tasks. The user's own values win.
 TUNED = {
     # A worker takes task after task for this long, where it would wait for the scheduler after half a second.
-    "RAY_worker_lease_timeout_milliseconds": "10000",
-    "RAY_max_pending_lease_requests_per_scheduling_category": "32",
+    "RAY_worker_lease_timeout_milliseconds": "30000",
+    "RAY_enable_metrics_collection": "0",  # nobody gathers them from the driver's machine
     # Ray would wait five minutes for a call whose link is cut, even once it knows that the node is dead.
     "RAY_grpc_client_keepalive_time_ms": "10000",
     "RAY_grpc_client_keepalive_timeout_ms": "20000",

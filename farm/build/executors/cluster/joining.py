@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import os
 import sys
 import threading
 from collections import Counter
@@ -119,7 +120,11 @@ def _entry_to(address: str, folder: str, cleanup: contextlib.ExitStack) -> dict[
         max_worker_port=0,
         dashboard_agent_listen_port=0,
     )
-    node = RayNode(params, head=False, shutdown_at_exit=False, spawn_reaper=True)
+    try:
+        node = RayNode(params, head=False, shutdown_at_exit=False, spawn_reaper=True)
+    except Exception:
+        fix = f"Check that {os.path.dirname(folder)} has room, and that the head can reach {own_address}."
+        raise Refused(f"a Ray node would not start on this machine. {fix}") from None
     cleanup.callback(node.kill_all_processes, check_alive=False, allow_graceful=True)
     return {"_temp_dir": folder, "_node_ip_address": own_address}
 

@@ -17,7 +17,6 @@ from farm.compiler.errors import HalideError
 from farm.plugins.target_spec import TargetSpec
 
 NATIVE, EMULATED, UNABLE = "native", "emulated", "unable"
-BATCH_S = 3.0
 
 # A worker process serves many jobs, one at a time. Its sandbox ends when it does.
 _sandbox: Sandbox | None = None
@@ -72,6 +71,7 @@ class Batch:
     small_blobs: Mapping[str, bytes] | None = None
     stored_blobs: tuple[str, ...] = ()  # the digests of those that come as Ray's arguments
     leaves_blob: bool = False
+    seconds: float = 0  # after which no task is begun
 
     def __call__(self, stored: Sequence[bytes]) -> list[Outcome[Any]]:
         """Each `ended` counts back from the batch's end, since no two machines' clocks agree."""
@@ -80,7 +80,7 @@ class Batch:
         for task, job in self.tasks:
             call = TaskCall(task, job, {sha256: blobs[sha256] for sha256 in job.blobs})
             outcomes.append(_warm_sandbox(self.environment).run(call, job.limits, job.origin))
-            if time.perf_counter() > started + BATCH_S:
+            if time.perf_counter() > started + self.seconds:
                 break
         now = time.perf_counter()
         return [replace(outcome, ended=outcome.ended - now) for outcome in outcomes]
