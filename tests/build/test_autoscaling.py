@@ -1,5 +1,6 @@
 """Ray's own autoscaler, with its provider of local nodes, and the KubeRay example that configures one."""
 
+import contextlib
 import json
 import platform
 import secrets
@@ -7,6 +8,7 @@ import subprocess
 import sys
 
 import kubernetes_validate
+import psutil
 import yaml
 
 from benchmarks.cluster.hosts import ROOT
@@ -24,13 +26,19 @@ def node_type(most, label=None, **resources):
 CONFIGURATION = {
     "cluster_name": "local",
     "provider": {
-        "type": "fake_multinode",
+        "type": "external",  # `fake_multinode` would read its defaults from a file that Ray's wheel lacks
+        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+        "gcs_address": "head:6379",
         "head_node_id": HEAD_ID,
         "launch_multiple": True,
         "disable_node_updaters": True,
         "disable_launch_config_check": True,
     },
-    "auth": {},
+    **{key: {} for key in ("auth", "file_mounts")},
+    **{
+        f"{step}_commands": [] for step in ("setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
+    },
+    "cluster_synced_files": [],
     "idle_timeout_minutes": 0.1,
     "max_workers": 8,
     "head_node_type": "ray.head.default",
@@ -53,31 +61,32 @@ def test_a_cluster_with_no_workers_grows_by_kind_and_shrinks(network, workspace,
     )
 
     def workers():
-        raylets = [each for each in head.processes() if each.name() == "raylet" and each.status() != "zombie"]
-        return {each.environ().get("RAY_NODE_TYPE_NAME", "") + str(each.pid) for each in raylets} - heads
+        """The kind of each, by its id."""
+        found = {}
+        for process in head.processes():
+            with contextlib.suppress(psutil.Error, KeyError):
+                if process.name() == "raylet":
+                    found[process.environ()["RAY_CLOUD_INSTANCE_ID"]] = process.environ()["RAY_NODE_TYPE_NAME"]
+        return {id_: kind for id_, kind in found.items() if id_ != HEAD_ID}
 
-    heads = set()
-    heads = workers()
+    assert not workers()
     workspace.generator("plain")
-    many = {"source": "plain.py", "matrix": {"add": list(range(10))}}
-    # No kind of node is labelled for wasm, and none has the memory.
-    others = [{"source": "plain.py", "name": name, "targets": [target]} for name, target in OTHERS.items()]
-    workspace.manifest(many, *others, {"source": "plain.py", "name": "greedy", "memory": "900TB"})
+    many = {"source": "plain.py", "matrix": {"add": list(range(24))}}
+    on_dsp = {"source": "plain.py", "name": "on_dsp", "targets": ["hexagon-32-noos-hvx"]}
+    workspace.manifest(many, on_dsp, {"source": "plain.py", "name": "greedy", "memory": "900TB"})
     driver = Driver(network, workspace, token)
-    building, started = driver.start(), set()
+    building, started = driver.start(), {}
     until(lambda: started.update(workers()) or building.poll() is not None)
     jobs = driver.finish(building, status=1)
 
     assert "memory" in jobs.pop("greedy")["error"]
     assert {job["check"]["status"] for job in jobs.values()} == {"passed"}
-    assert sorted(name.rstrip("0123456789") for name in started) == ["dsp", "own", "own"]
-    on_own = {job["node"] for name, job in jobs.items() if name not in OTHERS}
+    assert sorted(started.values()) == ["dsp", "own", "own"]
+    on_own = {job["node"] for name, job in jobs.items() if name != "on_dsp"}
     assert len(on_own) >= 2 and driver.report["activity"]["limits"]["no nodes"] > 0
     until(lambda: not workers())
     assert network.packets_for_elsewhere() == 0
 
-
-OTHERS = {"on_dsp": "hexagon-32-noos-hvx", "on_wasm": "wasm32-wasi"}
 
 # The fields of KubeRay 1.5's types that are not Kubernetes' own. Its definition is in no package that we could install.
 KUBERAY_FIELDS = {

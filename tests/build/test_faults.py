@@ -224,8 +224,7 @@ class TestInMidTune:
         job = self.resumed(workspace)
         assert (job["schedule"], job["check"]["status"], job["tune"]["resumed"] >= done) == ("tuned", "passed", True)
         # Only the hang counts against its candidate.
-        (failure,) = job["tune"]["failures"]
-        assert "stopped at its limit" in failure
+        assert ["stopped at its limit" in each for each in job["tune"]["failures"]] == [True], job["tune"]["failures"]
 
     def test_a_killed_driver_loses_no_trial(self, workspace, gate):
         driver, _ = self.start(workspace, gate, 900)

@@ -82,7 +82,7 @@ def until(condition):
     deadline = time.monotonic() + 120
     while not (found := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(0.05)
     return found
 
 

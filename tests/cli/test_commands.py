@@ -101,7 +101,7 @@ def test_a_manifest_that_does_not_fit_its_generators_is_refused(run, tmp_path, g
         (["build", "-g", "brightn"], "Did you mean `brighten`?"),
         (["build", "-t", "hsot"], "Did you mean `host`?"),
         (["build", "-o", "two.py"], "Choose another with -o"),
-        (["build", "--cluster", "nonsense"], "Give HOST:PORT"),
+        (["build", "--cluster", "nonsense"], "Give the HOST:PORT"),
         (["targets", "-t", "arm-64-linx"], "Did you mean arm-64-linux?"),
     ],
 )

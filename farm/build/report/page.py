@@ -47,10 +47,10 @@ def _activity(report: Report) -> Iterator[str]:
         total = sum(seconds for _, seconds in activity.limits) or 1
         limits = [[LIMITS[limit], f"{seconds:.1f} s", f"{seconds / total:.0%}"] for limit, seconds in activity.limits]
         nodes = [[escape(w.name), str(w.cores), f"{w.tasks:,}", f"{w.busy_share:.0%}"] for w in activity.nodes]
-        yield f"<h2>Where the time went</h2><p>The limit was {escape(activity.limited_by)}.</p>"
+        yield f"<details{' open' * (len(nodes) > 1)}><summary>The limit was {escape(activity.limited_by)}.</summary>"
         yield f'<div class="halves"><div>{_table(["limit", "time", "share"], limits)}</div>'
         yield f'<div class="tall">{_table(["node", "cores", "tasks", "busy"], nodes)}</div></div>'
-        yield f'<h3>The queue</h3><div class="wide">{queue_plot(activity.queue, report.seconds)}</div>'
+        yield f'<h3>The queue</h3><div class="wide">{queue_plot(activity.queue, report.seconds)}</div></details>'
     drawn = timeline(report.jobs, report.seconds) or '<p class="faint">No job ran.</p>'
     yield f'<h2>Timeline, by node</h2><div class="wide">{drawn}</div>'
 

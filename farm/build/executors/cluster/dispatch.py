@@ -83,7 +83,6 @@ class ClusterExecutor:
         self._queues: dict[Demand, _Queue] = {}
         self._sent: dict[int, _Sent] = {}
         self._asks: set[int] = set()  # calls that only a new node can take
-        self._names: dict[str, str] = {}  # of every node that has been seen
         self._has_joined = self._is_looking = False
         self._looked = 0.0
         self._news = asyncio.Event()
@@ -132,9 +131,9 @@ class ClusterExecutor:
         busy, unfinished = {node.id: node.busy for node in nodes}, sum(queue.unfinished for queue in queues)
         running = min(sum(busy.values()), len(self._sent), unfinished)
         limit, detail = "few jobs", ""
-        if not self._has_joined or (nodes and queues and not any(queue.route for queue in queues)):
+        if not self._has_joined or (nodes and queues and not any(queue.route or queue.sent for queue in queues)):
             limit = "joining"
-        elif queues and not any(queue.slots for queue in queues):
+        elif queues and not any(queue.slots or not queue.route for queue in queues):
             limit = "no nodes"
         elif queues and all(queue.demand.place.is_alone for queue in queues):
             limit = "timing"
@@ -199,7 +198,6 @@ class ClusterExecutor:
                 self.failure = f"cannot use the Ray cluster `{self._connection.address}`: {cause}"
             case messages.View():
                 self._has_joined, self._is_looking = True, False
-                self._names |= {node.id: node.name for node in reply.nodes}
                 self._placement.see(reply)
                 self._assessor.end_overdue()
                 self._reconsider()
@@ -299,7 +297,7 @@ class ClusterExecutor:
             self._withdraw(sent, is_answered=True)
             queue.waiting.extendleft(reversed(sent.work))
         elif isinstance(reply, Answer) and not reply.error:
-            self._deliver(sent, self._names[reply.node], pickle.loads(reply.answer))
+            self._deliver(sent, self._placement.seen[reply.node].name, pickle.loads(reply.answer))
         else:
             self._withdraw(sent, is_answered=True)
             no_answer = reply if isinstance(reply, NoAnswer) else NoAnswer(reply.number, reply.error, "worker")
@@ -324,6 +322,9 @@ class ClusterExecutor:
     def _after_loss(self, queue: _Queue, work: _Work, outcome: Outcome[Any], is_node: bool) -> None:
         attempts = work.attempts
         work.lost_nodes, work.lost_processes = work.lost_nodes + is_node, work.lost_processes + (not is_node)
+        if is_node and queue.demand.place.node:
+            self._placement.miss(queue.demand.place.node)
+            self._reconsider()
         if outcome.fault == "no blob":
             work.end(outcome)
         elif work.lost_processes >= MOST_ATTEMPTS or work.lost_nodes >= _MOST_LOST_NODES:

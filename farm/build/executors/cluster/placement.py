@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from farm.plugins.target_spec import TargetSpec
 from farm.units import scaled
 
 _ALIASES = {"arm-64": ("arm64", "aarch64"), "arm-32": ("armv7",), "x86-64": ("x86_64", "amd64")}
-_MOST_REASONS = 10
+_MOST_REASONS, _MISSING_S = 10, 45.0
 
 Specs = tuple[TargetSpec, ...]
 
@@ -45,13 +46,23 @@ def rank(node: Node, specs: Specs, abilities: Sequence[str]) -> int:
 class Placement:
     def __init__(self) -> None:
         self.view = View(())
+        self.seen: dict[str, Node] = {}  # all that there have been
         self.left_out: dict[str, str] = {}  # why, by the node's name
         self._findings: dict[tuple[str, Specs], Fitness] = {}
         self._refused: set[Kind] = set()
+        self._missing_until: dict[str, float] = {}
 
     def see(self, view: View) -> None:
-        self.view = view
-        self._refused |= {kind for kind in view.refused if not any(map(kind.includes, view.nodes))}
+        """A kind that there has been is only at its limit, or about to be replaced."""
+        nodes = tuple(node for node in view.nodes if time.monotonic() > self._missing_until.get(node.id, 0))
+        self.view = view._replace(nodes=nodes)
+        self.seen |= {node.id: node for node in view.nodes}
+        self._refused |= {kind for kind in view.refused if not any(map(kind.includes, self.seen.values()))}
+
+    def miss(self, node_id: str) -> None:
+        """Ray lists a node that has died for some seconds more."""
+        self._missing_until[node_id] = time.monotonic() + _MISSING_S
+        self.see(self.view)
 
     def learn(self, node: Node, specs: Specs, fitness: Fitness) -> None:
         self._findings[node.id, specs] = fitness
