@@ -72,7 +72,7 @@ class StandIn:
 
         time.sleep(COMPILE_S)
         blob = Random(sha256 := digest_of_json(call.task.schedule)).randbytes(200_000)
-        return WithBlob(CandidateLibrary(call.task.schedule, sha256, COMPILE_S, True), sha256, blob)
+        return WithBlob(CandidateLibrary(call.task.schedule, sha256, COMPILE_S, True, None), sha256, blob)
 
     def Time(self, call: Any) -> float:
         time.sleep(TIME_S)

@@ -15,7 +15,7 @@ from farm.build.tasks import Outcome, Result, Task, WithBlob
 from farm.execute.arguments.calls import CallSpec
 from farm.tune.budget import Budget
 from farm.tune.nodes import Meter, TuningNodes
-from farm.tune.tasks import CandidateLibrary, Compile
+from farm.tune.tasks import CandidateLibrary, Compile, TuningSize
 from farm.tune.trials import Candidate
 
 _PATIENCE = 8  # a candidate may take this many times as long as the slowest seed did, to compile or to measure
@@ -44,6 +44,7 @@ class CandidateRunner:
 
     meter: Meter
     calls: tuple[CallSpec, ...]  # that every candidate must accept
+    size: TuningSize
 
     def __init__(self, bases: Mapping[str, TuningBase], nodes: TuningNodes, budget: Budget) -> None:
         self.total_s, self.mean_s = 0.0, 1.0  # of its tasks
@@ -74,7 +75,9 @@ class CandidateRunner:
         async with self._compiling.setdefault(candidate.key, asyncio.Lock()):
             if (outcome := self._built.get(candidate.key)) is None:
                 stays = self.meter.executor is self._nodes.pool
-                outcome = await self.on_a_core(Compile(candidate.schedule, self.calls), candidate.base, stays)
+                outcome = await self.on_a_core(
+                    Compile(candidate.schedule, self.calls, self.size), candidate.base, stays
+                )
                 self._built |= {candidate.key: outcome} if outcome.result else {}
             return outcome
 

@@ -84,15 +84,19 @@ class Search:
         seeds = await self._seeds()
         self._meter = runner.meter = await self._nodes.meter_for(job)
         self._is_timed, processor = self._meter.kind.can_time, self._meter.kind.processor
+        untuned = next(iter(seeds.values()))
+        size, calls = await asyncio.gather(
+            runner.on_a_core(ChooseSize(untuned.schedule, asked, self._is_timed), untuned.base),
+            runner.on_a_core(FindCalls(untuned.schedule), untuned.base),
+        )
+        runner.size, runner.calls = result_of(size), result_of(calls)
         seeds = await self._with_locked(seeds)
         self._incumbent = incumbent = next(iter(seeds.values()))
-        task = ChooseSize(incumbent.schedule, asked, self._is_timed)
-        self._workload = result_of(await runner.on_a_core(task, incumbent.base))
 
         digests = {name: base.lock_digest for name, base in self._bases.items()}
         plan = seeds["auto"].plan if "auto" in seeds else None
         pipeline = digests, vars(job.target.spec), job.inputs, job.sample_files, job.shapes, vars(job.tolerance)
-        context = toolchain(), pipeline, processor, self._workload.extents, plan and list(plan)
+        context = toolchain(), pipeline, processor, runner.size.extents, plan and list(plan)
         self._store = TrialStore(cache_root() / STORE_NAME, digest_of_json(context))
         self._shared = SharedTrials(shared, self._store)
         await self._shared.exchange()
@@ -120,8 +124,6 @@ class Search:
         return {base: each.result for base, each in zip(self._bases, outcomes, strict=True) if each.result}
 
     async def _with_locked(self, seeds: dict[str, Candidate]) -> dict[str, Candidate]:
-        untuned = next(iter(seeds.values()))
-        self._runner.calls = result_of(await self._runner.on_a_core(FindCalls(untuned.schedule), untuned.base))
         if (locked := self._locked) and locked.generator == self._bases[locked.base].lock_digest:
             tuned = Candidate(locked.base, locked.schedule)
             return seeds if (await self._runner.compile(tuned)).error else {"tuned": tuned} | seeds
@@ -181,7 +183,7 @@ class Search:
         ranked, rng, size = self._store.ranked(), self._rng, _PROPOSED_AT_ONCE
         planned = tuple(trial.candidate for trial in ranked if trial.candidate.plan)[:_PARENTS]
         written = [trial for trial in ranked if not trial.candidate.plan and (trial.cost or 0) < 1.2 * self._best]
-        count = self._enlist(restreamed(ranked[0].candidate, self._workload.streamable))
+        count = self._enlist(restreamed(ranked[0].candidate, self._runner.size.streamable))
         for _ in range((size // 3 if planned else size) if written else 0):
             parent = rng.choice(written[:2]).candidate
             count += self._enlist([Candidate(parent.base, to_data(resplit(from_data(parent.schedule), rng)))])
@@ -217,14 +219,14 @@ class Search:
         self._runner.keep_only({self._incumbent.key, *leaders, *self._unmeasured})
 
     async def _measure(self, candidate: Candidate) -> Outcome[float]:
-        size, best, baseline = self._workload, self._best, self._baseline
+        best, baseline = self._best, self._baseline
         if not self._is_timed:
-            return await self._runner.measure([candidate], lambda own: Count(own, size))
+            return await self._runner.measure([candidate], Count)
         if baseline is None:
-            return await self._runner.measure([candidate], lambda own: Time(own, size, None, best))
+            return await self._runner.measure([candidate], lambda own: Time(own, None, best))
         self._runner.pin(baseline.candidate)
         return await self._runner.measure(
-            [candidate, baseline.candidate], lambda own, its: Time(own, size, Baseline(its, baseline.cost or 0), best)
+            [candidate, baseline.candidate], lambda own, its: Time(own, Baseline(its, baseline.cost or 0), best)
         )
 
     def _record(self, candidate: Candidate, outcome: Outcome[float]) -> None:
@@ -251,7 +253,7 @@ class Search:
             winner = min(runners, key=lambda each: self._store.trials[each.key].cost or math.inf)
             return winner, start, self._store.trials[winner.key].cost or start
         seconds = self._budget.race_s
-        race = await self._runner.measure(runners, lambda *built: Race(built, self._workload, seconds, _FEWEST_ROUNDS))
+        race = await self._runner.measure(runners, lambda *built: Race(built, seconds, _FEWEST_ROUNDS))
         at = clear_winner(times := result_of(_placed(race)))
         return runners[at], statistics.median(times[0]), statistics.median(times[at])
 
@@ -261,7 +263,7 @@ class Search:
         return {
             "status": "timed" if self._is_timed else "counted",
             "unit": self._meter.kind.unit,
-            "sizes": self._workload.extents,
+            "sizes": self._runner.size.extents,
             "seeds": {name: trials[each.key].cost for name, each in seeds.items()},
             "trials": len(trials),
             "resumed": resumed,

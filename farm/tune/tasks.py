@@ -24,6 +24,7 @@ from farm.compiler.schedule_data import algorithm_digest, from_data, to_data
 from farm.compiler.schedule_json import ScheduleData
 from farm.digests import digest
 from farm.execute.arguments.calls import CallSpec, Extents, extents_of
+from farm.execute.arguments.problem_size import ProblemSize
 from farm.execute.arguments.samples import Samples
 from farm.execute.arguments.small_sizes import SmallSizes
 from farm.execute.check.run import check_library
@@ -37,7 +38,7 @@ from farm.tune.mutations import candidate_of, mutated_plan, plan_of
 from farm.tune.trials import Candidate
 
 _MOST_COUNTED_WORK, _FEWEST_ROWS = 20_000_000, 16  # an emulator takes about a second
-_TURN_S, _TRIAL_S, _MOST_TURNS = 0.02, 0.25, 5
+_TURN_S, _TRIAL_S, _MOST_TURNS = 0.015, 0.2, 3
 _PROPOSALS_EACH, _PROPOSING_S = 8, 0.1  # for each candidate that is wanted
 _HOPELESS = 2.0  # times the best so far
 _ZERO = Function("zero", (), (I32,), (Definition((), (ZERO,)),))
@@ -123,12 +124,12 @@ class TuningSize:
     extents: Mapping[str, Extents]  # that the outputs then have
     streamable: tuple[str, ...] = ()  # the output Funcs that are large enough to be written past the cache
 
-    def arguments(self, pipeline: ScheduledPipeline) -> CallArguments:
+    def for_schedule(self, pipeline: ScheduledPipeline) -> ProblemSize:
         size = pipeline.problem_size(self.asked)
         for name, extents in self.extents.items():
             if extents_of(size.call.shapes[name]) != extents:
                 raise HalideError(f"the schedule does not take {name} at the size that is tuned for")
-        return pipeline.arguments(size)
+        return size
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,7 @@ class CandidateLibrary:
     blob: str  # the digest of its artifacts, which stay on the nodes
     seconds: float  # of the processor's time, to compile it
     is_checked: bool
+    size: ProblemSize  # which takes long to work out, so a timing node is spared that
 
     def artifacts(self, job: LoadedJob) -> tuple[Artifact, ...]:
         artifacts: tuple[Artifact, ...] = pickle.loads(job.blobs[self.blob])[1]
@@ -163,18 +165,19 @@ class Compile:
 
     schedule: ScheduleData
     calls: tuple[CallSpec, ...]  # that it must accept
+    size: TuningSize
 
     def perform(self, job: LoadedJob) -> WithBlob[CandidateLibrary]:
         pipeline = _scheduled(job, self.schedule)
         for call in self.calls:
             if refusal := pipeline.solver.refusal(call):
                 raise HalideError(f"it refuses a call that the untuned library accepts, with {call}: {refusal}.")
-        started = time.process_time()
+        size, started = self.size.for_schedule(pipeline), time.process_time()
         artifacts = tuple(each for each in pipeline.build().artifacts if each.kind != "assembly")
         seconds = time.process_time() - started
         # Each candidate's blob is dropped by itself, so no two may have one digest, even if their code is the same.
         blob = pickle.dumps(((job.frozen.target.text, job.version_here.kind, self.schedule), artifacts))
-        library = CandidateLibrary(self.schedule, digest(blob), seconds, _check(job, pipeline, artifacts))
+        library = CandidateLibrary(self.schedule, digest(blob), seconds, _check(job, pipeline, artifacts), size)
         return WithBlob(library, library.blob, blob)
 
 
@@ -222,13 +225,12 @@ class Count:
     """Counts what a candidate executes, where it cannot be timed."""
 
     library: CandidateLibrary
-    size: TuningSize
 
     def perform(self, job: LoadedJob) -> float:
         pipeline = _checked(job, self.library)
         with session_on(pipeline, self.library.artifacts(job)) as session:
             assert isinstance(session, CountingSession), "Probe chose this node"
-            return session.count(self.size.arguments(pipeline)).executed
+            return session.count(pipeline.arguments(self.library.size)).executed
 
 
 @dataclass(frozen=True)
@@ -245,15 +247,14 @@ class Time:
     """
 
     library: CandidateLibrary
-    size: TuningSize
     baseline: Baseline | None  # None for the first trial, which becomes it
     best: float  # so far
 
     def perform(self, job: LoadedJob) -> float:
         if self.baseline is None:
-            with _stopwatches(job, [self.library], self.size) as (stopwatch,):
-                return min(_turn(stopwatch), best_time(stopwatch, _TRIAL_S / 2))
-        with _stopwatches(job, [self.library, self.baseline.library], self.size) as (own, baseline):
+            with _stopwatches(job, [self.library]) as (stopwatch,):
+                return min(_turn(stopwatch), best_time(stopwatch, _TRIAL_S))
+        with _stopwatches(job, [self.library, self.baseline.library]) as (own, baseline):
             deadline, times = time.perf_counter() + _TRIAL_S, list[float]()
             while len(times) < _MOST_TURNS:
                 times.append(self.baseline.seconds * _turn(own) / _turn(baseline))
@@ -267,14 +268,13 @@ class Race:
     """Times libraries in turns, so that a slow spell of the machine falls on all of them."""
 
     libraries: tuple[CandidateLibrary, ...]
-    size: TuningSize
     seconds: float
     fewest_rounds: int
 
     def perform(self, job: LoadedJob) -> list[list[float]]:
         """Gives each library's time in each round."""
         deadline, times = time.perf_counter() + self.seconds, list[list[float]]([] for _ in self.libraries)
-        with _stopwatches(job, self.libraries, self.size) as stopwatches:
+        with _stopwatches(job, self.libraries) as stopwatches:
             order = list(zip(times, stopwatches, strict=True))
             while len(times[0]) < self.fewest_rounds or time.perf_counter() < deadline:
                 for own, stopwatch in order:
@@ -291,14 +291,17 @@ def _checked(job: LoadedJob, library: CandidateLibrary) -> ScheduledPipeline:
 
 
 @contextmanager
-def _stopwatches(job: LoadedJob, libraries: Sequence[CandidateLibrary], size: TuningSize) -> Iterator[list[Stopwatch]]:
+def _stopwatches(job: LoadedJob, libraries: Sequence[CandidateLibrary]) -> Iterator[list[Stopwatch]]:
     with ExitStack() as sessions:
         stopwatches = []
+        made: tuple[CallSpec, CallArguments] | None = None
         for library in libraries:
             pipeline = _checked(job, library)
             session = sessions.enter_context(session_on(pipeline, library.artifacts(job)))
             assert isinstance(session, TimingSession), "Probe chose this node"
-            stopwatches.append(session.stopwatch(size.arguments(pipeline)))
+            if made is None or made[0] != library.size.call:
+                made = library.size.call, pipeline.arguments(library.size)
+            stopwatches.append(session.stopwatch(made[1]))
         yield stopwatches
 
 

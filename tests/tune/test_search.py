@@ -67,7 +67,7 @@ class Pretender:
             assert place.node not in self.alone and (len(self.members) > 1 or not self.sharing)
             self.alone.add(place.node)
         else:
-            assert self.alone <= place.avoids and len(self.alone) < len(self.members)
+            assert self.alone <= place.avoids and (len(self.members) > 1 or not self.alone)
         self.sharing += not place.is_alone
         self.overlaps += bool(self.sharing and self.alone)
         await asyncio.sleep(0.003 if place.is_alone else 0.001)
@@ -92,7 +92,7 @@ class Pretender:
                 return Outcome(error="its check failed")
             case studies.Compile(schedule):
                 self.blobs.add(blob := f"{job.name} {job.versions[0].kind} {schedule}")
-                return Outcome(WithBlob(studies.CandidateLibrary(schedule, blob, 0.1, True), blob, b""))
+                return Outcome(WithBlob(studies.CandidateLibrary(schedule, blob, 0.1, True, None), blob, b""))
             case studies.FindCalls():
                 return Outcome(())
             case studies.ChooseSize():
@@ -222,12 +222,12 @@ def test_a_colleagues_times_are_brought_to_our_scale(tmp_path):
 @pytest.mark.parametrize("slowness", [0.5, 1, 3])
 def test_a_slow_node_gives_a_candidate_the_same_time_as_a_quick_one(monkeypatch, slowness):
     @contextlib.contextmanager
-    def stopwatches(job, libraries, size):
+    def stopwatches(job, libraries):
         yield [lambda calls, _, each=each: [calls * slowness * each.seconds] for each in libraries]
 
     monkeypatch.setattr(studies, "_stopwatches", stopwatches)
-    candidate, baseline = (studies.CandidateLibrary({}, "", seconds, True) for seconds in (0.8, 1.0))
-    assert studies.Time(candidate, None, studies.Baseline(baseline, 2.0), 2.0).perform(None) == pytest.approx(1.6)
+    candidate, baseline = (studies.CandidateLibrary({}, "", seconds, True, None) for seconds in (0.8, 1.0))
+    assert studies.Time(candidate, studies.Baseline(baseline, 2.0), 2.0).perform(None) == pytest.approx(1.6)
 
 
 def test_a_schedule_is_read_while_a_collection_lets_another_thread_read_one():
