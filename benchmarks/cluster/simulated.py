@@ -28,7 +28,7 @@ _LEAN = {
     "RAY_raylet_death_check_interval_milliseconds": "20000",
     "RAY_report_worker_backlog_interval_ms": "20000",
 }
-_SMALL = f"--object-store-memory {200 << 20} --include-log-monitor false"
+_SMALL = f"--object-store-memory {1 << 30} --include-log-monitor false"
 
 
 class SimulatedCluster:

@@ -19,7 +19,7 @@ from farm.build.executors.pool import Executors
 from farm.build.freeze.freezer import PreparedJob
 from farm.build.report.records import Report
 
-JOB_S, _HOSTS, _JOBS_EACH, _MOST_WARM_UPS = 1.4, 4, 40, 8
+JOB_S, _HOSTS, _JOBS_EACH, _MOST_WARM_UPS = 1.4, 4, 80, 8
 
 
 def measure(slots: int) -> None:

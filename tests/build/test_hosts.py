@@ -163,10 +163,12 @@ def test_what_keeps_a_driver_out_is_named_with_its_fix(cluster, driver, workspac
 
 
 FILLS_THE_STORE = """
-import contextlib, os, numpy, ray
+import os, numpy, ray
+from farm.build.executors.cluster import joining
+joining._STORE_BYTES = 100 << 20
 def init_and_fill(*arguments, init=ray.init, **options):
     init(*arguments, **options)
-    ray.held = ray.get(ray.put(numpy.ones(255 << 20, "u1")))
+    ray.held = ray.get(ray.put(numpy.ones(99 << 20, "u1")))
     if os.environ["DISK"] == "full":
         room = os.statvfs("/tmp")
         os.posix_fallocate(os.open("/tmp/filler", os.O_CREAT | os.O_RDWR), 0, room.f_bavail * room.f_bsize - (1 << 20))

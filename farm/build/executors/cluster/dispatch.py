@@ -84,7 +84,7 @@ class ClusterExecutor:
         self._sent: dict[int, _Sent] = {}
         self._asks: set[int] = set()  # calls that only a new node can take
         self._has_joined = self._is_looking = False
-        self._looked = 0.0
+        self._looked = self._heard = 0.0
         self._news = asyncio.Event()
 
     @property
@@ -148,19 +148,22 @@ class ClusterExecutor:
 
     async def serve(self) -> None:
         """The one loop, until it is cancelled. Raises UsageError if the cluster cannot be joined."""
-        loop, self._looked = asyncio.get_running_loop(), time.monotonic() if self._is_looking else 0.0
+        loop, self._heard = asyncio.get_running_loop(), time.monotonic()
+        self._placement.forget_refusals()
 
         async def tick() -> None:
             while True:
-                self._look()
                 await asyncio.sleep(_LOOK_S / 2)
+                self._news.set()
 
         loop.add_reader(self._connection.fileno(), self._news.set)
         ticking = asyncio.create_task(tick())
         try:
             while not self.failure:
                 for reply in self._connection.replies():
+                    self._heard = time.monotonic()
                     self._receive(reply)
+                self._look()
                 for queue in list(self._queues.values()):
                     self._feed(queue)
                 self._news.clear()
@@ -181,13 +184,13 @@ class ClusterExecutor:
         self._connection.close()
 
     def _look(self) -> None:
-        silence = time.monotonic() - self._looked
-        if not self._is_looking and silence >= _LOOK_S:
-            self._is_looking, self._looked = True, time.monotonic()
+        """The loop does this just after reading, so that a pause of our own is not taken for the head's."""
+        now = time.monotonic()
+        if not self._is_looking and now >= self._looked + _LOOK_S:
+            self._is_looking, self._looked = True, now
             self._connection.send(messages.Look())
-        elif self._is_looking and silence > (_SILENCE_S if self._has_joined else _JOINING_S):
-            self._receive(messages.Failed(f"its head has not answered for {silence:.0f} s. Check it, and the network."))
-            self._news.set()
+        elif (silence := now - max(self._looked, self._heard)) > (_SILENCE_S if self._has_joined else _JOINING_S):
+            self._receive(messages.Failed(f"it has not answered for {silence:.0f} s. Check its head, and the network."))
 
     def _receive(self, reply: Reply) -> None:
         match reply:

@@ -23,10 +23,11 @@ from ray.core.generated import autoscaler_pb2
 
 from farm.build.executors.cluster.messages import ARCH_LABEL, Kind, View
 from farm.build.executors.contract import Node
-from farm.cgroups import usable_cores
+from farm.cgroups import usable_cores, usable_memory
 
 _GREETING_S, _LOOK_S = 4.0, 20
-_STORE_BYTES = 256 << 20  # past this, objects wait on disk
+# Its pages cost nothing until they are used. When it is nearly full, Ray has every worker collect its garbage.
+_STORE_BYTES = max(min(usable_memory() // 8, 4 << 30), 128 << 20)
 _QUIETLY = {"log_to_driver": False, "logging_level": logging.ERROR}
 
 

@@ -72,6 +72,9 @@ class Placement:
     def give_up_on(self, kind: Kind) -> None:
         self._refused.add(kind)
 
+    def forget_refusals(self) -> None:
+        self._refused.clear()
+
     def knows(self, node_id: str, specs: Specs) -> bool:
         return (node_id, specs) in self._findings
 
