@@ -92,9 +92,6 @@ class Host:
         """Its packets vanish, and neither end is told."""
         self._network.run(f"ip link set {self.name} nomaster")
 
-    def plug_in(self) -> None:
-        self._network.run(f"ip link set {self.name} master bridge")
-
     def close(self) -> None:
         """As a power cut would: every process ends at once."""
         if self._process.returncode is None:

@@ -90,7 +90,7 @@ class TuningNodes:
 
     async def measure(self, meter: Meter, task: Task[Result], job: Callable[[], FrozenJob | None]) -> Outcome[Result]:
         """A count needs no quiet. The outcome is empty if the job gives None."""
-        if meter.executor is self.pool and not meter.kind.can_time:
+        if meter.executor is self.pool and not meter.kind.can_time and meter.nodes:
             return await self.on_a_core(task, now, Place(runs_code=True)) if (now := job()) else Outcome()
         meter.waiting.append(measurement := _Measurement(task, job, asyncio.get_running_loop().create_future()))
         self._assign()
@@ -138,7 +138,9 @@ class TuningNodes:
             except Unplaceable as error:
                 meter.nodes, last_had, lack = [], 0.0, str(error)
             else:
-                lack = f"no node with the processor that it was timed on is left: {meter.kind.processor}."
+                lack = (
+                    f"no node is left that measures it as the others did, by {meter.kind.processor or meter.kind.unit}."
+                )
             last_had = time.monotonic() if meter.nodes else last_had
             while meter.waiting and time.monotonic() > last_had + _NO_NODE_S:
                 meter.waiting.pop().done.set_result(Outcome(error=lack, fault="unplaced"))

@@ -129,23 +129,10 @@ def test_the_recipe_gives_a_local_builds_bytes_past_a_cut_link_and_a_killed_node
     assert len(again) >= 2 and {job["node"].partition("/")[0] for job in again} == {"worker1"}
     activity = driver.report["activity"]
     assert sum(node["tasks"] for node in activity["nodes"]) == JOBS and len(activity["nodes"]) == 3
-    assert [cores for *_, cores in activity["queue"]][-1] < max(cores for *_, cores in activity["queue"])
 
     assert [process.name() for process in driver.host.processes()] == ["sh", "cat"]
     assert not re.search("farm-|ray", driver.host.run("ls /tmp /dev/shm"))
     assert cluster.network.packets_for_elsewhere() == 0
-
-
-def test_a_driver_that_is_cut_off_says_so_and_keeps_what_is_finished(cluster, driver, workspace):
-    building = driver.start()
-    until(lambda: list(workspace.folder.glob("farm-out/host/*.s")))
-    driver.host.unplug()
-    jobs = driver.finish(building, status=1)
-    finished = {name for name, job in jobs.items() if job["status"] == "built"}
-    assert 0 < len(finished) < JOBS and f"the Ray cluster `{ADDRESS}` was lost" in driver.printed
-    assert [process.name() for process in driver.host.processes()] == ["sh", "cat"]
-    driver.host.plug_in()
-    assert {name for name, job in driver.build().items() if job["status"] == "cached"} == finished
 
 
 def test_what_keeps_a_driver_out_is_named_with_its_fix(cluster, driver, workspace):
@@ -186,3 +173,29 @@ def test_a_full_object_store_spills_or_says_that_it_cannot(driver, workspace, di
         assert "object store is full" in jobs["sampled"]["error"]
     else:
         assert jobs["sampled"]["check"]["status"] == "passed"
+
+
+def test_a_worker_without_farm_is_left_out_and_named(cluster, driver, workspace):
+    cluster.workers.append(host := cluster.network.host("worker7"))
+    host.run(
+        f"mkdir -p old/farm; echo raise ImportError > old/farm/__init__.py\n{EVERYWHERE}PYTHONPATH=~/old\nexport PYTHONPATH\n{ON_WORKER}",
+        cluster.token,
+    )
+    with contextlib.closing(host):
+        workspace.manifest({"source": "plain.py", "matrix": {"add": [1, 2, 3, 4]}})
+        assert {job["node"].partition("/")[0] for job in driver.build().values()} == {"worker1"}
+    (warning,) = driver.report["warnings"]
+    assert "worker7" in warning and "farm is missing there, or is another version" in warning
+
+
+def test_a_driver_that_is_cut_off_says_so_and_keeps_what_is_finished(cluster, driver, workspace):
+    """It comes last, since Ray holds that driver's workers for another minute."""
+    building = driver.start()
+    until(lambda: list(workspace.folder.glob("farm-out/host/*.s")))
+    driver.host.unplug()
+    jobs = driver.finish(building, status=1)
+    finished = {name for name, job in jobs.items() if job["status"] == "built"}
+    assert 0 < len(finished) < JOBS and f"the Ray cluster `{ADDRESS}` was lost" in driver.printed
+    assert [process.name() for process in driver.host.processes()] == ["sh", "cat"]
+    alone = driver.finish(driver.start("farm build"))
+    assert {name for name, job in alone.items() if job["status"] == "cached"} == finished

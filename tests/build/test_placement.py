@@ -1,10 +1,13 @@
 """What is asked of Ray as nodes come and go, with nodes that are made up."""
 
+from dataclasses import replace
+
 import pytest
 
 from farm.build.executors.cluster.messages import Kind, View
 from farm.build.executors.cluster.node import EMULATED, NATIVE, UNABLE, Fitness
 from farm.build.executors.cluster.placement import Demand, Placement, labels_for
+from farm.build.executors.cluster.queues import Queue, load_of
 from farm.build.executors.contract import Node, Place, Unplaceable
 from farm.project import ManifestTarget
 
@@ -68,3 +71,19 @@ def test_an_empty_cluster_is_waited_for_but_not_for_ever():
 def test_timing_nodes_are_avoided_unless_no_other_will_do():
     avoiding = Demand(SPECS, 0, Place(avoids=frozenset("x")))
     assert (placed(X86, BARE).route(avoiding).nodes, placed(X86, ODD).route(avoiding).nodes) == ((BARE,), (X86,))
+
+
+@pytest.mark.parametrize(
+    ("busy", "unfinished", "limit"),
+    [
+        ((8, 8), 40, "cores"),
+        ((0, 8), 40, "some nodes"),
+        ((0, 2), 40, "ray"),
+        ((0, 2), 2, "few jobs"),
+        ((), 9, "no nodes"),
+    ],
+)
+def test_what_holds_up_arm_jobs_is_named(busy, unfinished, limit):
+    nodes = [replace(node, busy=count) for node, count in zip((X86, ARM), busy, strict=False)]
+    queue = Queue(CHECK, "arm", unfinished=unfinished, route=placed(*nodes).route(CHECK), slots=8 * bool(nodes))
+    assert load_of([queue], nodes).limit == limit

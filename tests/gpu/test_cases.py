@@ -43,7 +43,10 @@ def test_oclgrind_finds_nothing(name, oclgrind, use, tmp_path, monkeypatch):
     monkeypatch.setattr(coverage, "SCALES", [Scale(0, extent, 3) for extent in (37, 21, 9, 3, 1)])
     monkeypatch.setattr(runner, "timeout_s", 900)
     if name.startswith("auto"):
-        case, library, arguments, _ = prepared(name, "host-opencl")
+        case = gpu_cases.case_named(name)
+        if name == "auto local_laplacian":  # six levels make even the smallest call take minutes
+            monkeypatch.setitem(case.freeze.args[0].generate.__globals__, "DEPTH", 3)
+        library, arguments = case.build(parse_target("host-opencl")), case.arguments(SCALE)
         schedule = case.freeze(library.target).schedule
         pairs = zip(library.algorithm.inputs, arguments, strict=False)
         samples = Samples({each.name: value for each, value in pairs if not hasattr(value, "array")}, {})

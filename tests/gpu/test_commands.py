@@ -73,7 +73,7 @@ def test_jobs_that_run_kernels_take_a_gpu_from_ray(project, simulated_cuda, shar
         with_gpu = nodes.add(num_gpus=1, environment=simulated_cuda | told)
         jobs = project.build("--cluster", nodes.address, **nodes.admitted)
     for job in jobs.values():
-        assert (job["node"][-8:], job["check"]["status"]) == (with_gpu[:8], "passed")
+        assert (job["node"][-8:], job["check"]["status"]) == (with_gpu[-8:], "passed")
     assert all("told 0" in job["printed"] for job in jobs.values())
 
 

@@ -6,8 +6,7 @@ import asyncio
 import itertools
 import pickle
 import time
-from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from farm.build.blobs import Blobs
@@ -17,7 +16,8 @@ from farm.build.executors.cluster.blob_store import BlobStore
 from farm.build.executors.cluster.connection import Connection
 from farm.build.executors.cluster.messages import Answer, Call, Kind, Needs, NoAnswer, Reply
 from farm.build.executors.cluster.node import Batch
-from farm.build.executors.cluster.placement import Demand, Placement, Route
+from farm.build.executors.cluster.placement import Demand, Placement
+from farm.build.executors.cluster.queues import Queue, Sent, Work, load_of
 from farm.build.executors.contract import MOST_ATTEMPTS, Load, Node, Place, Unplaceable, given_up
 from farm.build.job import FrozenJob
 from farm.build.tasks import OpenJob, Outcome, Result, Task, brought_home
@@ -28,48 +28,6 @@ _CALLS_A_SECOND, _SHORTEST_BATCH_S, _LONGEST_BATCH_S, _LARGEST_BATCH = 40, 1.0, 
 _SHOWN_TO_AUTOSCALER = 512  # calls for each kind of node, beyond those that keep today's cores busy
 _MOST_LOST_NODES = 8  # for one task. It is seldom the task's doing, and machines that are cheap go often
 _LOOK_S, _JOINING_S, _SILENCE_S, _NO_NODE_S = 0.5, 90.0, 30.0, 600.0
-_BUSY = 0.9
-
-
-@dataclass
-class _Work:
-    task: Task[Any]
-    job: FrozenJob
-    done: asyncio.Future[Outcome[Any]]
-    lost_processes: int = 0
-    lost_nodes: int = 0
-
-    @property
-    def attempts(self) -> int:
-        return 1 + self.lost_processes + self.lost_nodes
-
-    def end(self, outcome: Outcome[Any]) -> None:
-        if not self.done.done():
-            self.done.set_result(outcome)
-
-
-@dataclass
-class _Queue:
-    """The unfinished tasks of one demand."""
-
-    demand: Demand
-    target: str
-    waiting: deque[_Work] = field(default_factory=deque)
-    sent: dict[int, _Sent] = field(default_factory=dict)
-    unfinished: int = 0
-    route: Route | None = None
-    slots: int = 0
-    is_routed: bool = False
-    without_nodes_since: float | None = None
-    mean_s: float = _SHORTEST_BATCH_S  # of its recent tasks
-
-
-@dataclass
-class _Sent:
-    queue: _Queue
-    call: Call
-    work: list[_Work]
-    early: Answer | None = None  # from a node that is not known yet
 
 
 class ClusterExecutor:
@@ -80,8 +38,8 @@ class ClusterExecutor:
         self._placement = Placement()
         self._assessor = Assessor(self._placement, connection.send, self._numbers)
         self._store = BlobStore(blobs, connection.send)
-        self._queues: dict[Demand, _Queue] = {}
-        self._sent: dict[int, _Sent] = {}
+        self._queues: dict[Demand, Queue] = {}
+        self._sent: dict[int, Sent] = {}
         self._asks: set[int] = set()  # calls that only a new node can take
         self._has_joined = self._is_looking = False
         self._looked = self._heard = 0.0
@@ -107,8 +65,8 @@ class ClusterExecutor:
         if self.failure:
             return Outcome(error=self.failure, fault="unplaced")
         if (queue := self._queues.get(demand := _demand(job, place))) is None:
-            queue = self._queues[demand] = _Queue(demand, job.target.text)
-        queue.waiting.append(work := _Work(task, job, asyncio.get_running_loop().create_future()))
+            queue = self._queues[demand] = Queue(demand, job.target.text)
+        queue.waiting.append(work := Work(task, job, asyncio.get_running_loop().create_future()))
         queue.unfinished += 1
         self._news.set()
         try:
@@ -127,24 +85,8 @@ class ClusterExecutor:
             self._connection.send(Call(number, needs, pickle.dumps(Batch())))
 
     def load(self) -> Load:
-        nodes, queues = tuple(self.nodes()), [queue for queue in self._queues.values() if queue.unfinished]
-        busy, unfinished = {node.id: node.busy for node in nodes}, sum(queue.unfinished for queue in queues)
-        running = min(sum(busy.values()), len(self._sent), unfinished)
-        limit, detail = "few jobs", ""
-        if not self._has_joined or (nodes and queues and not any(queue.route or queue.sent for queue in queues)):
-            limit = "joining"
-        elif queues and not any(queue.slots or not queue.route for queue in queues):
-            limit = "no nodes"
-        elif queues and all(queue.demand.place.is_alone for queue in queues):
-            limit = "timing"
-        elif unfinished >= (cores := sum(node.cores for node in nodes)) and running >= _BUSY * cores:
-            limit = "cores"
-        elif long := [queue for queue in queues if queue.route and queue.unfinished > queue.slots]:
-            used = {id(q): sum(busy.get(node.id, 0) for node in q.route.nodes) for q in long if q.route}
-            full = [queue.target for queue in long if queue.slots < cores and used[id(queue)] >= _BUSY * queue.slots]
-            is_full = sum(busy.values()) >= _BUSY * cores
-            limit, detail = ("cores", "") if is_full else ("some nodes", full[0]) if full else ("ray", "")
-        return Load(nodes, unfinished - running, running, limit, detail)
+        load = load_of([queue for queue in self._queues.values() if queue.unfinished], self.nodes())
+        return load if self._has_joined else load._replace(limit="joining")
 
     async def serve(self) -> None:
         """The one loop, until it is cancelled. Raises UsageError if the cluster cannot be joined."""
@@ -216,7 +158,7 @@ class ClusterExecutor:
         for queue in self._queues.values():
             queue.is_routed = False
 
-    def _feed(self, queue: _Queue) -> None:
+    def _feed(self, queue: Queue) -> None:
         if not (queue.waiting or queue.sent):
             del self._queues[queue.demand]
         elif self._has_joined and not self.failure:
@@ -225,7 +167,7 @@ class ClusterExecutor:
             if queue.route and queue.waiting:
                 self._top_up(queue, queue.route.needs)
 
-    def _top_up(self, queue: _Queue, needs: Needs) -> None:
+    def _top_up(self, queue: Queue, needs: Needs) -> None:
         """As many calls wait as run, so that a worker always has its next. Targets on the same nodes share them."""
         rivals = [each for each in self._queues.values() if each.waiting and each.route and each.route.needs == needs]
         share = len(queue.waiting) / sum(len(each.waiting) for each in rivals)
@@ -233,7 +175,7 @@ class ClusterExecutor:
         while queue.waiting and len(queue.sent) < share * most:
             self._send(queue, needs, share * queue.slots)
 
-    def _route(self, queue: _Queue) -> None:
+    def _route(self, queue: Queue) -> None:
         demand, now, queue.is_routed = queue.demand, time.monotonic(), True
         self._assessor.assess({each.specs for each in self._queues})
         if queue.route and now > (queue.without_nodes_since or now) + _NO_NODE_S:
@@ -257,7 +199,7 @@ class ClusterExecutor:
                 self._withdraw(sent)
                 queue.waiting.extendleft(reversed(sent.work))
 
-    def _send(self, queue: _Queue, needs: Needs, slots: float) -> None:
+    def _send(self, queue: Queue, needs: Needs, slots: float) -> None:
         """Batches shrink towards the end, so that the last cores finish together. What was lost goes alone."""
         place, work = queue.demand.place, [queue.waiting.popleft()]
         seconds = min(max(queue.slots / _CALLS_A_SECOND, _SHORTEST_BATCH_S), _LONGEST_BATCH_S)
@@ -272,23 +214,23 @@ class ClusterExecutor:
             number, needs, pickle.dumps(batch), tuple(stored.values()), str(number) if place.leaves_blob else None
         )
         self._connection.send(call)
-        self._sent[number] = queue.sent[number] = _Sent(queue, call._replace(request=b""), work)
+        self._sent[number] = queue.sent[number] = Sent(queue, call._replace(request=b""), work)
 
-    def _withdraw(self, sent: _Sent, is_answered: bool = False) -> None:
+    def _withdraw(self, sent: Sent, is_answered: bool = False) -> None:
         del self._sent[sent.call.number], sent.queue.sent[sent.call.number]
         if not is_answered:
             self._connection.send(messages.Cancel(sent.call.number))
         if sent.call.store_as:
             self._connection.send(messages.Forget(sent.call.store_as))
 
-    def _fail(self, queue: _Queue, error: str) -> None:
+    def _fail(self, queue: Queue, error: str) -> None:
         for sent in list(queue.sent.values()):
             self._withdraw(sent)
             queue.waiting += sent.work
         while queue.waiting:
             queue.waiting.pop().end(Outcome(error=error, fault="unplaced"))
 
-    def _settle(self, sent: _Sent, reply: Answer | NoAnswer) -> None:
+    def _settle(self, sent: Sent, reply: Answer | NoAnswer) -> None:
         """A new node takes tasks at once, but its answers count only once it is known to be fit."""
         queue = sent.queue
         if isinstance(reply, Answer) and not self._placement.knows(reply.node, queue.demand.specs):
@@ -307,7 +249,7 @@ class ClusterExecutor:
             for work in sent.work:
                 self._after_loss(queue, work, _outcome_of(no_answer), is_node=no_answer.lost == "node")
 
-    def _deliver(self, sent: _Sent, node: str, outcomes: list[Outcome[Any]]) -> None:
+    def _deliver(self, sent: Sent, node: str, outcomes: list[Outcome[Any]]) -> None:
         queue, now = sent.queue, time.perf_counter()
         if (name := sent.call.store_as) and (left := outcomes[0].result):
             self._store.note_left(left.sha256, name)
@@ -322,7 +264,7 @@ class ClusterExecutor:
                 queue.mean_s += (max(outcome.seconds, 1e-3) - queue.mean_s) / 4
                 work.end(outcome if name else brought_home(outcome, self._blobs))
 
-    def _after_loss(self, queue: _Queue, work: _Work, outcome: Outcome[Any], is_node: bool) -> None:
+    def _after_loss(self, queue: Queue, work: Work, outcome: Outcome[Any], is_node: bool) -> None:
         attempts = work.attempts
         work.lost_nodes, work.lost_processes = work.lost_nodes + is_node, work.lost_processes + (not is_node)
         if is_node and queue.demand.place.node:
