@@ -79,12 +79,10 @@ class TuningNodes:
         while not self._has_cores.is_set():
             await self._has_cores.wait()
         self._on_cores += 1
-        try:
-            outcome = await self.pool.run(task, job, place._replace(avoids=frozenset(self._timing)))
-        finally:
-            self._on_cores -= 1
-            # Whoever awaits this may have something to time, which counts in the choice.
-            asyncio.get_running_loop().call_soon(self._assign)
+        outcome = await self.pool.run(task, job, place._replace(avoids=frozenset(self._timing)))
+        self._on_cores -= 1
+        # Whoever awaits this may have something to time, which counts in the choice.
+        asyncio.get_running_loop().call_soon(self._assign)
         self._activity.note(outcome)
         return outcome
 
@@ -175,17 +173,15 @@ class TuningNodes:
         self._changed.set()
 
     async def _time_on(self, node: Node) -> None:
-        try:
-            while meters := [each for each in self._meters.values() if each.waiting and node in each.nodes]:
-                meter = max(meters, key=lambda each: len(each.waiting))
-                if not self._has_cores.is_set() and len(meter.waiting) < len(self._timing) > 1:
-                    return  # someone has to compile, before the others run out
-                if not await self._time_next(meter, node):
-                    return
-                self._changed.set()
-        finally:
-            self._timing.remove(node.id)
-            self._assign()
+        while meters := [each for each in self._meters.values() if each.waiting and node in each.nodes]:
+            meter = max(meters, key=lambda each: len(each.waiting))
+            if not self._has_cores.is_set() and len(meter.waiting) < len(self._timing) > 1:
+                break  # someone has to compile, before the others run out
+            if not await self._time_next(meter, node):
+                break
+            self._changed.set()
+        self._timing.remove(node.id)
+        self._assign()
 
     async def _time_next(self, meter: Meter, node: Node) -> bool:
         """False if the node has gone."""

@@ -114,7 +114,7 @@ def delivered(workspace, output="farm-out"):
 def test_the_recipe_gives_a_local_builds_bytes_past_a_cut_link_and_a_killed_node(cluster, driver, workspace):
     workspace.build("-o", "local")
     cut, killed = cluster.add_worker(), cluster.add_worker()
-    building = driver.start()
+    files_before, building = driver.host.run("ls /tmp /dev/shm"), driver.start()
     job = hold_a_job(cut)
     cut.unplug()
     job.resume()
@@ -131,7 +131,7 @@ def test_the_recipe_gives_a_local_builds_bytes_past_a_cut_link_and_a_killed_node
     assert sum(node["tasks"] for node in activity["nodes"]) == JOBS and len(activity["nodes"]) == 3
 
     assert [process.name() for process in driver.host.processes()] == ["sh", "cat"]
-    assert not re.search("farm-|ray", driver.host.run("ls /tmp /dev/shm"))
+    assert driver.host.run("ls /tmp /dev/shm") == files_before
     assert cluster.network.packets_for_elsewhere() == 0
 
 
@@ -177,10 +177,8 @@ def test_a_full_object_store_spills_or_says_that_it_cannot(driver, workspace, di
 
 def test_a_worker_without_farm_is_left_out_and_named(cluster, driver, workspace):
     cluster.workers.append(host := cluster.network.host("worker7"))
-    host.run(
-        f"mkdir -p old/farm; echo raise ImportError > old/farm/__init__.py\n{EVERYWHERE}PYTHONPATH=~/old\nexport PYTHONPATH\n{ON_WORKER}",
-        cluster.token,
-    )
+    host.run("mkdir -p old/farm; echo raise ImportError > old/farm/__init__.py")
+    host.run(EVERYWHERE + ON_WORKER, cluster.token | {"PYTHONPATH": "/tmp/home/old"})
     with contextlib.closing(host):
         workspace.manifest({"source": "plain.py", "matrix": {"add": [1, 2, 3, 4]}})
         assert {job["node"].partition("/")[0] for job in driver.build().values()} == {"worker1"}

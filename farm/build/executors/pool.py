@@ -64,9 +64,10 @@ class Executors:
                     each.result()  # a helper ends only by failing
                 self.activity.sample((load or pool.load)())
             finally:
-                for task in (rest := asyncio.all_tasks() - {asyncio.current_task()}):
-                    task.cancel()
-                await asyncio.gather(main, *rest, return_exceptions=True)
+                while rest := asyncio.all_tasks() - {asyncio.current_task()}:
+                    for task in rest:
+                        task.cancel()
+                    await asyncio.gather(main, *rest, return_exceptions=True)
 
         pool, cluster = self.pool(), self._cluster
         self._runner = self._runner or asyncio.Runner()
