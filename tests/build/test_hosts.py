@@ -111,6 +111,16 @@ def delivered(workspace, output="farm-out"):
     return {path.name: path.read_bytes() for path in (workspace.folder / output / "host").iterdir()}
 
 
+@pytest.mark.usefixtures("network")
+def test_hosts_share_no_file_and_what_leaves_their_subnet_is_counted():
+    with contextlib.closing(Network()) as network:
+        one, other = network.host("worker1"), network.host("worker2")
+        one.run(f"touch own; for folder in {ROOT} /var/tmp; do if test -w $folder; then exit 1; fi; done")
+        other.run("test ! -e own; ip address add 198.51.100.2 dev lo")
+        one.run("echo > /dev/udp/198.51.100.2/9")
+        assert until(network.packets_for_elsewhere) == 1
+
+
 def test_the_recipe_gives_a_local_builds_bytes_past_a_cut_link_and_a_killed_node(cluster, driver, workspace):
     workspace.build("-o", "local")
     cut, killed = cluster.add_worker(), cluster.add_worker()
