@@ -44,6 +44,10 @@ class BuildRequest:
     def root(self) -> str:
         return os.path.realpath(self.manifest.parent)
 
+    @property
+    def shared_location(self) -> str | None:
+        return self.shared_cache or shared_cache()
+
 
 class BuildProgress:
     """It is told what happens. This one does nothing with that."""
@@ -72,7 +76,7 @@ def open_cache(request: BuildRequest) -> Cache:
 
 
 def open_shared_cache(request: BuildRequest, cache: Cache) -> SharedCache:
-    return SharedCache(request.shared_cache or shared_cache(), cache)
+    return SharedCache(request.shared_location, cache)
 
 
 def plan_jobs(freezer: Freezer, request: BuildRequest) -> list[PlannedJob]:
@@ -86,7 +90,7 @@ def prepare(executors: Executors, request: BuildRequest) -> list[PreparedJob]:
     """Plans the jobs, and runs their generators."""
     planned = plan_jobs(freezer := Freezer(executors.local, executors.blobs), request)
     history, jobs = History(open_cache(request), request.root), [each.job for each in planned if each.error is None]
-    if sum(not history.knows(job) for job in jobs) >= _MANY_JOBS and not (request.shared_cache or shared_cache()):
+    if sum(not history.knows(job) for job in jobs) >= _MANY_JOBS and not request.shared_location:
         executors.pool()  # a cluster is joined, or found wanting, while the generators run
     unchanged = freezer.freeze_unchanged(list(filter(history.knows, jobs)), history.is_unchanged)
     by_job = {id(each.job): each for each in unchanged}
@@ -138,7 +142,6 @@ def build_prepared(
         try:
             if to_build:
                 output.sweep()
-                executors.pool()
                 progress.running(len(to_build))
                 executors.complete(itertools.starmap(build_one, to_build.items()), progress.loaded)
         finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 _NAMES = re.compile(
@@ -16,3 +17,7 @@ _NAMES = re.compile(
 
 def is_credential(name: str) -> bool:
     return _NAMES.fullmatch(name) is not None
+
+
+def environment_without_credentials() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not is_credential(name)}

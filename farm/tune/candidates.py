@@ -121,7 +121,12 @@ class CandidateRunner:
         self._pinned.add(candidate.key)
 
     def keep_only(self, keys: Collection[str]) -> None:
-        kept = {*keys, *self._pinned} if keys else set()
+        self._forget_all_but({*keys, *self._pinned})
+
+    def forget_all(self) -> None:
+        self._forget_all_but(set())
+
+    def _forget_all_but(self, kept: set[str]) -> None:
         for key in self._built.keys() - kept:
             self._nodes.pool.forget(result_of(self._built.pop(key)).sha256)
         self._compiling = {key: lock for key, lock in self._compiling.items() if key in kept}

@@ -109,7 +109,7 @@ class Search:
         finally:
             self._shared.send()
         winner, start, best = await self._final()
-        runner.keep_only(())
+        runner.forget_all()
         unit = self._meter.kind.unit
         ranked_by = f"time on {processor}" if self._is_timed else f"emulated {unit}, which are not a time"
         locked = LockEntry(digests[winner.base], winner.base, ranked_by, winner.schedule)

@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 
 from farm.build.cache.sharing import SharedCache
 from farm.compiler.schedule_data import from_data
+from farm.digests import digest
 from farm.tune.trials import Candidate, Trial, TrialStore
 
 _EVERY_S = 15.0
@@ -46,7 +47,9 @@ class SharedTrials:
         if not (trials and first):
             return None
         self._there |= {trial.candidate.key for trial in trials}
-        return json.dumps([asdict(each) for each in (first, *trials)]).encode()
+        document = json.dumps([asdict(each) for each in (first, *trials)]).encode()
+        self._documents.add(digest(document))  # so that we do not fetch our own
+        return document
 
     def _take(self, document: bytes) -> list[Trial]:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import socket
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from multiprocessing.connection import Connection
 from farm.build.job import Limits, Origin
 from farm.build.tasks import Outcome, Result, SandboxCall, with_printed
 from farm.plugins.cache_root import cache_root
-from farm.plugins.credentials import is_credential
+from farm.plugins.credentials import environment_without_credentials
 
 # One BLAS thread, because a process with threads cannot fork safely. One hash seed, so that a generator that
 # walks a set gives the same bytes each time.
@@ -28,7 +27,7 @@ class Sandbox:
     def __init__(self, environment: Mapping[str, str] | None = None, modules: Sequence[str] = ()) -> None:
         ours, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        inherited = {name: value for name, value in os.environ.items() if not is_credential(name)}
+        inherited = environment_without_credentials()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "farm.build.executors.warm", str(theirs.fileno()), *modules],

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from farm.build.executors.cluster.channel import Channel
 from farm.build.executors.cluster.environment import MANY_HOSTS, QUIET, TUNED, private_environment
 from farm.build.executors.cluster.messages import Admitted, Failed, Reply, Request
-from farm.plugins.credentials import is_credential
+from farm.plugins.credentials import environment_without_credentials
 from farm.project import UsageError
 
 _CONNECT_S, _LEAVE_S = 5.0, 10.0
@@ -69,7 +69,7 @@ class Connection:
 
     def _start(self, folder: str, variables: dict[str, str]) -> None:
         ours, theirs = socket.socketpair()
-        inherited = {name: value for name, value in os.environ.items() if not is_credential(name)}
+        inherited = environment_without_credentials()
         inherited.pop("RAY_ADDRESS", None)
         relay = [sys.executable, "-P", "-m", "farm.build.executors.cluster.relay"]
         with theirs:

@@ -21,7 +21,7 @@ TUNED = {
     # A worker takes task after task for this long, where it would wait for the scheduler after half a second.
     "RAY_worker_lease_timeout_milliseconds": "30000",
     "RAY_enable_metrics_collection": "0",  # nobody gathers them from the driver's machine
-    # Ray would wait five minutes for a call whose link is cut, even once it knows that the node is dead.
+    # So that a call whose link is cut fails soon, and can be sent elsewhere.
     "RAY_grpc_client_keepalive_time_ms": "10000",
     "RAY_grpc_client_keepalive_timeout_ms": "20000",
 }
