@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from farm.host_system import allowed_cores
+
 _MOUNT = "/sys/fs/cgroup"
 
 
@@ -31,9 +33,8 @@ def _limits(controller: str, in_version_2: tuple[str, ...], in_version_1: tuple[
 @cache
 def usable_cores() -> int:
     """A quota is rounded down, since threads that exceed it are all stopped in turns."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = _limits("cpu", ("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
-    return max(min([cores, *(quota // period for quota, period in quotas)]), 1)
+    return max(min([allowed_cores(), *(quota // period for quota, period in quotas)]), 1)
 
 
 @cache

@@ -37,6 +37,7 @@ class Origin:
 class Limits:
     seconds: float
     memory: int | None  # in bytes; None for half the machine's
+    waiting_s: float = 0  # more, for which the job may stop its clock
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class FrozenJob:
     limits: Limits
     origin: Origin
     namespaces: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()  # the names of those that may check it
 
     @property
     def full_name(self) -> str:
@@ -106,6 +108,7 @@ class FrozenJob:
             "its shapes": self.shapes,
             "its inputs": {name: self.sample_files.get(text, text) for name, text in self.inputs.items()},
             "its tolerance": vars(self.tolerance),
+            "its devices": self.devices,
         }
 
     @cached_property

@@ -15,6 +15,7 @@ from farm.build.cache.results import Cache
 from farm.build.cache.sharing import SharedCache
 from farm.build.executors.activity import Activity
 from farm.build.executors.contract import Load, Place
+from farm.build.executors.devices import NO_DEVICES, DeviceRequest
 from farm.build.executors.pool import Executors
 from farm.build.freeze.freezer import Freezer, PreparedJob
 from farm.build.job import FrozenJob, Job
@@ -39,6 +40,7 @@ class BuildRequest:
     use_cache: bool = True
     check: bool = True
     shared_cache: str | None = None  # in place of the environment's
+    devices: DeviceRequest = NO_DEVICES
 
     @property
     def root(self) -> str:
@@ -86,15 +88,29 @@ def plan_jobs(freezer: Freezer, request: BuildRequest) -> list[PlannedJob]:
     return plan(request.manifest, project, freezer.survey, request.generators, request.targets)
 
 
+def attach_devices(executors: Executors, request: BuildRequest, planned: Sequence[PlannedJob]) -> None:
+    if request.check:
+        executors.devices.attach(request.devices, executors.local, {each.job.target for each in planned})
+
+
+def _with_devices(executors: Executors, prepared: PreparedJob) -> PreparedJob:
+    """What was checked on one kind of device, or on none, does not stand in for a check on another."""
+    if (job := prepared.frozen) is None or not (devices := executors.devices.best_for(job.target, is_local=True)):
+        return prepared
+    return replace(prepared, frozen=replace(job, devices=tuple(sorted({device.name for device in devices}))))
+
+
 def prepare(executors: Executors, request: BuildRequest) -> list[PreparedJob]:
     """Plans the jobs, and runs their generators."""
     planned = plan_jobs(freezer := Freezer(executors.local, executors.blobs), request)
+    attach_devices(executors, request, planned)
     history, jobs = History(open_cache(request), request.root), [each.job for each in planned if each.error is None]
     if sum(not history.knows(job) for job in jobs) >= _MANY_JOBS and not request.shared_location:
         executors.pool()  # a cluster is joined, or found wanting, while the generators run
     unchanged = freezer.freeze_unchanged(list(filter(history.knows, jobs)), history.is_unchanged)
     by_job = {id(each.job): each for each in unchanged}
     by_job |= {id(each.job): each for each in freezer.freeze([job for job in jobs if id(job) not in by_job])}
+    by_job = {key: _with_devices(executors, each) for key, each in by_job.items()}
     return [by_job.get(id(each.job)) or PreparedJob(each.job, None, each.error, each.reads) for each in planned]
 
 
@@ -125,7 +141,8 @@ def build_prepared(
         progress.started(prepared[at].job)
         # With no source lines, what comes back is the same for any checkout of the same pipeline.
         task, place = BuildTask(request.check), Place(runs_code=request.check)
-        outcome = await executors.pool().run(task, replace(job, locations={}), place)
+        executor = executors.running(job.target) if request.check else executors.pool()
+        outcome = await executor.run(task, replace(job, locations={}), place)
         activity.note(outcome)
         is_good = outcome.result is not None and outcome.result.check.status != "failed"
         if outcome.result and is_good:
@@ -143,6 +160,8 @@ def build_prepared(
             if to_build:
                 output.sweep()
                 progress.running(len(to_build))
+                if request.check:
+                    executors.gather_devices({job.target for job in to_build.values()}, progress.loaded)
                 executors.complete(itertools.starmap(build_one, to_build.items()), progress.loaded)
         finally:
             history.save()

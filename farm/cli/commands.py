@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import shlex
 import signal
 import sys
 import traceback
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -22,6 +23,7 @@ from farm.project import CxxOptions, UsageError
 
 if TYPE_CHECKING:
     from farm.build.report.records import Report
+    from farm.build.run import BuildRequest
 
 JOB_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -47,6 +49,14 @@ Output = Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Whe
 Cluster = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", envvar="RAY_ADDRESS", help="A Ray cluster, or `local` for a private one."),
+]
+Devices = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--device",
+        metavar="URL",
+        help="A phone or board: ssh://[USER@]HOST[:PORT] or adb://[SERIAL]. Repeatable. The default is FARM_DEVICES.",
+    ),
 ]
 SharedCache = Annotated[
     str | None, typer.Option(metavar="FOLDER|URL", help="A team's cache. The default is FARM_SHARED_CACHE.")
@@ -111,6 +121,27 @@ def _manifest_in(path: Path) -> Path:
     return path / "pipeline.yaml" if path.is_dir() else path
 
 
+def _device_urls(given: list[str] | None) -> list[str]:
+    from farm.plugins.remote import DEVICES_VARIABLE, urls_in
+
+    return given or urls_in(os.environ.get(DEVICES_VARIABLE, ""))
+
+
+def _request(
+    manifest: Path,
+    output: Path,
+    generators: list[str] | None,
+    targets: list[str] | None,
+    cluster: str | None,
+    devices: list[str] | None,
+) -> BuildRequest:
+    from farm.build.executors.devices import DeviceRequest
+    from farm.build.run import BuildRequest
+
+    asked = DeviceRequest(_device_urls(devices), must_fit=bool(devices))
+    return BuildRequest(_manifest_in(manifest), output, generators or (), targets or (), cluster or None, devices=asked)
+
+
 @app.command()
 def build(
     manifest: Manifest = Path("pipeline.yaml"),
@@ -118,6 +149,7 @@ def build(
     targets: Targets = None,
     output: Output = Path("farm-out"),
     cluster: Cluster = None,
+    devices: Devices = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither use nor keep cached jobs.")] = False,
     no_check: Annotated[bool, typer.Option("--no-check", help="Do not run what is built.")] = False,
     shared_cache: SharedCache = None,
@@ -132,8 +164,8 @@ def build(
 
         if watch and as_json:
             raise UsageError("--json prints one document, and --watch never ends. Read report.json after each build.")
-        choices = generators or (), targets or (), cluster or None, not no_cache, not no_check, shared_cache
-        request = run.BuildRequest(_manifest_in(manifest), output, *choices)
+        request = _request(manifest, output, generators, targets, cluster, devices)
+        request = replace(request, use_cache=not no_cache, check=not no_check, shared_cache=shared_cache)
         with contextlib.closing(BuildDisplay(why)) as display:
             if watch:
                 display.follow(request)
@@ -149,6 +181,7 @@ def bench(
     targets: Targets = None,
     output: Output = Path("farm-out"),
     cluster: Cluster = None,
+    devices: Devices = None,
     sizes: Sizes = None,
     func: Annotated[str | None, typer.Option(metavar="NAME", help="Time this inner Func alone.")] = None,
     seconds: Annotated[float, typer.Option(help="The longest to wait for a job's time to settle.")] = 3.0,
@@ -157,11 +190,10 @@ def bench(
 ) -> None:
     """Build, and then time each pipeline. Sizes come from --size, the samples or the estimates."""
     with _plain_errors(as_json):
-        from farm.build.run import BuildRequest
         from farm.cli.measuring import MeasurementDisplay, check_seconds, parse_sizes
         from farm.measure.run import bench_jobs
 
-        request = BuildRequest(_manifest_in(manifest), output, generators or (), targets or (), cluster or None)
+        request = _request(manifest, output, generators, targets, cluster, devices)
         with contextlib.closing(MeasurementDisplay()) as display:
             report = bench_jobs(request, display, parse_sizes(sizes or ()), func, check_seconds(seconds), compare)
         display.show_benchmarks(report, output)
@@ -176,19 +208,18 @@ def tune(
     output: Output = Path("farm-out"),
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="The wall time for each job. They pool it.")] = 60.0,
     cluster: Cluster = None,
+    devices: Devices = None,
     shared_cache: SharedCache = None,
     sizes: Sizes = None,
     as_json: AsJson = False,
 ) -> None:
     """Search for faster schedules by measuring them, write farm.lock, and build. A later run carries on."""
     with _plain_errors(as_json, "Finished trials are kept, and the next `farm tune` carries on from them."):
-        from farm.build.run import BuildRequest
         from farm.cli.measuring import parse_sizes
         from farm.cli.tuning import TuningDisplay, check_budget
         from farm.tune import run
 
-        choices = generators or (), targets or (), cluster or None
-        request = BuildRequest(_manifest_in(manifest), output, *choices, shared_cache=shared_cache)
+        request = replace(_request(manifest, output, generators, targets, cluster, devices), shared_cache=shared_cache)
         with contextlib.closing(TuningDisplay()) as display:
             report = run.tune(request, check_budget(budget), parse_sizes(sizes or ()), display)
         display.show(report, output)
@@ -202,15 +233,15 @@ def package(
     targets: Targets = None,
     output: Output = Path("farm-out"),
     cluster: Cluster = None,
+    devices: Devices = None,
     as_json: AsJson = False,
 ) -> None:
     """Build, and then make wheels, an npm package, an AAR, C archives and an XCFramework, as the targets allow."""
     with _plain_errors(as_json):
-        from farm.build.run import BuildRequest
         from farm.cli.publishing import PublishingDisplay
         from farm.publish import run
 
-        request = BuildRequest(_manifest_in(manifest), output, generators or (), targets or (), cluster or None)
+        request = _request(manifest, output, generators, targets, cluster, devices)
         with contextlib.closing(PublishingDisplay()) as display:
             report = run.package(request, display)
         display.show(report, output)
@@ -224,17 +255,17 @@ def publish(
     targets: Targets = None,
     output: Output = Path("farm-out"),
     cluster: Cluster = None,
+    devices: Devices = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go where, and upload nothing.")] = False,
     unchecked: Annotated[bool, typer.Option("--allow-unchecked", help="Even if a check was skipped.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Build and package, and then upload whatever the manifest's registries lack."""
     with _plain_errors(as_json, "The next `farm publish` sends only what is missing."):
-        from farm.build.run import BuildRequest
         from farm.cli.publishing import PublishingDisplay
         from farm.publish import run
 
-        request = BuildRequest(_manifest_in(manifest), output, generators or (), targets or (), cluster or None)
+        request = _request(manifest, output, generators, targets, cluster, devices)
         with contextlib.closing(PublishingDisplay()) as display:
             report = run.publish(request, display, display.announce, dry_run, unchecked)
         display.show(report, output)
@@ -302,6 +333,7 @@ def profile(
     targets: Targets = None,
     output: Output = Path("farm-out"),
     cluster: Cluster = None,
+    devices: Devices = None,
     sizes: Sizes = None,
     sampler: Annotated[Sampler, typer.Option(help="What takes the samples: a thread, or a signal.")] = Sampler.thread,
     seconds: Annotated[float, typer.Option(help="How long to run each job.")] = 2.0,
@@ -309,11 +341,10 @@ def profile(
 ) -> None:
     """Build, and then find each Func's share of the time and memory. Sizes are chosen as for bench."""
     with _plain_errors(as_json):
-        from farm.build.run import BuildRequest
         from farm.cli.measuring import MeasurementDisplay, check_seconds, parse_sizes
         from farm.measure.run import profile_jobs
 
-        request = BuildRequest(_manifest_in(manifest), output, generators or (), targets or (), cluster or None)
+        request = _request(manifest, output, generators, targets, cluster, devices)
         with contextlib.closing(MeasurementDisplay()) as display:
             report = profile_jobs(request, display, parse_sizes(sizes or ()), sampler.value, check_seconds(seconds))
         display.show_profiles(report, output)
@@ -355,22 +386,23 @@ def list_targets(
     manifest: Annotated[Path | None, typer.Argument(help="List this manifest's targets, not examples.")] = None,
     generators: Generators = None,
     targets: Targets = None,
+    devices: Devices = None,
     as_json: AsJson = False,
 ) -> None:
-    """List what can be built and run here, and what to install for the rest."""
+    """List what can be built, and run here or on the devices, and what to install for the rest."""
     with _plain_errors(as_json):
         from farm.build.targets import survey_targets
         from farm.cli.display import show_targets
         from farm.plugins.discovery import broken_plugins
 
-        found = survey_targets(manifest and _manifest_in(manifest), generators or (), targets or ())
-        warnings = broken_plugins()
+        path, urls = manifest and _manifest_in(manifest), _device_urls(devices)
+        found, attached, faults = survey_targets(path, generators or (), targets or (), urls)
+        warnings = broken_plugins() + faults
         if not as_json:
-            show_targets(found, warnings)
+            show_targets(found, attached, warnings)
     if as_json:
-        print(
-            json.dumps({"version": 1, "ok": True, "warnings": warnings, "targets": list(map(asdict, found))}, indent=1)
-        )
+        listed = {"targets": list(map(asdict, found)), "devices": list(map(asdict, attached))}
+        print(json.dumps({"version": 1, "ok": True, "warnings": warnings, **listed}, indent=1))
 
 
 @app.command()

@@ -27,7 +27,7 @@ from farm.execute.check.result import Check
 if TYPE_CHECKING:
     from rich.live import Live
 
-    from farm.build.targets import TargetSupport
+    from farm.build.targets import DeviceSummary, TargetSupport
 
 MAX_ROWS = 100  # past this the table shows only the jobs that need attention
 _MOST_NODES, _QUEUE_EVERY_S = 10, 10
@@ -202,10 +202,17 @@ class BuildDisplay(BuildProgress):
             self._say(message)
 
 
-def show_targets(found: Sequence[TargetSupport], warnings: Sequence[str]) -> None:
+def show_targets(found: Sequence[TargetSupport], devices: Sequence[DeviceSummary], warnings: Sequence[str]) -> None:
+    if devices:
+        table = new_table("device", "is", "cores left idle", "caches", "best target")
+        for each in devices:
+            caches = ", ".join(f"{size >> 10} KiB" for size in each.cache_bytes)
+            table.add_row(*map(printable, (each.url, each.name, each.other_cores)), caches, each.best_target)
+        new_console().print(table, "")
     table = new_table("target", "triple", "vectors", "build", "run")
     for support in found:
-        runs = Text(_how(support.runner, support.emulated), "green") if support.can_run else Text("no", "yellow")
+        how = printable(_how(support.device or support.runner, support.emulated))
+        runs = Text(how, "green") if support.can_run else Text("no", "yellow")
         vectors = f"{support.vector_bytes * 8} bits" if support.vector_bytes else ""
         table.add_row(support.target, support.triple, vectors, "yes" if support.can_build else "no", runs)
     console = new_console()

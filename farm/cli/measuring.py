@@ -55,6 +55,13 @@ def _figures(record: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def _device(record: Mapping[str, Any]) -> str | None:
+    if not record.get("device"):
+        return None
+    named = ", ".join(record[key] for key in ("device", "processor") if key in record)
+    return f"{named}. Its times are an emulator's, and say nothing of hardware." if record["emulated"] else named
+
+
 def _change(change: Mapping[str, Any]) -> Text:
     if "ratio" not in change:
         return Text()
@@ -121,5 +128,6 @@ class MeasurementDisplay(BuildDisplay):
 
     def _conclude_with(self, report: Report, output: Path, records: Sequence[Mapping[str, Any]], lack: str) -> None:
         self.tell(report, "sizes", ["\n".join(record.get("notes", ())) for record in records])
+        self.tell(report, "measured on", list(map(_device, records)), "cyan")
         self.tell(report, lack, [record.get("reason") for record in records])
         self.conclude(report, output)

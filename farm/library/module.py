@@ -90,7 +90,8 @@ class CompiledModule:
         """Gives the same files under each version's own name, by which a runner can call it."""
         versions = self.functions[1:] or self.functions
         return [
-            replace(library, target=each.target, algorithm=each.algorithm, options=each.options) for each in versions
+            replace(library, target=f.target, algorithm=f.algorithm, options=f.options, is_exported=not f.is_hidden)
+            for f in versions
         ]
 
 

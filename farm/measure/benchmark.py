@@ -16,6 +16,7 @@ from farm.measure.alone import func_alone
 from farm.measure.sessions import Unmeasurable, ready_runner, session_on
 from farm.measure.timing import Timing, time_until_stable
 from farm.plugins.contracts import Artifact, CountingSession, RunError, TimingSession
+from farm.plugins.discovery import device_running
 from farm.units import duration, scaled
 
 SECONDS = 3.0
@@ -30,10 +31,14 @@ class Measurement:
     sizes: dict[str, list[int]]  # of each buffer, width first
     sizes_from: str  # asked, shapes, samples, estimates or picked
     notes: list[str]
+    device: str | None  # the URL of the phone or board
+    emulated: bool
 
     @staticmethod
     def of(pipeline: ScheduledPipeline, size: ProblemSize) -> Measurement:
-        return Measurement(pipeline.algorithm.output_buffers[0].name, size.call.extents(), size.source, [*size.notes])
+        output, device = pipeline.algorithm.output_buffers[0].name, device_running(pipeline.target)
+        where = device.url if device else None, ready_runner(pipeline).emulated
+        return Measurement(output, size.call.extents(), size.source, [*size.notes], *where)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from farm.measure.benchmark import Measurement
 from farm.measure.sessions import Unmeasurable, ready_runner, session_on
 from farm.measure.timing import best_time
 from farm.plugins.contracts import PipelineProfile, ProfilingSession
+from farm.plugins.discovery import device_running
 from farm.plugins.features import PROFILER_FEATURES
 from farm.units import duration
 
@@ -42,7 +43,7 @@ def run_profile(pipeline: ScheduledPipeline, asked: Mapping[str, Extents], sampl
         raise HalideError(f"There is no sampler `{sampler}`. Choose thread or timer.")
     runner = ready_runner(pipeline)
     unable = Unmeasurable(f"farm cannot profile code under {runner.name}")
-    if runner.emulated or pipeline.target.os not in ("linux", "android"):
+    if (runner.emulated and not device_running(pipeline.target)) or pipeline.target.os not in ("linux", "android"):
         raise unable
     target = replace(pipeline.target, features=pipeline.target.features - PROFILER_FEATURES | {_FEATURES[sampler]})
     options = replace(options_for(target, pipeline.options.name), shapes=pipeline.options.shapes)

@@ -43,7 +43,9 @@ def bench_jobs(
         record = {"status": status, **asdict(result)}
         if earlier and status != "skipped":
             record["change"] = change(earlier.get((job.name, job.target)), record)
-        timings = job.timings | ({"run_s": result.min_s} if isinstance(result, Benchmark) else {})
+        timings = job.timings | (
+            {"run_s": result.min_s} if isinstance(result, Benchmark) and not result.emulated else {}
+        )
         return replace(job, timings=timings, findings={"bench": record})
 
     return _measure(request, progress, task, completed)
@@ -86,7 +88,7 @@ def _measure(
     completed: Callable[[JobReport, Result], JobReport],
 ) -> Report:
     async def measure(job: FrozenJob, report: JobReport) -> JobReport:
-        pool = executors.pool()
+        pool = executors.running(job.target)
         for _ in range(MOST_ATTEMPTS):  # if its node goes, another takes over
             try:
                 node = (await pool.best_nodes(job))[0]
@@ -112,10 +114,10 @@ def _measure(
         built = run.build_prepared(executors, request, prepared, progress)
         reports = list(built.jobs)
         pending = {at: each.frozen for at, each in enumerate(prepared) if each.frozen and not reports[at].error}
-        executors.pool()
+        executors.gather_devices({job.target for job in pending.values()}, progress.loaded)
         progress.running(len(pending))
         executors.complete([measure_all()], progress.loaded)
-    warnings = tuple(dict.fromkeys((*built.warnings, *executors.warnings)))
+        warnings = tuple(dict.fromkeys((*built.warnings, *executors.warnings)))
     result = Report(activity.seconds(), tuple(reports), warnings, activity.summary())
     write_report(request.output, result)
     return result

@@ -16,6 +16,7 @@ from farm.compiler.ir.schedule import Schedule
 from farm.compiler.ir.walk import nodes
 from farm.compiler.machine import Gpu, Machine
 from farm.compiler.options import Options
+from farm.plugins.remote import RemoteDevice
 from farm.plugins.target_spec import TargetSpec
 
 
@@ -48,6 +49,7 @@ class Library:
     compile_s: float
     link_s: float
     remarks: tuple[str, ...] = ()
+    is_exported: bool = True  # False for one of several versions, which a shared library keeps to itself
 
     @property
     def symbols(self) -> Symbols:
@@ -207,6 +209,31 @@ class SessionRunner(_AnyRunner, Protocol):
 
     def open_session(self, library: Library) -> Session:
         """Raises RunError if the library cannot be linked or loaded."""
+
+
+class DeviceConnection(Protocol):
+    device: RemoteDevice
+
+    def trouble(self, is_asked: bool) -> str:
+        """What is known to be wrong with the device, if anything. If it `is_asked`, why it gives no answer now."""
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class RemoteRunner(Protocol):
+    """A SessionRunner that has these too serves the devices whose URLs have its entry point's name as their scheme.
+
+    Its methods and its sessions' raise DeviceError where the device is at fault.
+    """
+
+    def urls(self, url: str) -> Sequence[str]:
+        """One for each device that the URL stands for."""
+
+    def connect(self, url: str, folder: str, is_owner: bool) -> DeviceConnection:
+        """Processes that give the same private folder share a connection. The owner's may prompt on the terminal."""
+
+    def on(self, device: RemoteDevice) -> SessionRunner: ...
 
 
 class Runner(_AnyRunner, Protocol):

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 from farm.compiler.errors import HalideError
 from farm.plugins.host import host_target
+from farm.plugins.remote import DeviceError, RemoteDevice, device_in_use
 from farm.plugins.target_names import format_target, parse_target
 from farm.plugins.target_spec import TargetSpec
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-    from farm.plugins.contracts import Backend, Device, SessionRunner
+    from farm.plugins.contracts import Backend, Device, RemoteRunner, SessionRunner
     from farm.plugins.packages import Packager, Publisher
 
 _BACKENDS, _RUNNERS, _PACKAGERS, _PUBLISHERS = "farm.backends", "farm.runners", "farm.packagers", "farm.publishers"
@@ -138,6 +139,8 @@ def broken_plugins() -> list[str]:
 
 def _able_runners(target: TargetSpec) -> tuple[list[tuple[SessionRunner, str | None]], list[PluginError]]:
     """Gives the runners that handle a target, each with what it is missing, and the errors of the broken ones."""
+    if device := device_running(target):
+        return [(device_runner(device.url).on(device), None)], []
     able, (runners, broken) = [], _sound(_RUNNERS)
     for name, runner in runners.items():
         with _guarded(_RUNNERS, name, broken):
@@ -147,7 +150,7 @@ def _able_runners(target: TargetSpec) -> tuple[list[tuple[SessionRunner, str | N
 
 
 def runner_for(target: TargetSpec) -> SessionRunner | None:
-    """Prefers a runner that is ready, then one that is not emulated, and then the first by its entry point's name.
+    """Prefers the device in use, then a runner that is ready, then one that is not emulated, then the first by name.
 
     A broken plugin is reported only if no other can do the job.
     """
@@ -158,6 +161,22 @@ def runner_for(target: TargetSpec) -> SessionRunner | None:
         return min(ready, key=lambda runner: runner.emulated)
     # An emulator can be installed, and a better processor cannot.
     return max((runner for runner, _ in able), key=lambda runner: runner.emulated, default=None)
+
+
+def device_runner(url: str) -> RemoteRunner:
+    from farm.plugins.contracts import RemoteRunner
+
+    scheme, separator, _ = url.partition("://")
+    if separator and scheme in _entry_points()[_RUNNERS] and isinstance(found := _load(_RUNNERS, scheme), RemoteRunner):
+        return found
+    shown = f"{scheme}://..." if separator else url
+    raise DeviceError(f"`{shown}` is not a device. Write ssh://[USER@]HOST[:PORT] or adb://[SERIAL].")
+
+
+def device_running(target: TargetSpec) -> RemoteDevice | None:
+    """Gives the device in use, if it runs that target."""
+    device = device_in_use()
+    return device if device and device_runner(device.url).on(device).handles(target) else None
 
 
 def runnable_among(targets: Iterable[TargetSpec]) -> list[str]:

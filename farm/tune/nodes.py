@@ -12,6 +12,7 @@ from typing import Any
 
 from farm.build.executors.activity import Activity
 from farm.build.executors.contract import Executor, Load, Node, Place, Unplaceable
+from farm.build.executors.devices import DeviceExecutor
 from farm.build.job import FrozenJob
 from farm.build.tasks import Outcome, Result, Task
 from farm.plugins.target_spec import TargetSpec
@@ -42,14 +43,18 @@ class Meter:
     waiting: deque[_Measurement] = field(default_factory=deque)
 
 
+def _owner(node: Node) -> str:
+    return node.cores_of or node.id
+
+
 class TuningNodes:
-    def __init__(self, pool: Executor, local: Executor, activity: Activity) -> None:
+    def __init__(self, pool: Executor, local: Executor, devices: DeviceExecutor, activity: Activity) -> None:
         """`pool` is the cluster, or `local` again."""
-        self.pool, self._local, self._activity = pool, local, activity
+        self.pool, self._local, self._devices, self._activity = pool, local, devices, activity
         self._meters: dict[TargetSpec, Meter] = {}
         self._choosing: dict[TargetSpec, asyncio.Task[Meter]] = {}
         self._probes: dict[tuple[str, TargetSpec], Capabilities | None] = {}
-        self._timing: set[str] = set()  # the ids of nodes
+        self._timing: set[str] = set()  # the ids of the nodes whose cores are taken
         self._on_cores = 0  # tasks that take one core
         self._has_cores, self._changed = asyncio.Event(), asyncio.Event()
         self._has_cores.set()
@@ -101,12 +106,14 @@ class TuningNodes:
         return await self._choosing[job.target.spec]
 
     async def _choose_meter(self, job: FrozenJob) -> Meter:
-        """Times are better than counts, the cluster than this machine, and many nodes of one processor than few."""
-        found = [(self.pool, *each) for each in await self._probe(self.pool, job)]
-        if self.pool is not self._local and not any(kind.can_time for _, _, kind in found):
+        """A real device is best. Then times beat counts, the cluster this machine, and many like nodes beat few."""
+        first = self._devices if any(not each.is_emulated for each in self._devices.best_for(job.target)) else self.pool
+        found = [(first, *each) for each in await self._probe(first, job)]
+        if first not in (self._local, self._devices) and not any(kind.can_time for _, _, kind in found):
             found += [(self._local, *each) for each in await self._probe(self._local, job)]
         counts = Counter((executor, kind) for executor, _, kind in found if not kind.lack)
         if not counts:
+            await first.best_nodes(job)  # which says why, if they have gone
             raise NothingRuns(found[-1][2].lack) if found else Unplaceable("its nodes were lost as they were probed.")
         executor, kind = min(
             counts, key=lambda each: (not each[1].can_time, each[0] is not self.pool, -counts[each], each[1].processor)
@@ -139,7 +146,7 @@ class TuningNodes:
                 lack = (
                     f"no node is left that measures it as the others did, by {meter.kind.processor or meter.kind.unit}."
                 )
-            last_had = time.monotonic() if meter.nodes else last_had
+            last_had = time.monotonic() if meter.nodes else 0.0 if meter.executor is self._devices else last_had
             while meter.waiting and time.monotonic() > last_had + _NO_NODE_S:
                 meter.waiting.pop().done.set_result(Outcome(error=lack, fault="unplaced"))
             if meter.nodes and len(meter.waiting) > 2 * len(meter.nodes) and self._is_backlogged():
@@ -156,18 +163,21 @@ class TuningNodes:
 
     def _assign(self) -> None:
         """A node turns to timing once enough waits to repay the cores that idle while its other tasks end."""
+        compilers = {node.id for node in self.pool.nodes()}
         for meter in self._meters.values():
-            timing = sum(node.id in self._timing for node in meter.nodes)
+            starting = 0
+            timing = sum(_owner(node) in self._timing for node in meter.nodes)
             for node in meter.nodes:
-                if node.id in self._timing:
+                if _owner(node) in self._timing:
                     continue
-                is_last = meter.executor is self.pool and self._compiling_cores() <= node.cores
+                is_last = _owner(node) in compilers and self._compiling_cores() <= node.cores
                 least = max(node.cores, 2 * timing + 1) if self._on_cores else 2 * timing + 1
+                least = least if _owner(node) in compilers else 1 + starting  # it has nothing better to do
                 if len(meter.waiting) < least or (is_last and self._on_cores):
                     break
-                self._timing.add(node.id)
+                self._timing.add(_owner(node))
                 self._in_background(self._time_on(node))
-                timing += 1
+                timing, starting = timing + 1, starting + 1
         is_all_timing = bool(self._timing) and bool(self.pool.nodes()) and not self._compiling_cores()
         (self._has_cores.clear if is_all_timing else self._has_cores.set)()
         self._changed.set()
@@ -180,7 +190,7 @@ class TuningNodes:
             if not await self._time_next(meter, node):
                 break
             self._changed.set()
-        self._timing.remove(node.id)
+        self._timing.remove(_owner(node))
         self._assign()
 
     async def _time_next(self, meter: Meter, node: Node) -> bool:

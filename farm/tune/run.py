@@ -18,7 +18,7 @@ from farm.build.lock import LOCK_NAME, read_lock, record
 from farm.build.report.output import OutputFolder
 from farm.build.report.records import JobReport, Report
 from farm.execute.arguments.calls import Extents
-from farm.plugins.host import absent_features
+from farm.plugins.remote import RemoteDevice, chosen_version
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
 from farm.tune.budget import Budget
@@ -69,8 +69,10 @@ def tune(request: run.BuildRequest, seconds: float, sizes: Mapping[str, Extents]
     ):
         planned = run.plan_jobs(freezer := Freezer(executors.local, executors.blobs, wants_lock_digests=True), request)
         output, earlier = OutputFolder(request.output), read_lock(lock_path)
-        nodes = TuningNodes(executors.pool(), executors.local, executors.activity)
-        jobs = [_version_here(each.job) for each in planned]
+        run.attach_devices(executors, request, planned)
+        executors.gather_devices({each.job.target for each in planned}, progress.loaded)
+        nodes = TuningNodes(executors.pool(), executors.local, executors.devices, executors.activity)
+        jobs = [_one_version(each.job, executors.devices.best_for(each.job.target)) for each in planned]
         bases, budget = _bases(freezer, jobs), Budget(seconds, len(jobs), nodes)
         executors.complete([budget.serve(), *map(tune_one, jobs, bases)], progress.loaded, nodes.load)
         built = run.build_prepared(executors, request, run.prepare(executors, request), progress)
@@ -82,9 +84,9 @@ def tune(request: run.BuildRequest, seconds: float, sizes: Mapping[str, Extents]
     return report
 
 
-def _version_here(job: Job) -> Job:
-    """Of several versions, the one that the library would choose here."""
-    spec = next((spec for spec in job.target.specs if not absent_features(spec)), job.target.spec)
+def _one_version(job: Job, devices: Sequence[RemoteDevice]) -> Job:
+    """Of several versions, the one that the library would choose on the first device, or else here."""
+    spec = chosen_version(job.target.specs, next(iter(devices), None))
     return replace(job, target=replace(job.target, spec=spec, preferred=()))
 
 

@@ -16,6 +16,7 @@ from farm.build.cache.results import Cache
 from farm.build.cache.sharing import SharedCache
 from farm.build.executors.activity import Activity
 from farm.build.executors.contract import Node
+from farm.build.executors.devices import DeviceExecutor
 from farm.build.job import FrozenJob, LibraryVersion, Limits, Origin
 from farm.build.tasks import Outcome, WithBlob
 from farm.compiler.ir.expr import i32
@@ -130,7 +131,10 @@ def tune(tmp_path, monkeypatch):
             return await asyncio.wait_for(asyncio.gather(*map(search, names), budget.serve()), 60)
 
         monkeypatch.setenv("FARM_CACHE", str(tmp_path / cache))
-        nodes, team = TuningNodes(workers, workers, Activity()), SharedCache(shared, Cache(tmp_path / cache))
+        nodes, team = (
+            TuningNodes(workers, workers, DeviceExecutor(), Activity()),
+            SharedCache(shared, Cache(tmp_path / cache)),
+        )
         budget = Budget(600, len(names), nodes)
         return asyncio.run(together())[:-1]
 

@@ -17,6 +17,7 @@ LIMITS = {
     "cores": "the number of cores, which were all busy",
     "some nodes": "the nodes that suit a target, while others were idle",
     "timing": "the nodes that time, which take one measurement at a time",
+    "devices": "the devices, which take one measurement at a time",
     "few jobs": "the longest jobs, with too few others to fill the cores",
     "driver": "this process, which writes the results",
     "ray": "Ray, in starting workers and handing out tasks",

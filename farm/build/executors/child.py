@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import pickle
 import resource
@@ -21,6 +20,7 @@ from farm.build.job import Limits, Origin
 from farm.build.tasks import Outcome
 from farm.cgroups import usable_memory
 from farm.compiler.errors import HalideError
+from farm.host_system import end_group_with, limit_memory
 from farm.installed import is_users
 from farm.plugins.discovery import plugin_among
 from farm.units import scaled
@@ -77,7 +77,7 @@ def run_in_child(
             for descriptor in (our_end, driver) if driver else (our_end,):
                 os.close(descriptor)
             os.setpgid(0, 0)
-            _end_with(lifeline)
+            end_group_with(lifeline)
             os.dup2(output_end, 1)
             os.dup2(output_end, 2)
             answer = _answer(function, limits, origin)
@@ -93,7 +93,8 @@ def run_in_child(
             os.setpgid(child, child)  # as the child does; whichever is first, the group exists before it is needed
         os.close(answers_end)
         os.close(output_end)
-        collected, printed = _collect(answers, output, driver, time.monotonic() + limits.seconds + _GRACE_S)
+        deadline = time.monotonic() + limits.seconds + limits.waiting_s + _GRACE_S
+        collected, printed = _collect(answers, output, driver, deadline)
     finally:
         # The group holds the child and whatever it started, such as an emulator.
         with contextlib.suppress(OSError):
@@ -102,14 +103,6 @@ def run_in_child(
         for descriptor in (answers, output, lifeline, our_end):
             os.close(descriptor)
     return ChildExit(collected, status, printed)
-
-
-def _end_with(lifeline: int) -> None:
-    """Has the kernel signal our whole group when the pipe's other end closes, even if its holder was killed."""
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-    if hasattr(fcntl, "F_SETSIG"):
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _collect(answers: int, output: int, driver: int | None, deadline: float) -> tuple[bytes | None, bytes]:
@@ -136,8 +129,7 @@ def _collect(answers: int, output: int, driver: int | None, deadline: float) -> 
 def _answer(function: Callable[[], object], limits: Limits, origin: Origin) -> bytes:
     signal.setitimer(signal.ITIMER_REAL, limits.seconds)
     try:
-        with contextlib.suppress(ValueError):  # a lower limit is already set
-            resource.setrlimit(resource.RLIMIT_DATA, (_memory_limit(limits),) * 2)
+        limit_memory(_memory_limit(limits))
         return pickle.dumps(Outcome(function()))
     except BaseException as error:
         return pickle.dumps(Outcome(error=describe(error, limits, origin)))

@@ -9,6 +9,7 @@ from farm.build.job import FrozenJob
 from farm.build.tasks import Outcome, Result, Task
 
 MOST_ATTEMPTS = 3
+HERE = "here"  # the id of the driver's machine, as a node
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Node:
     arch_label: str = ""
     gpus: float = 0
     busy: int = field(default=0, compare=False)  # cores, whoever uses them
+    cores_of: str = ""  # for a device that is the very machine that it is attached to, the id of that node
 
 
 class Place(NamedTuple):
@@ -30,6 +32,7 @@ class Place(NamedTuple):
     is_alone: bool = False  # it takes all of that node's cores
     avoids: frozenset[str] = frozenset()  # ids, unless no other node will do
     leaves_blob: bool = False  # its result is a WithBlob, which only tasks of the same executor will need
+    only_waits: bool = False  # for a device, so it takes no core
 
 
 class Load(NamedTuple):

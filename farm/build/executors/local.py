@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from farm.build.blobs import Blobs
-from farm.build.executors.contract import MOST_ATTEMPTS, Load, Node, Place, given_up
+from farm.build.executors.contract import HERE, MOST_ATTEMPTS, Load, Node, Place, given_up
 from farm.build.executors.sandbox import Sandbox
 from farm.build.job import FrozenJob, Limits, Origin
 from farm.build.tasks import Outcome, Result, SandboxCall, Task, TaskCall, brought_home
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
+_MOST_DEVICES = 256
 _CANCELLED: Outcome[Any] = Outcome(error="the build was stopped")
 
 
@@ -32,6 +33,7 @@ class LocalExecutor:
         self.slots = usable_cores()
         self._blobs = blobs
         self._threads = ThreadPoolExecutor(self.slots)
+        self._waiters = ThreadPoolExecutor(_MOST_DEVICES)
         self._lock = threading.Lock()
         self._started: list[Sandbox] = []
         self._idle: list[Sandbox] = []
@@ -48,7 +50,7 @@ class LocalExecutor:
 
     def nodes(self) -> list[Node]:
         busy = self.slots if self._alone else min(self._unfinished, self.slots)
-        return [Node("here", socket.gethostname(), self.slots, busy=busy)]
+        return [Node(HERE, socket.gethostname(), self.slots, busy=busy)]
 
     async def best_nodes(self, job: FrozenJob) -> list[Node]:
         return self.nodes()
@@ -57,6 +59,8 @@ class LocalExecutor:
         """For a task to be alone, its caller must start no other."""
         import asyncio
 
+        if place.only_waits:
+            return await asyncio.wrap_future(self._waiters.submit(self.perform, task, job))
         # Enough to keep the cores busy. More would pile up their artifacts behind a slow disk.
         self._room = self._room or asyncio.Semaphore(2 * self.slots)
         self._unfinished, self._alone = self._unfinished + 1, self._alone + place.is_alone
@@ -129,6 +133,7 @@ class LocalExecutor:
 
     def close(self) -> None:
         self.cancel()
-        self._threads.shutdown(cancel_futures=True)
+        for threads in (self._threads, self._waiters):
+            threads.shutdown(cancel_futures=True)
         for sandbox in self._started:
             sandbox.close()

@@ -1,4 +1,4 @@
-"""Where a command's tasks run: this machine's cores, and a cluster that is joined once it is first needed."""
+"""Where a command's tasks run: this machine's cores, devices, and a cluster that is joined once it is first needed."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from farm.build.blobs import Blobs
 from farm.build.executors.activity import Activity
 from farm.build.executors.contract import Executor, Load
+from farm.build.executors.devices import DeviceExecutor
 from farm.build.executors.local import LocalExecutor
+from farm.project import ManifestTarget
 
 if TYPE_CHECKING:
     import asyncio
@@ -25,7 +27,9 @@ class Executors:
         self.activity = Activity()
         self.blobs = Blobs()
         self.local = LocalExecutor(self.blobs)
+        self.devices = DeviceExecutor()
         self._address = address
+        self._has_offers = False
         self._cluster: ClusterExecutor | None = None
         self._runner: asyncio.Runner | None = None
 
@@ -40,6 +44,26 @@ class Executors:
             self.activity.charge("joining")
         return self._cluster or self.local
 
+    def running(self, target: ManifestTarget) -> Executor:
+        """Where that target's code is run."""
+        return self.devices if self.devices.best_for(target) else self.pool()
+
+    def gather_devices(self, targets: Iterable[ManifestTarget], show: Callable[[Load, Activity], None]) -> None:
+        """Adds those that the cluster's nodes offer, once."""
+
+        async def gather(cluster: ClusterExecutor) -> None:
+            for node, devices, faults in await cluster.offers({target.specs for target in targets}):
+                self.devices.add(devices, faults, cluster, node)
+
+        if self.pool() is self._cluster and self._cluster and not self._has_offers:
+            self._has_offers = True
+            self.complete([gather(self._cluster)], show)
+
+    def _with_devices(self, load: Load) -> Load:
+        devices = self.devices.load()
+        load = load._replace(nodes=load.nodes + devices.nodes)
+        return load._replace(running=devices.running, limit="devices") if devices.running > load.running else load
+
     def complete(
         self,
         work: Iterable[Coroutine[Any, Any, None]],
@@ -53,7 +77,7 @@ class Executors:
             self.activity.charge("generators")
             while True:
                 await asyncio.sleep(_SAMPLE_S)
-                show(self.activity.sample((load or pool.load)()), self.activity)
+                show(self.activity.sample(self._with_devices((load or pool.load)())), self.activity)
 
         async def run() -> None:
             helpers = [asyncio.create_task(each) for each in (watch(), *([cluster.serve()] if cluster else []))]
@@ -62,7 +86,7 @@ class Executors:
                 done, _ = await asyncio.wait([main, *helpers], return_when=asyncio.FIRST_COMPLETED)
                 for each in done:
                     each.result()  # a helper ends only by failing
-                self.activity.sample((load or pool.load)())
+                self.activity.sample(self._with_devices((load or pool.load)()))
             finally:
                 while rest := asyncio.all_tasks() - {asyncio.current_task()}:
                     for task in rest:
@@ -77,17 +101,20 @@ class Executors:
         """For the next build of a watch."""
         self.activity = Activity()
         self.blobs.clear()
+        self.devices.close()
+        self.devices, self._has_offers = DeviceExecutor(), False
         if self._cluster and self._cluster.failure:
             self._cluster.close()
             self._cluster = None
 
     @property
     def warnings(self) -> list[str]:
-        return self._cluster.warnings if self._cluster else []
+        return self.devices.warnings + (self._cluster.warnings if self._cluster else [])
 
     def close(self) -> None:
         try:
             self.local.close()
+            self.devices.close()
             self.blobs.clear()
             if self._runner:
                 self._runner.close()

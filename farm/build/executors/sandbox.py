@@ -13,12 +13,12 @@ from multiprocessing.connection import Connection
 
 from farm.build.job import Limits, Origin
 from farm.build.tasks import Outcome, Result, SandboxCall, with_printed
+from farm.host_system import FORKING_ENVIRONMENT
 from farm.plugins.cache_root import cache_root
 from farm.plugins.credentials import environment_without_credentials
 
-# One BLAS thread, because a process with threads cannot fork safely. One hash seed, so that a generator that
-# walks a set gives the same bytes each time.
-_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+# One hash seed, so that a generator that walks a set gives the same bytes each time.
+_ENVIRONMENT = {**FORKING_ENVIRONMENT, "PYTHONHASHSEED": "0"}
 
 
 class Sandbox:

@@ -21,6 +21,7 @@ from farm.digests import digest
 from farm.frontends import load_source, module_for
 from farm.frontends.contracts import GeneratorInfo, Invocation, Source
 from farm.frontends.reads import Reads
+from farm.host_system import threads_and_files
 from farm.project import SourceFile
 
 _MOST_BYTES_IN_A_BATCH = 64 << 20
@@ -131,9 +132,9 @@ class RunInForks(_OnSource):
     runs: tuple[GeneratorRun, ...]
 
     def __call__(self) -> ForkedRuns:
-        reads, before = Reads(), _threads_and_files()
+        reads, before = Reads(), threads_and_files()
         source = self.load(reads)
-        if before is None or _threads_and_files() != before:
+        if before is None or threads_and_files() != before:
             return ForkedRuns(reads, ())
         loaded, random_state = reads.copy(), random.getstate()
         reads.clear()
@@ -177,13 +178,6 @@ class RunInTurn(_OnSource):
             if sum(map(len, observed.blobs.values())) * len(outcomes) > _MOST_BYTES_IN_A_BATCH:
                 break
         return outcomes
-
-
-def _threads_and_files() -> tuple[int, int] | None:
-    try:
-        return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
-    except OSError:
-        return None
 
 
 def _generate(source: Source, run: GeneratorRun, blobs: dict[str, bytes]) -> PipelineSummary:

@@ -22,7 +22,7 @@ from farm.execute.arguments.samples import load_samples
 from farm.execute.pipeline import ScheduledPipeline
 from farm.library.options import options_for
 from farm.plugins.discovery import backend_for
-from farm.plugins.host import absent_features
+from farm.plugins.remote import chosen_version, device_in_use
 from farm.project import suggest
 
 
@@ -42,9 +42,9 @@ class LoadedJob:
 
     @property
     def version_here(self) -> LibraryVersion:
-        """The version that the library would choose on this machine."""
-        versions = self.frozen.versions
-        return next((version for version in versions if not absent_features(version.target)), versions[-1])
+        """The version that the library would choose on the device in use, or else on this machine."""
+        chosen = chosen_version([version.target for version in self.frozen.versions], device_in_use())
+        return next(version for version in self.frozen.versions if version.target == chosen)
 
     def as_written(self, version: LibraryVersion | None = None) -> ScheduledPipeline:
         """Gives a version before the autoscheduler has added to it. The default is the `version_here`."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import resource
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -38,6 +37,7 @@ from farm.execute.check.compare import (
 )
 from farm.execute.check.expected import Expected
 from farm.execute.check.result import Check, CountRecord, OutputErrors
+from farm.host_system import memory_limit
 from farm.plugins.contracts import CallArguments, CountingSession, Library, RunError, Session, SessionRunner
 from farm.project import Tolerance
 
@@ -172,7 +172,7 @@ class Checker:
         options = replace(
             self.library.options, name=function.name, cxx_abi=function.cxx_abi, namespaces=function.namespaces
         )
-        library = replace(self.library, options=options)
+        library = replace(self.library, options=options, is_exported=True)
         with closing(self.runner.open_session(library)) as session:
             self._call(session, self._first)
 
@@ -282,9 +282,9 @@ class Checker:
         return prepared
 
     def _require_affordable(self, found: Solution, importance: float) -> None:
-        trace, limit = found.trace, resource.getrlimit(resource.RLIMIT_DATA)[0]
+        trace, limit = found.trace, memory_limit()
         size = sum(span_of(found.call.shapes[b.name]) * b.type.bytes for b in buffers_of(self.algorithm))
-        most = _MOST_BYTES if limit < 0 or importance > 1 else min(_MOST_BYTES, limit // (4 * _COPIES))
+        most = _MOST_BYTES if limit is None or importance > 1 else min(_MOST_BYTES, limit // (4 * _COPIES))
         if size > most * min(importance, 2) or trace.heap_bytes > 3 * most:
             raise TooLarge("it takes too much memory")
         instructions = (_GPU_INSTRUCTIONS if self.library.options.gpu else _NATIVE_INSTRUCTIONS) * min(importance, 4)

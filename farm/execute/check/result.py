@@ -25,6 +25,7 @@ class CheckRecord(TypedDict, total=False):
     status: str
     reason: str
     runner: str
+    device: str
     emulated: bool
     sizes: list[dict[str, list[int]]]
     max_error: float
@@ -40,6 +41,7 @@ class Check:
     reason: str | None = None
     runner: str | None = None
     emulated: bool | None = None
+    device: str | None = None  # the name of the phone or board that it ran on
     sizes: list[dict[str, list[int]]] | None = None  # for each run, the extents of each buffer
     max_error: float | None = None
     outputs: dict[str, OutputErrors] | None = None  # for each output that floats feed

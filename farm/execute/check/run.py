@@ -15,7 +15,7 @@ from farm.execute.check.checker import Checker, CheckFailure, Inconclusive, Unde
 from farm.execute.check.coverage import Coverage
 from farm.execute.check.result import Check
 from farm.plugins.contracts import Library, RunError
-from farm.plugins.discovery import backend_for, runner_for
+from farm.plugins.discovery import backend_for, device_running, runner_for
 from farm.project import Tolerance
 
 # A library that returns one of these whatever it is given has a wrong schedule.
@@ -82,7 +82,8 @@ def check_library(
     """
     if (runner := runner_for(library.target)) is None:
         return CheckOutcome(Check("skipped", f"nothing on this machine can run {library.options.target_name}"), True)
-    base, algorithm = Check("skipped", runner=runner.name, emulated=runner.emulated), library.algorithm
+    device, algorithm = device_running(library.target), library.algorithm
+    base = Check("skipped", runner=runner.name, emulated=runner.emulated, device=device.name if device else None)
     if missing := runner.missing(library.target):
         return CheckOutcome(replace(base, reason=missing), True)
     if calls := library.extern_symbols():

@@ -29,6 +29,10 @@ def triple(processor: str, target: TargetSpec) -> str:
     return f"{processor}-apple-{system}{oldest_release(target)}{'-simulator' if is_simulator(target) else ''}"
 
 
+def zig_system(target: TargetSpec) -> str:
+    return f"{'aarch64' if target.arch == 'arm' else 'x86_64'}-macos.{oldest_release(target)}"
+
+
 def runtime_module(target: TargetSpec, machine: Machine) -> str:
     return toolchain.compile_runtime_to_llvm((f"--target={machine.triple}", "-fPIC"))
 
@@ -41,8 +45,7 @@ def makers(target: TargetSpec, machine: Machine, name: str, code: Code) -> Maker
         return code.object if len(objects) == 1 else toolchain.compile_together(code.bitcode, runtime, machine)
 
     def dylib() -> bytes:
-        system = f"{'aarch64' if target.arch == 'arm' else 'x86_64'}-macos.{oldest_release(target)}"
-        return toolchain.link_dylib(objects, system, f"{name}.dylib")
+        return toolchain.link_dylib(objects, zig_system(target), f"{name}.dylib")
 
     common = {"object": (".o", whole_object), "static": (".a", lambda: toolchain.archive(objects))}
     # An iOS app takes shared code only as a signed framework.

@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from farm.compiler.errors import HalideError
@@ -27,6 +27,7 @@ _C_FLAGS = (
     *("-std=gnu11", "-O2", "-ffreestanding", "-nostdinc", "-fno-stack-protector", "-fno-ident"),
     *("-ffunction-sections", "-fdata-sections", "-fno-addrsig", "-Wall", "-Wextra"),
 )
+_MACOS_FLAGS = ("-OReleaseFast", "-fno-compiler-rt", "-fno-ubsan-rt", "-fstrip")
 
 
 class ToolError(HalideError):
@@ -153,14 +154,15 @@ def archive(members: Mapping[str, bytes]) -> bytes:
     return _zig(["ar", "rcsD", _OUTPUT, *members], members)
 
 
-def link_elf(inputs: Mapping[str, bytes], flags: Sequence[str]) -> bytes:
-    return _zig(["ld.lld", "--threads=1", *flags, *inputs, "-o", _OUTPUT], inputs)
+def link_elf(inputs: Mapping[str, bytes], flags: Sequence[str], keep: bool = False) -> bytes:
+    link = partial(_zig, ["ld.lld", "--threads=1", *flags, *inputs, "-o", _OUTPUT], inputs)
+    return _cached("linked", (*flags, *inputs, *inputs.values()), link) if keep else link()
 
 
 @cache
 def join_objects(*objects: bytes) -> bytes:
     """Joins ELF objects into one."""
-    return _cached("joined", objects, lambda: link_elf({f"{n}.o": each for n, each in enumerate(objects)}, ("-r",)))
+    return link_elf({f"{n}.o": each for n, each in enumerate(objects)}, ("-r",), keep=True)
 
 
 def link_wasm(inputs: Mapping[str, bytes], flags: Sequence[str]) -> bytes:
@@ -169,9 +171,14 @@ def link_wasm(inputs: Mapping[str, bytes], flags: Sequence[str]) -> bytes:
 
 def link_dylib(inputs: Mapping[str, bytes], system: str, file_name: str) -> bytes:
     """Links for macOS, against zig's list of what libSystem has. Other symbols are looked for when it is loaded."""
-    flags = ("-dynamic", "-target", system, "-OReleaseFast", "-fno-compiler-rt", "-fno-ubsan-rt", "-fstrip")
+    flags = ("-dynamic", "-target", system, *_MACOS_FLAGS)
     naming = ("-install_name", f"@rpath/{file_name}", f"-femit-bin={file_name}")
     return _zig(["build-lib", *flags, "-fallow-shlib-undefined", *naming, *inputs], inputs, file_name)
+
+
+def link_macos_program(inputs: Mapping[str, bytes], system: str) -> bytes:
+    """It is signed as Apple's processors demand, with no identity."""
+    return _zig(["build-exe", "-target", system, *_MACOS_FLAGS, f"-femit-bin={_OUTPUT}", *inputs], inputs)
 
 
 def link_coff(inputs: Mapping[str, bytes], file_name: str, flags: Sequence[str]) -> bytes:

@@ -1,5 +1,5 @@
 """The built-in runners. The rest of farm reaches them only through entry points and `farm.plugins.contracts`.
 
 `native`, `qemu` and `wine` each link harness.c with the library and start it as a process: start at `harness`.
-`wasm` and `node` run a WebAssembly module.
+`devices` runs it on a phone or a board. `wasm` and `node` run a WebAssembly module.
 """

@@ -21,11 +21,15 @@ def time_limit(seconds: float, stop: Callable[[], object]) -> Iterator[None]:
         yield
     except RunError:
         if is_late.is_set():
-            raise RunError(f"The pipeline was stopped after running for {seconds:g} s.") from None
+            raise RunError(stopped_after(seconds)) from None
         raise
     finally:
         timer.cancel()
         timer.join()
+
+
+def stopped_after(seconds: float) -> str:
+    return f"The pipeline was stopped after running for {seconds:g} s."
 
 
 def require_success(code: int, message: str, what: str = "pipeline") -> None:

@@ -15,7 +15,8 @@ int clock_gettime(int, long[2]);
 /* The first four bring arguments. HOLD only keeps them, for TIME or COPY. */
 enum Mode { QUERY, RUN, COUNT, HOLD, TIME, COPY, PROFILE };
 enum Role { SCALAR, INPUT, OUTPUT };
-enum { GUARD = 1 << 20, NO_ACCESS = 0, READ_ONLY = 1, WRITABLE = 3, MONOTONIC = 1, POISON = 0x5b };
+enum { GUARD = 1 << 20, NO_ACCESS = 0, READ_ONLY = 1, WRITABLE = 3, POISON = 0x5b };
+enum { RAW_MONOTONIC = 4 }; /* the one clock that Linux and Apple's systems number alike */
 enum { WORTH_HUGE_PAGES = 4 << 20, MOST_BATCHES = 4096, COPIED_AT_ONCE = 1 << 16 };
 
 typedef struct {
@@ -133,7 +134,7 @@ __attribute__((noinline)) static void poison_stack(void) {
 
 static int64_t now(void) {
     long time[2];
-    clock_gettime(MONOTONIC, time);
+    clock_gettime(RAW_MONOTONIC, time);
     return time[0] * 1000000000ll + time[1];
 }
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
 import signal
 import struct
-import subprocess
-import tempfile
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing
 from dataclasses import replace
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
+from typing import IO, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,15 +27,26 @@ from farm.plugins.elf import ElfBackend
 from farm.plugins.host import absent_features
 from farm.plugins.link.toolchain import ToolError
 from farm.plugins.runners.arguments import MOST_BYTES, PackedArgument, Role, artifact, pack, pool_threads, region_from
-from farm.plugins.runners.failures import TIMEOUT_S, require_defined, require_success, time_limit
+from farm.plugins.runners.failures import TIMEOUT_S, require_defined, require_success
+from farm.plugins.runners.process import HarnessProcess, HarnessProgram, LocalProgram, Record
 from farm.plugins.target_spec import TargetSpec
 
 SOURCES = Path(__file__).parent
 
-# As in harness.c and records.h.
+# As in harness.c.
 _Mode = IntEnum("_Mode", "QUERY RUN COUNT HOLD TIME COPY PROFILE", start=0)
-_Record = IntEnum("_Record", "STARTED BUFFER MESSAGE PRINTED NANOSECONDS EXECUTED NAME FIGURES SERVED", start=0)
 _UNDEFINED = re.compile(r"undefined symbol: (\S+)")
+
+
+class _Installer(Protocol):
+    """What a session needs of its runner."""
+
+    emulated: bool
+    timeout_s: float
+
+    def missing(self, target: TargetSpec) -> str | None: ...
+
+    def install(self, library: Library) -> HarnessProgram: ...
 
 
 class HarnessRunner(ABC):
@@ -61,6 +71,20 @@ class HarnessRunner(ABC):
     def environment(self) -> dict[str, str]:
         return {}
 
+    def install(self, library: Library) -> HarnessProgram:
+        inherited = {key: os.environ[key] for key in ("PATH", "LD_LIBRARY_PATH", "HL_NUM_THREADS") if key in os.environ}
+        command = partial(self.command, library.target)
+        return LocalProgram(self.program_name, self._linked(library), command, inherited | self.environment())
+
+    def _linked(self, library: Library) -> bytes:
+        target, backend = library.target, backend_for(library.target)
+        if not isinstance(backend, ElfBackend):
+            raise RunError(f"The {target.arch} back end does not make Linux libraries, so this runner cannot run them.")
+        inputs = {"pipeline.a": artifact(library, "static")}
+        if "no_runtime" in target.features:
+            inputs["runtime.o"] = backend.runtime(target)
+        return self.link(backend, target, inputs, library.symbols.argv)
+
     def open_session(self, library: Library) -> HarnessSession:
         return HarnessSession(self, library)
 
@@ -74,23 +98,23 @@ class HarnessRunner(ABC):
             return session.run(arguments)
 
 
-class _Reply(defaultdict[_Record, list[memoryview]]):
+class _Reply(defaultdict[Record, list[memoryview]]):
     """The records that answer one request, by kind."""
 
     code = threads = 0
 
     @property
     def message(self) -> str:
-        return b"".join(self[_Record.MESSAGE][:1]).decode(errors="replace")
+        return b"".join(self[Record.MESSAGE][:1]).decode(errors="replace")
 
     @property
     def times(self) -> list[float]:
-        return [time / 1e9 for record in self[_Record.NANOSECONDS] for (time,) in struct.iter_unpack("<q", record)]
+        return [time / 1e9 for record in self[Record.NANOSECONDS] for (time,) in struct.iter_unpack("<q", record)]
 
     def outputs(self, packed: Sequence[PackedArgument]) -> list[tuple[NDArray[np.generic], ...]]:
         """Gives the outputs of each call that was made."""
         outputs = [argument for argument in packed if argument.role is Role.OUTPUT]
-        arrays = [outputs[i % len(outputs)].result(after) for i, after in enumerate(self[_Record.BUFFER])]
+        arrays = [outputs[i % len(outputs)].result(after) for i, after in enumerate(self[Record.BUFFER])]
         return [tuple(arrays[at : at + len(outputs)]) for at in range(0, len(arrays), len(outputs))]
 
 
@@ -101,22 +125,22 @@ class HarnessSession:
     call's buffers are aligned to a page, and the first's are no more aligned than their sizes are.
     """
 
-    def __init__(self, runner: HarnessRunner, library: Library) -> None:
+    def __init__(self, runner: _Installer, library: Library) -> None:
         if reason := runner.missing(library.target):
             raise RunError(reason)
-        self._runner, self._library, program = runner, library, _linked(runner, library)
-        self._scratch = tempfile.TemporaryDirectory(prefix="farm-")
-        self._folder = Path(self._scratch.name)
-        (path := self._folder / runner.program_name).write_bytes(program)
-        path.chmod(0o700)
-        self._command = runner.command(library.target, path)
-        self._process: subprocess.Popen[bytes] | None = None
+        try:
+            self._runner, self._library, self._program = runner, library, runner.install(library)
+        except ToolError as error:
+            require_defined(_UNDEFINED.findall(error.message))
+            raise
+        self._folder, self._command = getattr(self._program, "folder", Path()), getattr(self._program, "command", [""])
+        self._process: HarnessProcess | None = None
         self._sizes_run: set[tuple[int, ...]] = set()
 
     def query(self, arguments: CallArguments) -> list[BufferRegion]:
         reply = self._ask(_Mode.QUERY, pack(self._library, arguments, with_contents=False))
         require_success(reply.code, reply.message, "bounds query")
-        return [region_from(dims) for dims in reply[_Record.BUFFER]]
+        return [region_from(dims) for dims in reply[Record.BUFFER]]
 
     def run(self, arguments: CallArguments) -> RunResult:
         packed = pack(self._library, arguments)
@@ -126,13 +150,13 @@ class HarnessSession:
             self._stop()
         self._sizes_run.add(sizes)
         reply = self._ask(_Mode.RUN, packed)
-        (first, *repeats), printed = reply.outputs(packed), b"".join(reply[_Record.PRINTED]).decode(errors="replace")
+        (first, *repeats), printed = reply.outputs(packed), b"".join(reply[Record.PRINTED]).decode(errors="replace")
         seconds = None if self._runner.emulated else min(reply.times)
         return RunResult(reply.code, reply.message, printed, first, seconds, tuple(repeats))
 
     def close(self) -> None:
         self._stop()
-        self._scratch.cleanup()
+        self._program.close()
 
     def _count(self, options: Sequence[str], arguments: CallArguments, unit: str) -> Count:
         """Counts under an emulator that answers the harness's requests for a total if it is started with `options`."""
@@ -141,34 +165,20 @@ class HarnessSession:
         reply = self._ask(_Mode.COUNT, packed)
         self._stop()
         require_success(reply.code, reply.message)
-        if len(reply[_Record.EXECUTED]) < 3:
+        if len(reply[Record.EXECUTED]) < 3:
             raise RunError("The emulator gave no count.")
-        asked, began, ended = (int.from_bytes(total, "little") for total in reply[_Record.EXECUTED][-3:])
+        asked, began, ended = (int.from_bytes(total, "little") for total in reply[Record.EXECUTED][-3:])
         return Count((ended - began) - (began - asked), unit, reply.outputs(packed)[0])
 
-    def _start(self, options: Sequence[str], variables: dict[str, str]) -> subprocess.Popen[bytes]:
+    def _start(self, options: Sequence[str], variables: dict[str, str]) -> HarnessProcess:
         self._stop()
-        inherited = {key: os.environ[key] for key in ("PATH", "LD_LIBRARY_PATH", "HL_NUM_THREADS") if key in os.environ}
-        # A server that the command starts, as Wine does, would hold a pipe for errors open.
-        with (self._folder / "errors").open("wb") as errors:
-            self._process = subprocess.Popen(
-                (self._command[0], *options, *self._command[1:]),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                cwd=self._folder,  # where a core dump would go
-                env=inherited | self._runner.environment() | variables,
-            )
-        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
-            with suppress(OSError):  # a larger pipe is only quicker
-                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+        self._process = self._program.start(options, variables)
         return self._process
 
     def _stop(self) -> None:
         if process := self._process:
             self._process, self._sizes_run = None, set()
-            with suppress(BrokenPipeError), process:
-                process.kill()
+            process.stop()
 
     def _ask(self, mode: _Mode, packed: Sequence[PackedArgument] = (), calls: int = 1, seconds: float = 0) -> _Reply:
         threads = {"HL_NUM_THREADS": str(pool_threads(2))} if self._runner.emulated else {}
@@ -179,31 +189,27 @@ class HarnessSession:
             request += [head, a.dim_bytes, a.contents]
         try:
             # A call that is timed may take as long as the user will wait.
-            with nullcontext() if mode is _Mode.TIME else time_limit(self._runner.timeout_s, process.kill):
-                return self._exchange(process, request, mode)
+            with process.ask(request, None if mode is _Mode.TIME else self._runner.timeout_s) as records:
+                return self._reply(process, records, mode)
         except BaseException:
             self._stop()
             raise
 
-    def _exchange(self, process: subprocess.Popen[bytes], request: Sequence[bytes | memoryview], mode: _Mode) -> _Reply:
-        assert process.stdin and process.stdout
-        with suppress(BrokenPipeError):
-            process.stdin.writelines(request)
-            process.stdin.flush()
+    def _reply(self, process: HarnessProcess, records: IO[bytes], mode: _Mode) -> _Reply:
         reply = _Reply(list)
-        while len(head := process.stdout.read(8)) == 8:
+        while len(head := records.read(8)) == 8:
             kind, size = struct.unpack("<2I", head)
-            if kind > _Record.SERVED:
+            if kind > Record.SERVED:
                 raise RunError("The pipeline wrote to the harness's own output.")
-            reply[_Record(kind)].append(record := np.empty(size, np.uint8).data)
-            if process.stdout.readinto(record) == size and kind == _Record.SERVED:  # type: ignore[attr-defined]
+            reply[Record(kind)].append(record := np.empty(size, np.uint8).data)
+            if records.readinto(record) == size and kind == Record.SERVED:  # type: ignore[attr-defined]
                 reply.code, reply.threads = struct.unpack("<2i", record)
                 return reply
-        status, calls = process.wait(), len(reply[_Record.STARTED])
+        (status, said), calls = process.ending(), len(reply[Record.STARTED])
         status = 128 - status if 128 < status < 160 else status  # as a shell reports a signal
         ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         if not calls:
-            require_defined(_UNDEFINED.findall(said := (self._folder / "errors").read_text(errors="replace")))
+            require_defined(_UNDEFINED.findall(said))
             raise RunError(f"The harness did not start ({ending}): {said.strip()[-500:]}")
         if status != -signal.SIGSEGV or mode is not _Mode.RUN:
             raise RunError(f"The pipeline crashed: {ending}.")
@@ -214,7 +220,7 @@ class HarnessSession:
 class TimedHarnessSession(HarnessSession):
     """A session on real hardware, which is named by `processor`. It can time and profile."""
 
-    def __init__(self, runner: HarnessRunner, library: Library, processor: str) -> None:
+    def __init__(self, runner: _Installer, library: Library, processor: str) -> None:
         super().__init__(runner, library)
         try:
             self.processor, self.threads = processor, self._ask(_Mode.HOLD).threads
@@ -234,7 +240,7 @@ class TimedHarnessSession(HarnessSession):
 
     def take_profile(self) -> contracts.PipelineProfile:
         reply = self._ask(_Mode.PROFILE)
-        (_, totals), *rest = zip(reply[_Record.NAME], reply[_Record.FIGURES], strict=True)
+        (_, totals), *rest = zip(reply[Record.NAME], reply[Record.FIGURES], strict=True)
         funcs = [contracts.FuncProfile(str(name, errors="replace"), *struct.unpack("<3d4Q", own)) for name, own in rest]
         seconds, threads, runs, samples, allocations, peak = struct.unpack("<2d4Q", totals)
         return contracts.PipelineProfile(seconds, threads, runs, samples, allocations, peak, funcs)
@@ -247,20 +253,6 @@ class TimedHarnessSession(HarnessSession):
 
         self._ask(_Mode.HOLD, packed)
         return stopwatch
-
-
-def _linked(runner: HarnessRunner, library: Library) -> bytes:
-    target, backend = library.target, backend_for(library.target)
-    if not isinstance(backend, ElfBackend):
-        raise RunError(f"The {target.arch} back end does not make Linux libraries, so this runner cannot run them.")
-    inputs = {"pipeline.a": artifact(library, "static")}
-    if "no_runtime" in target.features:
-        inputs["runtime.o"] = backend.runtime(target)
-    try:
-        return runner.link(backend, target, inputs, library.symbols.argv)
-    except ToolError as error:
-        require_defined(_UNDEFINED.findall(error.message))
-        raise
 
 
 def elf_entry(entry: str) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from farm.build.executors.cluster.channel import Channel
 from farm.build.executors.cluster.environment import MANY_HOSTS, QUIET, TUNED, private_environment
 from farm.build.executors.cluster.messages import Admitted, Failed, Reply, Request
 from farm.plugins.credentials import environment_without_credentials
+from farm.plugins.remote import DEVICES_VARIABLE
 from farm.project import UsageError
 
 _CONNECT_S, _LEAVE_S = 5.0, 10.0
@@ -70,7 +71,8 @@ class Connection:
     def _start(self, folder: str, variables: dict[str, str]) -> None:
         ours, theirs = socket.socketpair()
         inherited = environment_without_credentials()
-        inherited.pop("RAY_ADDRESS", None)
+        for ours_alone in ("RAY_ADDRESS", DEVICES_VARIABLE):
+            inherited.pop(ours_alone, None)
         relay = [sys.executable, "-P", "-m", "farm.build.executors.cluster.relay"]
         with theirs:
             self._process = subprocess.Popen(

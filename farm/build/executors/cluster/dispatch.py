@@ -6,21 +6,24 @@ import asyncio
 import itertools
 import pickle
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from farm.build.blobs import Blobs
+from farm.build.executors.attaching import Offer, private_folder
 from farm.build.executors.cluster import messages
 from farm.build.executors.cluster.assessing import Assessor
 from farm.build.executors.cluster.blob_store import BlobStore
 from farm.build.executors.cluster.connection import Connection
 from farm.build.executors.cluster.messages import Answer, Call, Kind, Needs, NoAnswer, Reply
 from farm.build.executors.cluster.node import Batch
-from farm.build.executors.cluster.placement import Demand, Placement
+from farm.build.executors.cluster.placement import Demand, Placement, Specs
 from farm.build.executors.cluster.queues import Queue, Sent, Work, load_of
 from farm.build.executors.contract import MOST_ATTEMPTS, Load, Node, Place, Unplaceable, given_up
 from farm.build.job import FrozenJob
 from farm.build.tasks import OpenJob, Outcome, Result, Task, brought_home
+from farm.plugins.remote import RemoteDevice
 from farm.project import UsageError
 
 # A call costs Ray some milliseconds, but a lost node loses a batch for each core. So batches grow with the cluster.
@@ -28,6 +31,7 @@ _CALLS_A_SECOND, _SHORTEST_BATCH_S, _LONGEST_BATCH_S, _LARGEST_BATCH = 40, 1.0, 
 _SHOWN_TO_AUTOSCALER = 512  # calls for each kind of node, beyond those that keep today's cores busy
 _MOST_LOST_NODES = 8  # for one task. It is seldom the task's doing, and machines that are cheap go often
 _LOOK_S, _JOINING_S, _SILENCE_S, _NO_NODE_S = 0.5, 90.0, 30.0, 600.0
+_OFFER_S = 300.0
 
 
 class ClusterExecutor:
@@ -41,6 +45,7 @@ class ClusterExecutor:
         self._queues: dict[Demand, Queue] = {}
         self._sent: dict[int, Sent] = {}
         self._asks: set[int] = set()  # calls that only a new node can take
+        self._offers: dict[int, Answer | NoAnswer | None] = {}
         self._has_joined = self._is_looking = False
         self._looked = self._heard = 0.0
         self._news = asyncio.Event()
@@ -60,6 +65,19 @@ class ClusterExecutor:
             if (outcome := await self.run(OpenJob(), job, demand.place)).error:
                 raise Unplaceable(outcome.error)
         return list(route.nodes)
+
+    async def offers(self, targets: Collection[Specs]) -> list[tuple[Node, list[RemoteDevice], list[str]]]:
+        """Gives each node that has devices, with those that answer and the faults of the rest."""
+        while not (self._has_joined and (self.failure or all(map(self._assessor.is_settled, targets)))):
+            self._assessor.assess(targets)
+            await asyncio.sleep(_LOOK_S / 25)
+        asked = {next(self._numbers): node for node in self._placement.with_devices.values()}
+        self._offers, deadline = dict.fromkeys(asked), time.monotonic() + _OFFER_S
+        for number, node in asked.items():
+            self._connection.send(Call(number, Needs(0, only=node.id), pickle.dumps(Offer(private_folder()))))
+        while not (all(self._offers.values()) or self.failure or time.monotonic() > deadline):
+            await asyncio.sleep(_LOOK_S / 25)
+        return [(node, *_offered(self._offers[number])) for number, node in asked.items()]
 
     async def run(self, task: Task[Result], job: FrozenJob, place: Place) -> Outcome[Result]:
         if self.failure:
@@ -150,6 +168,10 @@ class ClusterExecutor:
                 self._asks.discard(number)
                 if sent := self._sent.get(number):
                     self._settle(sent, reply)
+                elif number in self._offers:
+                    self._offers[number] = (
+                        reply._replace(answer=bytes(reply.answer)) if isinstance(reply, Answer) else reply
+                    )
                 elif self._assessor.receive(reply):
                     self._reconsider()
 
@@ -276,6 +298,14 @@ class ClusterExecutor:
             work.end(given_up(outcome, attempts))
         else:
             queue.waiting.appendleft(work)
+
+
+def _offered(reply: Answer | NoAnswer | None) -> tuple[list[RemoteDevice], list[str]]:
+    if isinstance(reply, Answer) and not reply.error:
+        offer: tuple[list[RemoteDevice], list[str]] = pickle.loads(reply.answer)
+        return offer
+    cause = reply.error if isinstance(reply, Answer) else reply.cause if reply else "it did not answer"
+    return [], [f"the devices could not be listed: {cause}"]
 
 
 def _demand(job: FrozenJob, place: Place) -> Demand:

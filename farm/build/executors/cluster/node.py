@@ -9,11 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from farm.build.executors.attaching import Offer
 from farm.build.executors.sandbox import Sandbox
 from farm.build.job import FrozenJob
 from farm.build.tasks import Outcome, Task, TaskCall, WithBlob
 from farm.build.toolchain import toolchain_for
 from farm.compiler.errors import HalideError
+from farm.plugins.remote import DEVICES_VARIABLE
 from farm.plugins.target_spec import TargetSpec
 
 NATIVE, EMULATED, UNABLE = "native", "emulated", "unable"
@@ -29,6 +31,7 @@ class Fitness:
 
     unfit: str | None  # why it must not build for it
     abilities: Sequence[str] = ()  # for each version
+    has_devices: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Assess:
         ]
         if differences:
             return Fitness(f"{'; '.join(differences)}. Install the same on both.")
-        return Fitness(None, [_ability(spec) for spec in specs])
+        return Fitness(None, [_ability(spec) for spec in specs], bool(os.environ.get(DEVICES_VARIABLE)))
 
 
 def _ability(spec: TargetSpec) -> str:
@@ -97,9 +100,9 @@ def _warm_sandbox(environment: Mapping[str, str] | None) -> Sandbox:
 
 
 def serve(pickled: bytes, blobs: Sequence[bytes]) -> tuple[bytes, bytes]:
-    """Gives the pickled answer to an Assess or a Batch, and the blob that stays on this node."""
-    request: Assess | Batch = pickle.loads(pickled)
-    if isinstance(request, Assess):
+    """Gives the pickled answer to an Assess, an Offer or a Batch, and the blob that stays on this node."""
+    request: Assess | Offer | Batch = pickle.loads(pickled)
+    if not isinstance(request, Batch):
         return pickle.dumps(request()), b""
     outcomes, left = request(blobs), b""
     if request.leaves_blob and isinstance(result := outcomes[0].result, WithBlob):

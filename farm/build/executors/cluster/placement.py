@@ -48,6 +48,7 @@ class Placement:
         self.view = View(())
         self.seen: dict[str, Node] = {}  # all that there have been
         self.left_out: dict[str, str] = {}  # why, by the node's name
+        self.with_devices: dict[str, Node] = {}
         self._findings: dict[tuple[str, Specs], Fitness] = {}
         self._refused: set[Kind] = set()
         self._missing_until: dict[str, float] = {}
@@ -68,6 +69,8 @@ class Placement:
         self._findings[node.id, specs] = fitness
         if fitness.unfit:
             self.left_out[node.name] = fitness.unfit
+        if fitness.has_devices:
+            self.with_devices[node.id] = node
 
     def give_up_on(self, kind: Kind) -> None:
         self._refused.add(kind)
@@ -135,7 +138,7 @@ class Placement:
             fit = [node for node in fit if ranks[node] == top]
         fit = [node for node in fit if node.id not in place.avoids] or fit
         if place.node:
-            cores = fit[0].cores if place.is_alone else 1
+            cores = 0 if place.only_waits else fit[0].cores if place.is_alone else 1
             return Route(Needs(cores, Kind(gpus=gpus, memory=demand.memory), only=place.node), (fit[0],))
         # By their labels, an autoscaler knows which kind to make more of.
         labels = frozenset(node.arch_label for node in fit)

@@ -1,0 +1,1 @@
+"""Measures farm's work through ssh, and checks it on an ARM system that qemu boots."""
