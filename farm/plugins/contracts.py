@@ -99,6 +99,14 @@ class Count:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """How long one call would take, by a model."""
+
+    cycles: float
+    core: str
+
+
+@dataclass(frozen=True)
 class FuncProfile:
     name: str
     seconds: float  # of one run
@@ -169,6 +177,15 @@ class Session(Protocol):
 class CountingSession(Session, Protocol):
     def count(self, arguments: CallArguments) -> Count:
         """Counts a call after the first, with no guard pages. Raises RunError, saying why, if it cannot."""
+
+
+@runtime_checkable
+class EstimatingSession(Session, Protocol):
+    def estimate(self, arguments: CallArguments, core: str | None, threads: int, share: float) -> Estimate:
+        """For so many of a core that LLVM names, or of a usual one. Raises RunError, saying why, if it cannot.
+
+        It may run only that `share` of the work.
+        """
 
 
 @runtime_checkable

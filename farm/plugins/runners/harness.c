@@ -12,8 +12,8 @@ void *memmove(void *, const void *, size_t);
 int mprotect(void *, size_t, int);
 int clock_gettime(int, long[2]);
 
-/* The first four bring arguments. HOLD only keeps them, for TIME or COPY. */
-enum Mode { QUERY, RUN, COUNT, HOLD, TIME, COPY, PROFILE };
+/* The first four bring arguments. HOLD only keeps them, for TIME, COPY or TRACE. */
+enum Mode { QUERY, RUN, COUNT, HOLD, TIME, COPY, PROFILE, TRACE };
 enum Role { SCALAR, INPUT, OUTPUT };
 enum { GUARD = 1 << 20, NO_ACCESS = 0, READ_ONLY = 1, WRITABLE = 3, POISON = 0x5b };
 enum { RAW_MONOTONIC = 4 }; /* the one clock that Linux and Apple's systems number alike */
@@ -160,12 +160,42 @@ static int time_batches(int (*function)(void **)) {
     return code;
 }
 
+static void tell(enum Event event, uint32_t value) { read(COUNTER, (void *)(uintptr_t)event, value); }
+
 /* The first two totals tell what asking for one costs. */
 static int counted_call(void **slots) {
-    read(COUNTER, NULL, 0);
-    read(COUNTER, NULL, 0);
+    tell(TOTAL, 0);
+    tell(TOTAL, 0);
     const int code = farm_harness_entry(slots);
-    read(COUNTER, NULL, 0);
+    tell(TOTAL, 0);
+    return code;
+}
+
+/* Runs the first task, the last, and one in `request.calls` of the rest, at uneven steps that follow no row of tiles. */
+static int sampled_loop(void *user_context, halide_task_t task, int min, int extent, uint8_t *closure) {
+    static int depth;
+    const int inner = extent - 2, one_in = request.calls;
+    const bool is_outermost = !depth++;
+    int code = 0;
+    tell(is_outermost ? LOOP : NESTED_LOOP, extent);
+    for (int i = 0; i < extent && !code; i++) {
+        int count = 1, index = i;
+        if (is_outermost && i > 0 && i <= inner) {
+            count = inner - i + 1 < one_in ? inner - i + 1 : one_in;
+            index = i + (i * 2654435761u >> 16) % count, i += count - 1;
+        }
+        if (is_outermost) tell(TASK, count);
+        code = halide_do_task(user_context, task, min + index, closure);
+    }
+    if (!--depth) tell(LOOP_ENDED, one_in > 1);
+    return code;
+}
+
+static int traced_call(void) {
+    halide_set_custom_do_par_for(sampled_loop);
+    tell(CALLING, 0);
+    const int code = farm_harness_entry(slots);
+    tell(RETURNED, 0);
     return code;
 }
 
@@ -232,6 +262,7 @@ int farm_harness_main(void) {
         if (request.mode == TIME) code = time_batches(farm_harness_entry);
         if (request.mode == COPY) code = time_batches(copy);
         if (request.mode == PROFILE) send_profile();
+        if (request.mode == TRACE) code = traced_call();
         send(SERVED, (int[]){code, threads}, 2 * sizeof(int));
     }
     return 0;

@@ -34,7 +34,7 @@ from farm.plugins.target_spec import TargetSpec
 SOURCES = Path(__file__).parent
 
 # As in harness.c.
-_Mode = IntEnum("_Mode", "QUERY RUN COUNT HOLD TIME COPY PROFILE", start=0)
+Mode = IntEnum("Mode", "QUERY RUN COUNT HOLD TIME COPY PROFILE TRACE", start=0)
 _UNDEFINED = re.compile(r"undefined symbol: (\S+)")
 
 
@@ -138,7 +138,7 @@ class HarnessSession:
         self._sizes_run: set[tuple[int, ...]] = set()
 
     def query(self, arguments: CallArguments) -> list[BufferRegion]:
-        reply = self._ask(_Mode.QUERY, pack(self._library, arguments, with_contents=False))
+        reply = self._ask(Mode.QUERY, pack(self._library, arguments, with_contents=False))
         require_success(reply.code, reply.message, "bounds query")
         return [region_from(dims) for dims in reply[Record.BUFFER]]
 
@@ -149,7 +149,7 @@ class HarnessSession:
         if self._library.options.gpu and sizes in self._sizes_run:
             self._stop()
         self._sizes_run.add(sizes)
-        reply = self._ask(_Mode.RUN, packed)
+        reply = self._ask(Mode.RUN, packed)
         (first, *repeats), printed = reply.outputs(packed), b"".join(reply[Record.PRINTED]).decode(errors="replace")
         seconds = None if self._runner.emulated else min(reply.times)
         return RunResult(reply.code, reply.message, printed, first, seconds, tuple(repeats))
@@ -162,7 +162,7 @@ class HarnessSession:
         """Counts under an emulator that answers the harness's requests for a total if it is started with `options`."""
         packed = pack(self._library, arguments)
         self._start(options, {"HL_NUM_THREADS": "1"})
-        reply = self._ask(_Mode.COUNT, packed)
+        reply = self._ask(Mode.COUNT, packed)
         self._stop()
         require_success(reply.code, reply.message)
         if len(reply[Record.EXECUTED]) < 3:
@@ -180,7 +180,7 @@ class HarnessSession:
             self._process, self._sizes_run = None, set()
             process.stop()
 
-    def _ask(self, mode: _Mode, packed: Sequence[PackedArgument] = (), calls: int = 1, seconds: float = 0) -> _Reply:
+    def _ask(self, mode: Mode, packed: Sequence[PackedArgument] = (), calls: int = 1, seconds: float = 0) -> _Reply:
         threads = {"HL_NUM_THREADS": str(pool_threads(2))} if self._runner.emulated else {}
         process = self._process or self._start((), threads)
         request: list[bytes | memoryview] = [struct.pack("<2I2q", mode, len(packed), calls, int(seconds * 1e9))]
@@ -189,13 +189,13 @@ class HarnessSession:
             request += [head, a.dim_bytes, a.contents]
         try:
             # A call that is timed may take as long as the user will wait.
-            with process.ask(request, None if mode is _Mode.TIME else self._runner.timeout_s) as records:
+            with process.ask(request, None if mode in (Mode.TIME, Mode.TRACE) else self._runner.timeout_s) as records:
                 return self._reply(process, records, mode)
         except BaseException:
             self._stop()
             raise
 
-    def _reply(self, process: HarnessProcess, records: IO[bytes], mode: _Mode) -> _Reply:
+    def _reply(self, process: HarnessProcess, records: IO[bytes], mode: Mode) -> _Reply:
         reply = _Reply(list)
         while len(head := records.read(8)) == 8:
             kind, size = struct.unpack("<2I", head)
@@ -211,7 +211,7 @@ class HarnessSession:
         if not calls:
             require_defined(_UNDEFINED.findall(said))
             raise RunError(f"The harness did not start ({ending}): {said.strip()[-500:]}")
-        if status != -signal.SIGSEGV or mode is not _Mode.RUN:
+        if status != -signal.SIGSEGV or mode is not Mode.RUN:
             raise RunError(f"The pipeline crashed: {ending}.")
         guard = f"with a guard page at the {'end' if calls == 1 else 'start'} of each"
         raise RunError(f"The pipeline touched memory outside its buffers: {ending}, {guard}.")
@@ -223,35 +223,35 @@ class TimedHarnessSession(HarnessSession):
     def __init__(self, runner: _Installer, library: Library, processor: str) -> None:
         super().__init__(runner, library)
         try:
-            self.processor, self.threads = processor, self._ask(_Mode.HOLD).threads
+            self.processor, self.threads = processor, self._ask(Mode.HOLD).threads
         except BaseException:
             self.close()
             raise
 
     def stopwatch(self, arguments: CallArguments) -> Stopwatch:
-        return self._stopwatch(_Mode.TIME, pack(self._library, arguments))
+        return self._stopwatch(Mode.TIME, pack(self._library, arguments))
 
     def copy_stopwatch(self, size: int) -> Stopwatch | None:
         if not 0 < size <= MOST_BYTES:
             return None
         words = -(-size // 4)
         source = PackedArgument("", Role.INPUT, U32, b"copy" * words, ((0, words, 1),))  # zeros can be quicker
-        return self._stopwatch(_Mode.COPY, [source, replace(source, role=Role.OUTPUT)])
+        return self._stopwatch(Mode.COPY, [source, replace(source, role=Role.OUTPUT)])
 
     def take_profile(self) -> contracts.PipelineProfile:
-        reply = self._ask(_Mode.PROFILE)
+        reply = self._ask(Mode.PROFILE)
         (_, totals), *rest = zip(reply[Record.NAME], reply[Record.FIGURES], strict=True)
         funcs = [contracts.FuncProfile(str(name, errors="replace"), *struct.unpack("<3d4Q", own)) for name, own in rest]
         seconds, threads, runs, samples, allocations, peak = struct.unpack("<2d4Q", totals)
         return contracts.PipelineProfile(seconds, threads, runs, samples, allocations, peak, funcs)
 
-    def _stopwatch(self, mode: _Mode, packed: Sequence[PackedArgument]) -> Stopwatch:
+    def _stopwatch(self, mode: Mode, packed: Sequence[PackedArgument]) -> Stopwatch:
         def stopwatch(calls: int, seconds: float) -> list[float]:
             reply = self._ask(mode, (), calls, seconds)
             require_success(reply.code, reply.message)
             return reply.times
 
-        self._ask(_Mode.HOLD, packed)
+        self._ask(Mode.HOLD, packed)
         return stopwatch
 
 
