@@ -119,7 +119,8 @@ def test_a_filter_publishes_only_the_packages_that_it_leaves_whole(tmp_path):
 
         report = project.farm("publish", "-t", "x86-64-linux-avx2", "-t", "arm-64-linux", "-t", "*-android")
         wheel = "imaging-1.10-py3-none-manylinux_2_17_aarch64.whl"
-        assert [upload["file"] for upload in report["uploads"]] == [wheel, "imaging-1.10.aar", "imaging-1.10.pom"]
+        maven = [f"imaging-1.10{ending}" for ending in (".aar", "-sources.jar", ".pom")]
+        assert [upload["file"] for upload in report["uploads"]] == [wheel, *maven]
         assert sum("lacks first for x86-64-linux and 1 more" in warning for warning in report["warnings"]) == 2
         everything = {upload["file"]: upload["sha256"] for upload in project.farm("publish", "--dry-run")["uploads"]}
         assert all(everything[upload["file"]] == upload["sha256"] for upload in report["uploads"])

@@ -1,9 +1,9 @@
-"""Packs an Android archive with a Prefab module for each pipeline, and its POM."""
+"""Packs an Android archive with a Java method and a Prefab module for each pipeline, its sources and its POM."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from xml.sax.saxutils import escape
 
 from farm.plugins.formats import x86_stub
@@ -16,6 +16,10 @@ from farm.plugins.formats.archives import (
     with_provenance,
     zipped,
 )
+from farm.plugins.formats.java.api import Api, api_of
+from farm.plugins.formats.java.class_file import JavaClass, class_file, internal_name, source_file
+from farm.plugins.formats.java.library import jni_library
+from farm.plugins.formats.java.names import package_name
 from farm.plugins.packages import Built, PackageError, PackageFile, Release
 from farm.plugins.target_spec import TargetSpec
 
@@ -28,9 +32,12 @@ def group_of(release: Release) -> str:
     return release.group or release.name
 
 
-def _android_manifest(release: Release) -> str:
-    words = (*group_of(release).split("."), release.name)
-    java_package = ".".join(re.sub(r"\W", "_", word) for word in words)
+def _jar(api: Api, suffix: str, write: Callable[[JavaClass], bytes]) -> bytes:
+    classes = {internal_name(each.name) + suffix: write(each) for each in api.classes}
+    return zipped({"META-INF/MANIFEST.MF": b"Manifest-Version: 1.0\n", **classes})
+
+
+def _android_manifest(release: Release, java_package: str) -> str:
     lines = [f'<manifest xmlns:android="http://schemas.android.com/apk/res/android" package="{java_package}">']
     lines.append(f'  <uses-sdk android:minSdkVersion="{max(_api(library.spec) for library in release.libraries)}" />')
     # From API 31 an app can open a vendor's library only if it names it. A phone without one must still install it.
@@ -72,9 +79,12 @@ class AarPackager:
             raise PackageError(f"`{group_of(release)}` cannot be a Maven group. Set `group`, such as com.example.")
         # Prefab's version is CMake's: up to four numbers.
         numbers = ".".join(re.findall(r"\d+", re.split(r"[^\d.]", release.version)[0])[:4])
+        api = api_of(release, package_name(group_of(release), release.name))
         members = {
-            "AndroidManifest.xml": _android_manifest(release).encode(),
-            "classes.jar": zipped({"META-INF/MANIFEST.MF": b"Manifest-Version: 1.0\n"}),
+            "AndroidManifest.xml": _android_manifest(release, api.package).encode(),
+            "classes.jar": _jar(api, ".class", class_file),
+            # The library finds classes, fields and constructors by name, where R8 cannot see it.
+            "proguard.txt": "".join(f"-keep class {each.name} {{ *; }}\n" for each in api.classes).encode(),
             "R.txt": b"",
             "prefab/prefab.json": json_bytes(
                 {"schema_version": 2, "name": release.name, "version": numbers, "dependencies": []}
@@ -88,7 +98,10 @@ class AarPackager:
                 members[f"{module}/module.json"] = json_bytes({"export_libraries": [], "android": {}})
                 members.setdefault(f"{module}/include/{library.name}.h", library.artifacts["header"].contents)
                 members[f"{module}/libs/android.{abi}/abi.json"] = json_bytes(facts)
-                members[f"{module}/libs/android.{abi}/{file}"] = members[f"jni/{abi}/{file}"] = shared_library(library)
+                members[f"{module}/libs/android.{abi}/{file}"] = shared_library(library)
+            # Gradle packs the Prefab libraries that an app links. In jni/ too, they could clash with another AAR's.
+            if api.methods:
+                members[f"jni/{abi}/lib{api.package}.so"] = jni_library(api, libraries)
         for name, builds in grouped(release.libraries, lambda library: library.name).items():
             nearest = min(builds, key=lambda library: library.spec.bits)  # C++ symbols depend on the width
             folder = f"prefab/modules/{name}/libs/android.{x86_stub.ABI}"
@@ -100,7 +113,8 @@ class AarPackager:
         stem = f"{release.name}-{release.version}"
         archive = zipped(with_provenance(members, release, release.libraries, "META-INF/"))
         return [
-            PackageFile(f"{stem}.aar", archive, notes=_abi_notes(release)),
+            PackageFile(f"{stem}.aar", archive, notes=_abi_notes(release) + api.notes),
+            PackageFile(f"{stem}-sources.jar", _jar(api, ".java", source_file)),
             PackageFile(f"{stem}.pom", _pom(release).encode()),
         ]
 

@@ -86,9 +86,9 @@ class Portal:
     def _bundle(self) -> bytes:
         release, members = self._release, dict[str, bytes]()
         files = {file.name: file.contents for file in AarPackager().pack(release)}
-        # Central asks for these even of a library with no Java in it.
-        pointer = zipped({"README.md": f"This library is native code. Its source is at {release.scm}\n".encode()})
-        files |= {f"{release.name}-{release.version}-{kind}.jar": pointer for kind in ("sources", "javadoc")}
+        # Central asks for this jar, and accepts one that says where to look.
+        pointer = f"The Javadoc is in the sources jar. The pipelines' source is at {release.scm}\n"
+        files[f"{release.name}-{release.version}-javadoc.jar"] = zipped({"README.md": pointer.encode()})
         for name, contents in files.items():
             members |= {name: contents, f"{name}.asc": _signature(contents)}
             members |= {f"{name}.{kind}": hashlib.new(kind, contents).hexdigest().encode() for kind in ("md5", "sha1")}
