@@ -46,7 +46,8 @@ def test_prefab_finds_a_library_for_each_abi_that_gradle_builds(tmp_path, need):
         facts = json.loads(aar.read(f"prefab/modules/{name}/libs/android.{abi}/abi.json"))
         library = aar.read(f"prefab/modules/{name}/libs/android.{abi}/lib{name}.{'a' if facts['static'] else 'so'}")
         assert facts["abi"] == abi
-    assert not file.notes and not any(path.startswith("jni/x86/") for path in aar.namelist())
+    assert file.notes == ("Java spells `my-kit.my-kit` as `my_kit.my_kit`.",)
+    assert not any(path.startswith("jni/x86/") for path in aar.namelist())
 
     need(shutil.which("qemu-i386"), "qemu-user")
     (tmp_path / "pipeline.h").write_bytes(aar.read(f"prefab/modules/{name}/include/{name}.h"))

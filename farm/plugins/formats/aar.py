@@ -10,6 +10,7 @@ from farm.plugins.formats import x86_stub
 from farm.plugins.formats.archives import (
     grouped,
     json_bytes,
+    rename_note,
     require_one_each,
     shared_library,
     summary,
@@ -112,8 +113,9 @@ class AarPackager:
             }
         stem = f"{release.name}-{release.version}"
         archive = zipped(with_provenance(members, release, release.libraries, "META-INF/"))
+        renamed = rename_note("Java spells", f"{group_of(release)}.{release.name}", api.package)
         return [
-            PackageFile(f"{stem}.aar", archive, notes=_abi_notes(release) + api.notes),
+            PackageFile(f"{stem}.aar", archive, notes=_abi_notes(release) + renamed + api.notes),
             PackageFile(f"{stem}-sources.jar", _jar(api, ".java", source_file)),
             PackageFile(f"{stem}.pom", _pom(release).encode()),
         ]

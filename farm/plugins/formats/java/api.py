@@ -75,7 +75,6 @@ def api_of(release: Release, package: str) -> Api:
             notes += rename_note("Java spells", name, spelled)
     main = f"{package}.{class_name(release.name, (_BUFFER, _EXCEPTION))}"
     doc = f"The pipelines of {package}. Any thread may call them at any time."
-    notes += [f"Java and Kotlin call the class `{main}`."] if methods else []
     return Api(package, JavaClass(main, doc, methods=[*methods.values()], library=package), methods, tuple(notes))
 
 
