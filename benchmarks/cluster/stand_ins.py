@@ -59,9 +59,9 @@ class StandIn:
         return replace(_recorded(), files=tuple(files))
 
     def Probe(self, call: TaskCall[Any]) -> Any:
-        from farm.tune.tasks import Capabilities
+        from farm.tune.ranking import Capabilities
 
-        return Capabilities(None, True, "a stand-in") if _CAN_TIME else Capabilities("it only compiles")
+        return Capabilities(None, "time", "a stand-in") if _CAN_TIME else Capabilities("it only compiles")
 
     def Propose(self, call: Any) -> Any:
         parent, rng = call.task.parents[0], Random(call.task.seed)

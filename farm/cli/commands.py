@@ -200,6 +200,12 @@ def bench(
     _finish(report, as_json)
 
 
+class Measure(StrEnum):
+    time = "time"
+    cycles = "cycles"
+    count = "count"  # type: ignore[assignment]
+
+
 @app.command()
 def tune(
     manifest: Manifest = Path("pipeline.yaml"),
@@ -211,17 +217,21 @@ def tune(
     devices: Devices = None,
     shared_cache: SharedCache = None,
     sizes: Sizes = None,
+    core: Annotated[str | None, typer.Option(metavar="NAME", help="Rank by a model of this core: cortex-a55.")] = None,
+    rank_by: Annotated[Measure | None, typer.Option(help="The default is the first that can be had.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Search for faster schedules by measuring them, write farm.lock, and build. A later run carries on."""
     with _plain_errors(as_json, "Finished trials are kept, and the next `farm tune` carries on from them."):
         from farm.cli.measuring import parse_sizes
-        from farm.cli.tuning import TuningDisplay, check_budget
+        from farm.cli.tuning import TuningDisplay, check_budget, probe_for
         from farm.tune import run
 
         request = replace(_request(manifest, output, generators, targets, cluster, devices), shared_cache=shared_cache)
         with contextlib.closing(TuningDisplay()) as display:
-            report = run.tune(request, check_budget(budget), parse_sizes(sizes or ()), display)
+            report = run.tune(
+                request, check_budget(budget), parse_sizes(sizes or ()), probe_for(rank_by, core), display
+            )
         display.show(report, output)
     _finish(report, as_json)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
 
 from rich.console import RenderableType
@@ -12,6 +13,7 @@ from farm.build.job import Job
 from farm.build.report.records import Report
 from farm.cli.display import BuildDisplay, new_console, new_table, printable, progress_line
 from farm.project import UsageError
+from farm.tune.ranking import MEASURES, Probe
 from farm.tune.run import TuningProgress
 from farm.tune.search import SearchStatus
 from farm.units import cost_text
@@ -23,6 +25,14 @@ def check_budget(seconds: float) -> float:
     if not 0 < seconds < math.inf:
         raise UsageError(f"--budget is the seconds to spend on each job, and must be above 0, not {seconds:g}.")
     return seconds
+
+
+def probe_for(by: str | None, core: str | None) -> Probe:
+    if core is not None and (by or "cycles") != "cycles":
+        raise UsageError(f"--core names the model that gives cycles, so it does not go with --rank-by {by}.")
+    if core is not None and not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", core := core.lower()):
+        raise UsageError(f"--core {core} is not a core's name. Give LLVM's, such as cortex-a55 or neoverse-v2.")
+    return Probe(next((each for each in MEASURES if each == by), "cycles" if core else None), core)
 
 
 class TuningDisplay(BuildDisplay, TuningProgress):
@@ -67,4 +77,5 @@ class TuningDisplay(BuildDisplay, TuningProgress):
             new_console().print(table, "")
         self.tell(report, "not tuned", [None if "best" in record else record.get("reason") for record in records])
         self.tell(report, "not used", [record.get("reason") if "best" in record else None for record in records])
+        self.tell(report, "note", [record.get("note") for record in records])
         self.conclude(report, output)

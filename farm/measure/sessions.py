@@ -15,8 +15,8 @@ class Unmeasurable(HalideError):
     """Nothing is wrong with the pipeline, but this machine cannot give the figure."""
 
 
-def ready_runner(pipeline: ScheduledPipeline) -> SessionRunner:
-    if (runner := runner_for(pipeline.target)) is None:
+def ready_runner(pipeline: ScheduledPipeline, emulated: bool = False) -> SessionRunner:
+    if (runner := runner_for(pipeline.target, emulated)) is None:
         raise Unmeasurable(f"nothing on this machine can run {pipeline.options.target_name}")
     if missing := runner.missing(pipeline.target):
         raise Unmeasurable(missing)
@@ -24,10 +24,12 @@ def ready_runner(pipeline: ScheduledPipeline) -> SessionRunner:
 
 
 @contextmanager
-def session_on(pipeline: ScheduledPipeline, artifacts: tuple[Artifact, ...] = ()) -> Iterator[Session]:
+def session_on(
+    pipeline: ScheduledPipeline, artifacts: tuple[Artifact, ...] = (), emulated: bool = False
+) -> Iterator[Session]:
     """Builds the pipeline, unless it is given the artifacts. A call that fails in the block raises HalideError."""
     try:
-        session = ready_runner(pipeline).open_session(pipeline.build(artifacts))
+        session = ready_runner(pipeline, emulated).open_session(pipeline.build(artifacts))
     except RunError as error:
         raise Unmeasurable(str(error)) from None
     try:

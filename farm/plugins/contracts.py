@@ -103,7 +103,7 @@ class Estimate:
     """How long one call would take, by a model."""
 
     cycles: float
-    core: str
+    model: str  # as reports and farm.lock name it; estimates compare only if this is the same
 
 
 @dataclass(frozen=True)

@@ -149,8 +149,8 @@ def _able_runners(target: TargetSpec) -> tuple[list[tuple[SessionRunner, str | N
     return able, broken
 
 
-def runner_for(target: TargetSpec) -> SessionRunner | None:
-    """Prefers the device in use, then a runner that is ready, then one that is not emulated, then the first by name.
+def runner_for(target: TargetSpec, emulated: bool = False) -> SessionRunner | None:
+    """Prefers the device in use, then a runner that is ready, then one as `emulated` as asked, then by name.
 
     A broken plugin is reported only if no other can do the job.
     """
@@ -158,7 +158,7 @@ def runner_for(target: TargetSpec) -> SessionRunner | None:
     if broken and not able:
         raise broken[0]
     if ready := [runner for runner, lack in able if lack is None]:
-        return min(ready, key=lambda runner: runner.emulated)
+        return min(ready, key=lambda runner: runner.emulated != emulated)
     # An emulator can be installed, and a better processor cannot.
     return max((runner for runner, _ in able), key=lambda runner: runner.emulated, default=None)
 

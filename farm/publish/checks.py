@@ -5,8 +5,8 @@ from __future__ import annotations
 from farm.build.report.records import JobReport
 from farm.project import ManifestTarget
 
-# No machine that runs farm can run these systems' code. For any other target, some machine could have checked it.
-_NEVER_RUN = ("osx", "ios")
+# Only a Mac runs these systems' code, and not all of it. Any other target could have been checked on Linux.
+_NEEDS_A_MAC = ("osx", "ios")
 
 
 def why_unchecked(job: JobReport) -> str | None:
@@ -18,6 +18,6 @@ def why_unchecked(job: JobReport) -> str | None:
 
 
 def cannot_be_checked(job: JobReport) -> bool:
-    """Tells whether no machine could have run it. A plugin may bring a runner even for Apple's systems."""
+    """Tells whether it needs a Mac, and no runner for it was at hand."""
     runners = [job.check.runner, *(version.get("runner") for version in (job.check.versions or {}).values())]
-    return ManifestTarget.parse(job.target).spec.os in _NEVER_RUN and not any(runners)
+    return ManifestTarget.parse(job.target).spec.os in _NEEDS_A_MAC and not any(runners)

@@ -16,7 +16,7 @@ from farm.build.executors.devices import DeviceExecutor
 from farm.build.job import FrozenJob
 from farm.build.tasks import Outcome, Result, Task
 from farm.plugins.target_spec import TargetSpec
-from farm.tune.tasks import Capabilities, Probe
+from farm.tune.ranking import MEASURES, Capabilities, Probe
 
 _LEAST_BACKLOG = 6  # of candidates that await timing, before compiling pauses
 _WATCH_S, _NO_NODE_S = 0.5, 120.0
@@ -48,9 +48,12 @@ def _owner(node: Node) -> str:
 
 
 class TuningNodes:
-    def __init__(self, pool: Executor, local: Executor, devices: DeviceExecutor, activity: Activity) -> None:
+    def __init__(
+        self, pool: Executor, local: Executor, devices: DeviceExecutor, activity: Activity, probe: Probe
+    ) -> None:
         """`pool` is the cluster, or `local` again."""
         self.pool, self._local, self._devices, self._activity = pool, local, devices, activity
+        self.probe = probe
         self._meters: dict[TargetSpec, Meter] = {}
         self._choosing: dict[TargetSpec, asyncio.Task[Meter]] = {}
         self._probes: dict[tuple[str, TargetSpec], Capabilities | None] = {}
@@ -84,7 +87,7 @@ class TuningNodes:
         while not self._has_cores.is_set():
             await self._has_cores.wait()
         self._on_cores += 1
-        outcome = await self.pool.run(task, job, place._replace(avoids=frozenset(self._timing)))
+        outcome = await self.pool.run(task, job, place._replace(avoids=place.avoids.union(self._timing)))
         self._on_cores -= 1
         # Whoever awaits this may have something to time, which counts in the choice.
         asyncio.get_running_loop().call_soon(self._assign)
@@ -92,9 +95,12 @@ class TuningNodes:
         return outcome
 
     async def measure(self, meter: Meter, task: Task[Result], job: Callable[[], FrozenJob | None]) -> Outcome[Result]:
-        """A count needs no quiet. The outcome is empty if the job gives None."""
-        if meter.executor is self.pool and not meter.kind.can_time and meter.nodes:
-            return await self.on_a_core(task, now, Place(runs_code=True)) if (now := job()) else Outcome()
+        """Only timing needs quiet. The outcome is empty if the job gives None."""
+        if meter.executor is self.pool and meter.kind.by != "time" and meter.nodes:
+            unlike = frozenset(node.id for node in self.pool.nodes() if node not in meter.nodes)
+            return (
+                await self.on_a_core(task, now, Place(runs_code=True, avoids=unlike)) if (now := job()) else Outcome()
+            )
         meter.waiting.append(measurement := _Measurement(task, job, asyncio.get_running_loop().create_future()))
         self._assign()
         return await measurement.done
@@ -106,17 +112,21 @@ class TuningNodes:
         return await self._choosing[job.target.spec]
 
     async def _choose_meter(self, job: FrozenJob) -> Meter:
-        """A real device is best. Then times beat counts, the cluster this machine, and many like nodes beat few."""
-        first = self._devices if any(not each.is_emulated for each in self._devices.best_for(job.target)) else self.pool
+        """A real device is best. Then the best measure, the cluster before this machine, and many like nodes."""
+        is_real = any(not each.is_emulated for each in self._devices.best_for(job.target))
+        first = self._devices if is_real and self.probe.by in (None, "time") else self.pool
         found = [(first, *each) for each in await self._probe(first, job)]
-        if first not in (self._local, self._devices) and not any(kind.can_time for _, _, kind in found):
+        if first not in (self._local, self._devices) and not any(
+            kind.by == (self.probe.by or "time") and not kind.lack for *_, kind in found
+        ):
             found += [(self._local, *each) for each in await self._probe(self._local, job)]
         counts = Counter((executor, kind) for executor, _, kind in found if not kind.lack)
         if not counts:
             await first.best_nodes(job)  # which says why, if they have gone
             raise NothingRuns(found[-1][2].lack) if found else Unplaceable("its nodes were lost as they were probed.")
         executor, kind = min(
-            counts, key=lambda each: (not each[1].can_time, each[0] is not self.pool, -counts[each], each[1].processor)
+            counts,
+            key=lambda each: (MEASURES.index(each[1].by), each[0] is not self.pool, -counts[each], each[1].processor),
         )
         meter = Meter(executor, kind, [node for own, node, its in found if (own, its) == (executor, kind)])
         self._meters[job.target.spec] = meter
@@ -126,7 +136,7 @@ class TuningNodes:
     async def _probe(self, executor: Executor, job: FrozenJob) -> list[tuple[Node, Capabilities]]:
         async def probe(node: Node) -> None:
             run = self.on_a_core if executor is self.pool else executor.run
-            outcome = await run(Probe(), job, Place(runs_code=True, node=node.id))
+            outcome = await run(self.probe, job, Place(runs_code=True, node=node.id))
             self._probes[node.id, spec] = outcome.result or (None if outcome.fault else Capabilities(outcome.error))
 
         spec, nodes = job.target.spec, await executor.best_nodes(job)

@@ -24,6 +24,7 @@ from farm.plugins.target_spec import TargetSpec
 from farm.tune.budget import Budget
 from farm.tune.candidates import CannotTune, TuningBase
 from farm.tune.nodes import NothingRuns, TuningNodes
+from farm.tune.ranking import Probe
 from farm.tune.search import Search, SearchStatus
 
 
@@ -32,7 +33,9 @@ class TuningProgress(run.BuildProgress):
         """After each trial. The seconds are those of all the jobs."""
 
 
-def tune(request: run.BuildRequest, seconds: float, sizes: Mapping[str, Extents], progress: TuningProgress) -> Report:
+def tune(
+    request: run.BuildRequest, seconds: float, sizes: Mapping[str, Extents], probe: Probe, progress: TuningProgress
+) -> Report:
     """Raises UsageError before anything is written. A job's failure is in the report."""
     lock_path, found = request.manifest.with_name(LOCK_NAME), dict[tuple[str, str], dict[str, Any]]()
 
@@ -50,7 +53,7 @@ def tune(request: run.BuildRequest, seconds: float, sizes: Mapping[str, Extents]
         try:
             locked, findings = await search.run(sizes, shared)
         except NothingRuns as lack:
-            return {"status": "skipped", "reason": str(lack)}
+            return {"status": "failed" if probe.core else "skipped", "reason": str(lack)}
         except (CannotTune, Unplaceable) as error:
             return {"status": "failed", "reason": str(error)}
         record(lock_path, job.name, target, locked)
@@ -71,7 +74,7 @@ def tune(request: run.BuildRequest, seconds: float, sizes: Mapping[str, Extents]
         output, earlier = OutputFolder(request.output), read_lock(lock_path)
         run.attach_devices(executors, request, planned)
         executors.gather_devices({each.job.target for each in planned}, progress.loaded)
-        nodes = TuningNodes(executors.pool(), executors.local, executors.devices, executors.activity)
+        nodes = TuningNodes(executors.pool(), executors.local, executors.devices, executors.activity, probe)
         jobs = [_one_version(each.job, executors.devices.best_for(each.job.target)) for each in planned]
         bases, budget = _bases(freezer, jobs), Budget(seconds, len(jobs), nodes)
         executors.complete([budget.serve(), *map(tune_one, jobs, bases)], progress.loaded, nodes.load)

@@ -26,10 +26,11 @@ from farm.tune.learner import Example
 from farm.tune.mutations import resplit, restreamed
 from farm.tune.nodes import TuningNodes
 from farm.tune.shared_trials import SharedTrials
-from farm.tune.tasks import Baseline, ChooseSize, Count, FindCalls, Propose, Race, Start, Time
+from farm.tune.tasks import Baseline, ChooseSize, Count, EstimateCycles, FindCalls, Propose, Race, Start, Time
 from farm.tune.trials import Candidate, Trial, TrialStore
 
 STORE_NAME = "trials.sqlite"
+_STATUSES = {"time": "timed", "cycles": "estimated", "count": "counted"}
 _FINALISTS, _FEWEST_ROUNDS = 4, 7
 _LEAST_GAIN, _SIGMAS = 0.985, 2.3
 _PARENTS, _PROPOSED_AT_ONCE, _MOST_EXAMPLES = 5, 6, 600
@@ -83,10 +84,10 @@ class Search:
         self._budget.start()
         seeds = await self._seeds()
         self._meter = runner.meter = await self._nodes.meter_for(job)
-        self._is_timed, processor = self._meter.kind.can_time, self._meter.kind.processor
+        self._is_timed, processor = (kind := self._meter.kind).by == "time", kind.processor
         untuned = next(iter(seeds.values()))
         size, calls = await asyncio.gather(
-            runner.on_a_core(ChooseSize(untuned.schedule, asked, self._is_timed), untuned.base),
+            runner.on_a_core(ChooseSize(untuned.schedule, asked, kind.by), untuned.base),
             runner.on_a_core(FindCalls(untuned.schedule), untuned.base),
         )
         runner.size, runner.calls = result_of(size), result_of(calls)
@@ -110,11 +111,10 @@ class Search:
             self._shared.send()
         winner, start, best = await self._final()
         runner.forget_all()
-        unit = self._meter.kind.unit
-        ranked_by = f"time on {processor}" if self._is_timed else f"emulated {unit}, which are not a time"
+        ranked_by = kind.ranked_by
         locked = LockEntry(digests[winner.base], winner.base, ranked_by, winner.schedule)
         verdict = {"start": start, "best": best, "ranked_by": ranked_by, "improved": winner.key != incumbent.key}
-        return locked, self._findings(seeds, resumed) | verdict
+        return locked, self._findings(seeds, resumed) | verdict | ({"note": kind.note} if kind.note else {})
 
     async def _seeds(self) -> dict[str, Candidate]:
         """By where each comes from. The first is what `farm build` uses with no lock."""
@@ -189,7 +189,7 @@ class Search:
             count += self._enlist([Candidate(parent.base, to_data(resplit(from_data(parent.schedule), rng)))])
         if planned:
             # A count is blind to caches and threads, so the cost model has to speak for them.
-            slack, trials = 1.7 if self._is_timed else 1.25, self._store.trials
+            slack, trials = 1.25 if self._meter.kind.by == "count" else 1.7, self._store.trials
             examples = [Example(t.candidate.features, t.cost) for t in trials.values() if t.candidate.features]
             known = tuple(examples[-_MOST_EXAMPLES:]), frozenset((*trials, *self._unmeasured))
             task = Propose(planned, max(size - count, 1), rng.getrandbits(32), slack, *known)
@@ -220,8 +220,11 @@ class Search:
 
     async def _measure(self, candidate: Candidate) -> Outcome[float]:
         best, baseline = self._best, self._baseline
-        if not self._is_timed:
+        if (kind := self._meter.kind).by == "count":
             return await self._runner.measure([candidate], Count)
+        if kind.by == "cycles":
+            core = self._nodes.probe.core
+            return await self._runner.measure([candidate], lambda own: EstimateCycles(own, core, kind.threads))
         if baseline is None:
             return await self._runner.measure([candidate], lambda own: Time(own, None, best))
         self._runner.pin(baseline.candidate)
@@ -261,7 +264,7 @@ class Search:
         trials = self._store.trials
         compile_times = [trial.compile_s for trial in trials.values() if trial.cost]
         return {
-            "status": "timed" if self._is_timed else "counted",
+            "status": _STATUSES[self._meter.kind.by],
             "unit": self._meter.kind.unit,
             "sizes": self._runner.size.extents,
             "seeds": {name: trials[each.key].cost for name, each in seeds.items()},

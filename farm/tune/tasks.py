@@ -15,61 +15,30 @@ from farm.build.tasks import WithBlob
 from farm.build.worker.loaded_job import LoadedJob, space_of
 from farm.compiler.analysis.by_hand import is_scheduled
 from farm.compiler.errors import HalideError
-from farm.compiler.ir.algorithm import Algorithm, BufferParam, Definition, Function, Output
-from farm.compiler.ir.expr import ZERO
-from farm.compiler.ir.schedule import Schedule
-from farm.compiler.ir.types import I32
 from farm.compiler.lower.storage.streaming import LEAST_BYTES
 from farm.compiler.schedule_data import algorithm_digest, from_data, to_data
 from farm.compiler.schedule_json import ScheduleData
 from farm.digests import digest
 from farm.execute.arguments.calls import CallSpec, Extents, extents_of
 from farm.execute.arguments.problem_size import ProblemSize
-from farm.execute.arguments.samples import Samples
 from farm.execute.arguments.small_sizes import SmallSizes
 from farm.execute.check.run import check_library
 from farm.execute.pipeline import ScheduledPipeline
-from farm.measure.sessions import Unmeasurable, ready_runner, session_on
+from farm.measure.sessions import session_on
 from farm.measure.timing import best_time
-from farm.plugins.contracts import Artifact, CallArguments, CountingSession, Stopwatch, TimingSession
+from farm.plugins.contracts import Artifact, CallArguments, CountingSession, EstimatingSession, Stopwatch, TimingSession
 from farm.plugins.discovery import backend_for
 from farm.tune.learner import Example, shortlist
 from farm.tune.mutations import candidate_of, mutated_plan, plan_of
+from farm.tune.ranking import Measure
 from farm.tune.trials import Candidate
 
-_MOST_COUNTED_WORK, _FEWEST_ROWS = 20_000_000, 16  # an emulator takes about a second
+# An emulator takes about a second. For an estimate it runs only a sample of the parallel tasks.
+_MOST_WORK = {"time": math.inf, "cycles": 2e9, "count": 2e7}
+_TRACED_WORK, _FEWEST_ROWS = 4e6, 16
 _TURN_S, _TRIAL_S, _MOST_TURNS = 0.015, 0.2, 3
 _PROPOSALS_EACH, _PROPOSING_S = 8, 0.1  # for each candidate that is wanted
 _HOPELESS = 2.0  # times the best so far
-_ZERO = Function("zero", (), (I32,), (Definition((), (ZERO,)),))
-_TRIVIAL = Algorithm((_ZERO,), (), (Output("zero", (BufferParam("zero", I32, ()),)),))
-
-
-@dataclass(frozen=True)
-class Capabilities:
-    lack: str | None  # why the node can neither time nor count the target's code
-    can_time: bool = False
-    processor: str = ""
-    unit: str = "s"
-
-
-@dataclass(frozen=True)
-class Probe:
-    """Asks a session on a trivial library what this node can measure, and on what processor."""
-
-    def perform(self, job: LoadedJob) -> Capabilities:
-        pipeline = job.as_written()
-        options = replace(pipeline.options, shapes=())
-        trivial = ScheduledPipeline(_TRIVIAL, Schedule(), pipeline.target, options, Samples({}, {}))
-        try:
-            with session_on(trivial) as session:
-                if isinstance(session, TimingSession):
-                    return Capabilities(None, True, f"{session.processor}, {session.threads} threads")
-                if isinstance(session, CountingSession):
-                    return Capabilities(None, unit=session.count(trivial.arguments(trivial.problem_size({}))).unit)
-        except Unmeasurable as error:
-            return Capabilities(error.message)
-        return Capabilities(f"farm can neither time nor count code under {ready_runner(pipeline).name}")
 
 
 @dataclass(frozen=True)
@@ -195,24 +164,28 @@ class ChooseSize:
 
     schedule: ScheduleData
     asked: Mapping[str, Extents]
-    is_timed: bool
+    by: Measure
 
     def perform(self, job: LoadedJob) -> TuningSize:
         pipeline, asked = _scheduled(job, self.schedule), self.asked
         names, size = [buffer.name for buffer in pipeline.algorithm.output_buffers], pipeline.problem_size(asked)
-        while not (self.is_timed or self.asked) and size.work > _MOST_COUNTED_WORK:
+        while not self.asked and size.work > _MOST_WORK[self.by]:
             fewer = {name: _halved(extents_of(size.call.shapes[name])) for name in names}
             if (smaller := pipeline.problem_size(fewer)).work >= size.work:
                 break
             asked, size = fewer, smaller
         extents = {name: extents_of(size.call.shapes[name]) for name in names}
-        can_stream = self.is_timed and backend_for(pipeline.target).machine(pipeline.target).streaming_fence
+        can_stream = self.by == "time" and backend_for(pipeline.target).machine(pipeline.target).streaming_fence
         large = (
             output.func
             for output in pipeline.algorithm.outputs
             if any(math.prod(extents[each.name]) * each.type.bytes >= LEAST_BYTES for each in output.buffers)
         )
         return TuningSize(asked, extents, tuple(large) if can_stream else ())
+
+
+def traced_share(size: ProblemSize) -> float:
+    return min(_TRACED_WORK / max(size.work, 1), 1)
 
 
 def _halved(extents: Extents) -> Extents:
@@ -228,9 +201,22 @@ class Count:
 
     def perform(self, job: LoadedJob) -> float:
         pipeline = _checked(job, self.library)
-        with session_on(pipeline, self.library.artifacts(job)) as session:
+        with session_on(pipeline, self.library.artifacts(job), emulated=True) as session:
             assert isinstance(session, CountingSession), "Probe chose this node"
             return session.count(pipeline.arguments(self.library.size)).executed
+
+
+@dataclass(frozen=True)
+class EstimateCycles:
+    library: CandidateLibrary
+    core: str | None
+    threads: int
+
+    def perform(self, job: LoadedJob) -> float:
+        pipeline, size = _checked(job, self.library), self.library.size
+        with session_on(pipeline, self.library.artifacts(job), emulated=True) as session:
+            assert isinstance(session, EstimatingSession), "Probe chose this node"
+            return session.estimate(pipeline.arguments(size), self.core, self.threads, traced_share(size)).cycles
 
 
 @dataclass(frozen=True)

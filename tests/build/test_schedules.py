@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import signal
 import sqlite3
 from pathlib import Path
@@ -96,10 +97,19 @@ def test_tuning_resumes_after_ctrl_c_and_its_lock_is_replayed_until_the_algorith
     assert "has changed since blur was tuned" in workspace.stderr
 
 
-def test_code_that_cannot_be_timed_is_ranked_by_its_count(workspace, qemu):
+def test_code_that_cannot_be_timed_is_ranked_by_cycles_or_else_by_its_count(workspace, qemu, need, tmp_path):
+    need(shutil.which("llvm-mca"), "llvm")
     blur(workspace, targets=["arm-64-linux"])
-    tuned = workspace.build("--budget", "1", verb="tune")["blur"]["tune"]
-    assert (tuned["status"], tuned["unit"]) == ("counted", "instructions")
+    tuned = workspace.build("--budget", "0.1", "--core", "cortex-a55", verb="tune")["blur"]["tune"]
+    assert (tuned["status"], tuned["unit"]) == ("estimated", "cycles") and "4 x cortex-a55" in tuned["ranked_by"]
+    assert tuned["seeds"]["auto"] < tuned["seeds"]["manual"]
+    error = workspace.build("--core", "cortex-z9", verb="tune", status=1)["blur"]["error"]
+    assert "'cortex-z9' is not a recognized processor" in error
+
+    (tmp_path / "qemu-aarch64").symlink_to(shutil.which("qemu-aarch64"))
+    (workspace.folder / "farm.lock").unlink()
+    tuned = workspace.build("--budget", "1", verb="tune", PATH=str(tmp_path))["blur"]["tune"]
+    assert (tuned["status"], tuned["unit"]) == ("counted", "instructions") and "install llvm" in tuned["note"]
     assert tuned["best"] == min(tuned["costs"]) <= tuned["seeds"]["auto"] < tuned["seeds"]["manual"]
     (entry,) = json.loads((workspace.folder / "farm.lock").read_text())["jobs"]["blur"].values()
     assert "emulated" in entry["ranked_by"] and entry["base"] == "auto"

@@ -30,6 +30,7 @@ from farm.tune.candidates import TuningBase
 from farm.tune.learner import Example, promise
 from farm.tune.mutations import resplit
 from farm.tune.nodes import TuningNodes
+from farm.tune.ranking import Capabilities, Probe
 from farm.tune.search import Search, clear_winner
 from farm.tune.shared_trials import SharedTrials
 from farm.tune.trials import Candidate, Trial, TrialStore
@@ -85,8 +86,8 @@ class Pretender:
 
     def answer(self, task, job):
         match task:
-            case studies.Probe():
-                return Outcome(studies.Capabilities(None, True, "made up"))
+            case Probe():
+                return Outcome(Capabilities(None, "time", "made up"))
             case studies.Start():
                 return Outcome(Candidate(job.versions[0].kind, to_data(split_by(8))))
             case studies.Compile(schedule) if factor_of(schedule) == 4:
@@ -132,7 +133,7 @@ def tune(tmp_path, monkeypatch):
 
         monkeypatch.setenv("FARM_CACHE", str(tmp_path / cache))
         nodes, team = (
-            TuningNodes(workers, workers, DeviceExecutor(), Activity()),
+            TuningNodes(workers, workers, DeviceExecutor(), Activity(), Probe()),
             SharedCache(shared, Cache(tmp_path / cache)),
         )
         budget = Budget(600, len(names), nodes)

@@ -72,9 +72,8 @@ class HarnessRunner(ABC):
         return {}
 
     def install(self, library: Library) -> HarnessProgram:
-        inherited = {key: os.environ[key] for key in ("PATH", "LD_LIBRARY_PATH", "HL_NUM_THREADS") if key in os.environ}
-        command = partial(self.command, library.target)
-        return LocalProgram(self.program_name, self._linked(library), command, inherited | self.environment())
+        command, variables = partial(self.command, library.target), inherited_variables() | self.environment()
+        return LocalProgram(self.program_name, self._linked(library), command, variables)
 
     def _linked(self, library: Library) -> bytes:
         target, backend = library.target, backend_for(library.target)
@@ -253,6 +252,10 @@ class TimedHarnessSession(HarnessSession):
 
         self._ask(Mode.HOLD, packed)
         return stopwatch
+
+
+def inherited_variables() -> dict[str, str]:
+    return {key: os.environ[key] for key in ("PATH", "LD_LIBRARY_PATH", "HL_NUM_THREADS") if key in os.environ}
 
 
 def elf_entry(entry: str) -> tuple[str, ...]:

@@ -6,6 +6,10 @@
 void (*signal(int, void (*)(int)))(int);
 _Noreturn void _exit(int);
 
+/* Apple's libraries have no profiler, and their linker leaves nothing undefined. */
+const farm_profile_t *farm_profiles(void) { return NULL; }
+void halide_profiler_reset(void) {}
+
 /* There a guard page raises SIGBUS. This ends as a shell would report SIGSEGV. */
 static void on_guard_page(int number) { (void)number, _exit(128 + 11); }
 #endif

@@ -15,7 +15,7 @@ from farm.plugins.elf import ElfBackend
 from farm.plugins.host import host_target
 from farm.plugins.link import toolchain
 from farm.plugins.runners.arguments import PackedArgument, pack
-from farm.plugins.runners.cycles import estimate
+from farm.plugins.runners.cycles import estimate, mca
 from farm.plugins.runners.cycles.cores import USUAL, Core, core_named
 from farm.plugins.runners.cycles.trace import Trace
 from farm.plugins.runners.failures import require_success
@@ -40,9 +40,10 @@ class QemuSession(HarnessSession):
         if (target.arch, target.bits) not in USUAL:
             raise RunError(f"LLVM has no model of the timings of {target.arch}.")
         name = core or USUAL[target.arch, target.bits]
+        model = f"{mca.version()}'s model of {threads} x {name}"
         trace = self.trace(arguments, described := core_named(name, target.arch), threads, share)
         parts = estimate.analysed(trace, backend_for(target).machine(target), name)
-        return Estimate(estimate.cycles(trace, parts, described, estimate.Weights()), name)
+        return Estimate(estimate.cycles(trace, parts, described, estimate.Weights()), model)
 
     def trace(self, arguments: CallArguments, core: Core, threads: int, share: float) -> Trace:
         packed, numbers = pack(self._library, arguments), (*core.first, *core.second, core.streams, threads)

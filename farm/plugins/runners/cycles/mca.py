@@ -43,6 +43,11 @@ def _run(tool: str, flags: Sequence[str], text: str) -> str:
     return done.stdout
 
 
+def version() -> str:
+    found = re.search(r"LLVM version (\d+)", _run("llvm-mca", ["--version"], ""))
+    return f"LLVM {found[1]}" if found else "LLVM"
+
+
 def _disassembled(pieces: Sequence[bytes], flags: Sequence[str]) -> list[list[str]]:
     text = "\n".join(" ".join(map(hex, piece)) for piece in pieces)
     listing = _run("llvm-mc", (*flags, "--disassemble", "--show-encoding"), text)

@@ -1,0 +1,21 @@
+from benchmarks.devices.ssh_server import free_port
+from tests.build.ray_nodes import Nodes
+
+
+def test_a_node_offers_its_devices_and_the_drivers_own_come_first(workspace, new_board, user, shared_cache):
+    offered, own, absent = new_board("offered"), new_board("own", "Own Board"), f"ssh://127.0.0.1:{free_port()}"
+    workspace.generator("one", then="self.dst.set_estimates([(0, 512), (0, 64)]).vectorize(x, 16)")
+    workspace.manifest("one", targets=["x86-64-linux"])
+    with Nodes(shared_cache) as nodes:
+        nodes.add()
+        holder = nodes.add(environment={"FARM_DEVICES": f"{offered.url} {absent}", **user.environment})
+        job = workspace.build("--cluster", nodes.address, "--budget", "5", verb="tune", **nodes.admitted)["one"]
+        assert (job["check"]["runner"], job["node"][-8:]) == ("ssh", holder[-8:])
+        assert job["tune"]["measured_on"] == [f"{offered.url} on {job['node']}"] and not job["tune"]["failures"]
+        (warning,) = workspace.report["warnings"]
+        assert warning.startswith(f"on {job['node']}, the device {absent} cannot be reached")
+
+        more = "--device", own.url, "--budget", "1"
+        job = workspace.build("--cluster", nodes.address, *more, verb="tune", **nodes.admitted)["one"]
+        assert job["check"]["device"].startswith("Own Board") and job["tune"]["measured_on"] == [own.url]
+    assert (offered.folder / "log").read_text().count("Accepted publickey") <= 2
