@@ -10,7 +10,7 @@ import stat
 _as_json = json.JSONEncoder(sort_keys=True, default=sorted, check_circular=False).encode
 
 
-def digest(data: bytes) -> str:
+def digest(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()
 
 

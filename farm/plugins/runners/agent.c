@@ -18,7 +18,7 @@ _Noreturn void _exit(int);
 enum Order { BEAT, KEEP, SAVE, REMOVE, START, FEED, FEED_KEPT, LOCK, DISCARD };
 enum Answer { ALIVE, GREETING, OUTPUT, ERRORS, ENDED, DONE };
 enum { READABLE = 1, SET_FLAGS = 2, CLOSE_ON_EXEC = 1, KILL = 9, SIGNAL_ON_PARENTS_DEATH = 1, WITHOUT_WAITING = 4 };
-enum { PATIENCE_MS = 120000, PIECE = 1 << 18, MASK_BYTES = 128 };
+enum { PATIENCE_MS = 120000, PIECE = 1 << 18, MASK_BYTES = 128, SET_PIPE_SIZE = 1031 };
 
 /* Some bytes that are kept, or a program that runs. */
 typedef struct Item {
@@ -105,6 +105,7 @@ static void start(uint32_t number, char *payload, char *shell) {
 #ifndef __APPLE__
         prctl(SIGNAL_ON_PARENTS_DEATH, (long)KILL);
         sched_setaffinity(0, MASK_BYTES, payload);
+        for (int i = 0; i < 2; i++) fcntl(ends[i][0], SET_PIPE_SIZE, 1 << 20);
 #endif
         dup2(ends[0][0], 0), dup2(ends[1][1], 1), dup2(ends[2][1], 2);
         execv(shell, (char *[]){shell, "-c", payload + MASK_BYTES, NULL});

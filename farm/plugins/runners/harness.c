@@ -12,7 +12,7 @@ void *memmove(void *, const void *, size_t);
 int mprotect(void *, size_t, int);
 int clock_gettime(int, long[2]);
 
-/* The first four bring arguments. HOLD only keeps them, for TIME, COPY or TRACE. */
+/* The first four bring arguments. HOLD brings no output's contents, and keeps them for TIME, COPY or TRACE. */
 enum Mode { QUERY, RUN, COUNT, HOLD, TIME, COPY, PROFILE, TRACE };
 enum Role { SCALAR, INPUT, OUTPUT };
 enum { GUARD = 1 << 20, NO_ACCESS = 0, READ_ONLY = 1, WRITABLE = 3, POISON = 0x5b };
@@ -93,7 +93,9 @@ static void receive_arguments(void) {
         a->pages = (char *)checked(map_pages(room + 2 * GUARD)) + GUARD;
         if (room >= WORTH_HUGE_PAGES) prefer_huge_pages(a->pages, room); /* as NumPy does */
         a->placed = address_of(a, request.mode == RUN);
-        a->buffer.host = (uint8_t *)(a->kept ? a->placed : received(a->placed, bytes)) + a->sent.host_offset;
+        a->buffer.host = (uint8_t *)a->placed + a->sent.host_offset;
+        if (a->sent.role == INPUT) received(a->placed, bytes);
+        else if (!a->kept) memset(a->placed, POISON, bytes);
         if (request.mode != RUN) continue;
         mprotect(a->pages - GUARD, GUARD, NO_ACCESS), mprotect(a->pages + room, GUARD, NO_ACCESS);
     }

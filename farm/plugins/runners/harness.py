@@ -185,7 +185,7 @@ class HarnessSession:
         request: list[bytes | memoryview] = [struct.pack("<2I2q", mode, len(packed), calls, int(seconds * 1e9))]
         for a in packed:
             head = struct.pack("<I4s4I", a.role, a.type_bytes, len(a.dims), len(a.contents), a.host_offset, a.alignment)
-            request += [head, a.dim_bytes, a.contents]
+            request += [head, a.dim_bytes, b"" if mode is Mode.HOLD and a.role is Role.OUTPUT else a.contents]
         try:
             # A call that is timed may take as long as the user will wait.
             with process.ask(request, None if mode in (Mode.TIME, Mode.TRACE) else self._runner.timeout_s) as records:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import itertools
 import os
 import queue
@@ -68,7 +67,7 @@ class Agent:
         enlarge_pipe(self._input.fileno())
         self._sending, self._numbers = threading.Lock(), itertools.count(1)
         self._answers: queue.SimpleQueue[tuple[int, int, bytes]] = queue.SimpleQueue()
-        self._kept: dict[bytes, tuple[int, int]] = {}  # numbers and sizes by digest, the last used last
+        self._kept: dict[str, tuple[int, int]] = {}  # numbers and sizes by digest, the last used last
         self._heard, self._has_ended, self._silence = time.monotonic(), threading.Event(), ""
 
     def ask_shell(self, script: str, seconds: float) -> str:
@@ -108,14 +107,16 @@ class Agent:
         self.send(order, number := number or next(self._numbers), payload)
         return next(self.answers(number))[1] != b"\0"
 
-    def kept(self, contents: bytes) -> int:
-        """Gives the number of those bytes on the device, and sends them only if they are not there."""
-        if not (found := self._kept.pop(key := hashlib.sha256(contents).digest(), None)):
+    def kept(self, sha256: str, contents: bytes | None) -> int:
+        """Gives the number of those bytes on the device, and sends them only if they are not there. 0 if it cannot."""
+        if not (found := self._kept.pop(sha256, None)):
+            if contents is None:
+                return 0
             while self._kept and len(contents) + sum(size for _, size in self._kept.values()) > self.room:
                 self.send(Order.DISCARD, self._kept.pop(next(iter(self._kept)))[0])
             found = next(self._numbers), len(contents)
             self.send(Order.KEEP, found[0], contents)
-        self._kept[key] = found
+        self._kept[sha256] = found
         return found[0]
 
     def start(self, command: str, cores: Collection[int]) -> int:

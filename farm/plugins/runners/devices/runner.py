@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import io
+import itertools
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import IO
 
+from farm.digests import digest
 from farm.plugins.contracts import CallArguments, DeviceConnection, Library, RunError, Stopwatch
 from farm.plugins.discovery import gpu_features
 from farm.plugins.remote import RemoteDevice
@@ -22,6 +24,7 @@ from farm.plugins.runners.hosted import harness_files
 from farm.plugins.runners.process import HarnessProcess, HarnessProgram, Request
 from farm.plugins.target_spec import TargetSpec
 
+_WORTH_KEEPING = 1 << 14
 _IDLE_S, _WARM_UP_S = 0.05, 0.1  # a governor lowers the clock within the one, and has raised it after the other
 
 
@@ -121,21 +124,22 @@ class _DeviceProgram:
 
 
 class _DeviceProcess:
-    """It starts with its first request."""
-
     def __init__(self, client: LinkClient, files: Mapping[str, bytes], variables: Mapping[str, str]) -> None:
         self._client, self._files, self._variables = client, files, variables
         self._number, self._ending = 0, (0, "")
 
     @contextmanager
     def ask(self, request: Request, limit_s: float | None) -> Iterator[IO[bytes]]:
-        parts = list(map(bytes, request))
+        call = self._client.call
         with self._client.turn():
-            if self._number:
-                records, ending, is_late = self._client.call("exchange", self._number, parts, limit_s)
-            else:
-                started = self._client.call("start", self._files, self._variables, parts, limit_s)
-                self._number, (records, ending, is_late) = started
+            self._number = self._number or call("start", self._files, self._variables)
+            for is_large, parts in itertools.groupby(request, lambda part: len(part) >= _WORTH_KEEPING):
+                for part in parts if is_large else [b"".join(parts)]:
+                    if not is_large:
+                        call("feed", self._number, part)
+                    elif not call("feed_kept", self._number, sha256 := digest(part), None):
+                        call("feed_kept", self._number, sha256, bytes(part))
+            records, ending, is_late = call("reply", self._number, limit_s)
         if is_late:
             raise RunError(stopped_after(limit_s or 0))
         self._ending = ending or self._ending

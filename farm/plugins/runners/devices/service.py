@@ -8,18 +8,17 @@ import os
 import shlex
 import struct
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from farm.compiler.errors import HalideError
+from farm.digests import digest
 from farm.plugins.remote import LONGEST_WAIT_S, DeviceError, RemoteDevice
 from farm.plugins.runners.devices.agent import Agent, Answer, Disconnected, NoRoom, Order
 from farm.plugins.runners.devices.link import Link
 from farm.plugins.runners.hosted import PROGRAM
 from farm.plugins.runners.process import Record
-
-_WORTH_KEEPING = 1 << 14
 
 
 class Exchange(NamedTuple):
@@ -38,6 +37,7 @@ class Service:
     def __init__(self, link: Link, connection: Connection) -> None:
         self._link, self._connection = link, connection
         self._programs: set[int] = set()
+        self._files: list[str] = []  # until the program's first reply shows that it has loaded them
         self._has_turn = False
 
     @property
@@ -92,6 +92,7 @@ class Service:
     def end_turn(self) -> None:
         if self._has_turn:
             try:
+                self._remove_files()
                 self._agent.send(Order.LOCK, 0, bytes([fcntl.LOCK_UN]))
             finally:
                 self._has_turn = False
@@ -103,35 +104,36 @@ class Service:
     def cool(self) -> None:
         self._link.cool(self._look)
 
-    def start(
-        self, files: Mapping[str, bytes], variables: Mapping[str, str], request: Sequence[bytes], limit_s: float | None
-    ) -> tuple[int, Exchange]:
-        """Makes the first request too, since only its answer shows that the files are no longer needed."""
+    def start(self, files: Mapping[str, bytes], variables: Mapping[str, str]) -> int:
         agent, settings = self._agent, " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
-        try:
-            if not all(agent.ask(Order.SAVE, name.encode(), agent.kept(contents)) for name, contents in files.items()):
+        self._files = list(files)
+        for name, contents in files.items():
+            if not agent.ask(Order.SAVE, name.encode(), agent.kept(digest(contents), contents)):
                 raise NoRoom
-            command = f'export {settings} LD_LIBRARY_PATH="$PWD"; exec ./{PROGRAM}'
-            self._programs.add(number := agent.start(command, self._link.cores))
-            return number, self.exchange(number, request, limit_s)
-        finally:
-            for name in files:
-                agent.send(Order.REMOVE, 0, name.encode())
+        number = agent.start(f'export {settings} LD_LIBRARY_PATH="$PWD"; exec ./{PROGRAM}', self._link.cores)
+        self._programs.add(number)
+        return number
 
-    def exchange(self, number: int, request: Sequence[bytes], limit_s: float | None) -> Exchange:
-        agent, small = self._agent, b""
-        for part in request:
-            if len(part) < _WORTH_KEEPING:
-                small += part
-                continue
-            agent.send(Order.FEED, number, small)
-            agent.send(Order.FEED_KEPT, number, struct.pack("<I", agent.kept(part)))
-            small = b""
-        agent.send(Order.FEED, number, small)
+    def feed(self, number: int, contents: bytes) -> None:
+        self._agent.send(Order.FEED, number, contents)
+
+    def feed_kept(self, number: int, sha256: str, contents: bytes | None) -> bool:
+        """False if it needs the contents, which it keeps for the next time."""
+        if kept := self._agent.kept(sha256, contents):
+            self._agent.send(Order.FEED_KEPT, number, struct.pack("<I", kept))
+        return bool(kept)
+
+    def reply(self, number: int, limit_s: float | None) -> Exchange:
         try:
             return self._reply(number, self._look if limit_s is None else self._limited_look(limit_s))
         except _Late:
             return Exchange(b"", is_late=True)
+        finally:
+            self._remove_files()
+
+    def _remove_files(self) -> None:
+        while self._files:
+            self._agent.send(Order.REMOVE, 0, self._files.pop().encode())
 
     def _limited_look(self, seconds: float) -> Callable[[], None]:
         deadline = time.monotonic() + seconds
