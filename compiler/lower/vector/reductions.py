@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from farm.compiler.analysis.lanes import lane_count, lane_stride
@@ -80,20 +81,30 @@ def _accumulated(outermost: Stmt, machine: Machine) -> Stmt | None:
 
     op, type_, name, old_lane = write.value.op, write.value.type, f"{write.buffer}.partial", vector.counter
     is_masked = any(old_lane.name in guard.free for guard in guards)
-    group = 1 if is_masked else _dot_group(op, step, old_lane, machine)
+    # Grouped lanes cannot be masked, so a tail goes one lane at a time. Only fixed vectors of bytes would lose by that.
+    keeps_mask = is_masked and 1 in machine.masked_access and not machine.vscale
+    group = 1 if keeps_mask else _dot_group(op, step, old_lane, machine)
     if op is Op.ADD and group == 1 and not is_masked:
         step = _as_distance_sums(step, lane_count(old_lane), machine)
     lane = counter_var(old_lane.name, lane_count(old_lane) // group)
     over_lanes = replace(vector, counter=lane, stop=i32(lane_count(lane)))
-    total = partial = load(type_, name, lane)
-    for place in range(group):
-        own = arith.substitute(step, lane.name, arith.add(arith.mul(lane, group), place))
-        total = arith.rebuild(write.value, (total, own))
+    partial = load(type_, name, lane)
+    places = [arith.Substitution({lane.name: arith.add(arith.mul(lane, group), place)}) for place in range(group)]
+
+    def adding(stmt: Stmt, own: Sequence[arith.Substitution]) -> Stmt:
+        if stmt is not store:
+            return stmt.map(own[0], lambda inner: adding(inner, own))
+        total = partial
+        for place in own:
+            total = arith.rebuild(write.value, (total, place(step)))
+        return s.Store((s.Write(name, lane, total),))
 
     def rebuilt(stmt: Stmt) -> Stmt:
-        if stmt is store:
-            return s.Store((s.Write(name, lane, total),))
-        return replace(over_lanes, body=rebuilt(vector.body)) if stmt is vector else stmt.map(same, rebuilt)
+        if stmt is not vector:
+            return stmt.map(same, rebuilt)
+        # Each place has guards of its own. Where partitioning removes those, `merge_updates` joins the places.
+        runs = [[place] for place in places] if is_masked else [places]
+        return replace(over_lanes, body=block(adding(vector.body, run) for run in runs))
 
     last = arith.rebuild(write.value, (write.old_value, partial))
     stmts = (
