@@ -137,6 +137,7 @@ ENUMS: dict[type[Enum], Mapping[Any, str]] = {
         Op.PLACEHOLDER: "PLACEHOLDER", Op.SUM: "SUM", Op.LOAD: "LOAD", Op.AT_MOST: "AT_MOST", Op.AT_LEAST: "AT_LEAST",
         Op.MUL_HIGH: "MUL_HIGH", Op.DOT: "DOT", Op.ANSWER: "ANSWER", Op.SHAPE: "SHAPE", Op.TRACE: "TRACE",
         Op.DISTANCE_SUMS: "DISTANCE_SUMS",
-        Op.ADDRESS: "ADDRESS", Op.WINDOWED: "WINDOWED", Op.SCAN: "SCAN",
+        Op.ADDRESS: "ADDRESS", Op.WINDOWED: "WINDOWED", Op.SCAN: "SCAN", Op.MATRIX_DOT: "MATRIX_DOT",
+        Op.SHUFFLE: "SHUFFLE",
     },
 }  # fmt: skip

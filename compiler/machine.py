@@ -83,6 +83,9 @@ class Machine:
     llvm_options: tuple[str, ...] = ()  # process-wide, so only for flags that no other target reads
     function_attributes: str = ""  # LLVM text, added to each function
     baseline_attributes: str = ""  # more of it, for the entry points, which the family's oldest processor must run
+    vscale: int = 0  # with scalable vectors: the one value of llvm.vscale at which the code is right
+    # Where scalable vectors add only masks and gathers: what switches them off in a function that has neither.
+    unscaled_attributes: str = ""
     combine_instructions: bool = True  # False where LLVM's InstCombine makes code that the back end gets wrong
     careless_pipeliner: bool = False  # the back end may move a load above an earlier iteration's store to it
     # (regular expression, replacement), for optimised text that the back end gets wrong.
@@ -112,6 +115,7 @@ class Machine:
     permutes: frozenset[int] = frozenset()  # any lanes of two registers, in one instruction
     block_bytes: int = 0  # for other elements: shuffles within each block of this size are one instruction
     extracts_words: bool = False  # moves out of the vector unit are scarce, so each should take all it can
+    masks_one_register: bool = False  # LLVM takes other masked accesses, and gathers of a fixed size, lane by lane
     narrows_masked_stores: bool = False  # it can truncate lanes as it stores them
     # Where LLVM reads a whole register to load part of one: the intrinsic that takes (high line, low line, address).
     realign: str = ""
@@ -141,6 +145,10 @@ class Machine:
         """The narrowest DOT of each kind. Those that add the most products come first."""
         kinds = [choices[0] for choices in self.instruction_table.values() if choices[0].op is Op.DOT]
         return sorted(kinds, key=lambda each: (-each.group, each.result.bits))
+
+    @cached_property
+    def multiplies_matrices(self) -> bool:
+        return any(each.op is Op.MATRIX_DOT for each in self.instructions)
 
     @cached_property
     def deinterleaves(self) -> bool:

@@ -10,6 +10,7 @@ from farm.compiler.autoschedule.summaries import MOST_OPERATIONS, LoadInfo, Stag
 from farm.compiler.autoschedule.tree import Tree
 from farm.compiler.autoschedule.weights import Weights
 from farm.compiler.lower.vector.lookups import window_for
+from farm.compiler.lower.vector.matrices import MATRIX_OPERANDS
 
 LINE = 64
 _LONGEST_STRIDE, _SMALL_TABLE_BYTES, _ZIPPED_BYTES = 4, 256, 16
@@ -43,7 +44,7 @@ def cycles(tree: Tree, nest: Nest, plain: StageSummary, w: Weights) -> float:
         return rows * steps * (runs_in_row * each + hoisted + w.row + borders)
     if block.accumulates:
         spilled = block.accumulators() + nest.block.get(nest.run, 1) // nest.lanes + 1 - graph.machine.registers
-        each += max(spilled, 0) * w.spill
+        each += max(spilled + block.matrix_operands(), 0) * w.spill
         is_float = any(type_.is_float for type_ in graph.functions[stage.func].types)
         each = max(each + w.loop, w.latency if is_float else 1) if nest.steps else each
         each *= 1 if tree.nodes[stage.func].in_registers else w.in_memory
@@ -201,7 +202,14 @@ class _Block:
         rows = (row for row in self.machine.dot_products if row.result.bits == self.types[0].bits)
         fits = (row.group == terms and row.operands[1].bytes == load.bytes for row in rows)
         moves = [strides.get(dim, 0) * coord.slope(nest.short[0]) for dim, coord in enumerate(load.coords)]
-        return self.types[0].is_integer and any(fits) and sum(moves) == 1
+        slopes = [(dim, slope) for dim, coord in enumerate(load.coords) if (slope := coord.slope(nest.vector))]
+        is_dense = sum(strides.get(dim, math.inf) * slope for dim, slope in slopes) in (0, terms)
+        return self.types[0].is_integer and any(fits) and sum(moves) == 1 and is_dense
+
+    def matrix_operands(self) -> int:
+        """Counts the further registers that its factors take, if it will be done by matrix instructions."""
+        is_product = self.machine.multiplies_matrices and any(map(self._feeds_dot_product, self.summary.loads))
+        return MATRIX_OPERANDS * is_product
 
     def _times(self, free: frozenset[str]) -> int:
         return math.prod([times for var, times in self.repeats.items() if var in free])

@@ -14,6 +14,7 @@ from farm.compiler.codegen.spelling import escaped, shaped
 from farm.compiler.machine import Machine
 
 _LOCAL_NAME = re.compile(r"%v\d+")
+_CALLED = re.compile(r"(@[\w.]+)\(")
 UNPIPELINED = "!1000000"  # the metadata of a loop whose iterations must not overlap
 
 
@@ -76,6 +77,7 @@ class Builder:
         self.machine = machine
         self.size_type = f"i{machine.pointer_bits}"
         self.scope = _EVERYWHERE
+        self.tied_to_length: set[str] = set()  # the functions that are right at one length of scalable vectors alone
         self._count = 0
         self._values: dict[str, Value] = {}
         self._definitions: list[str] = []
@@ -243,6 +245,18 @@ class Builder:
         used = [self._values[name] for name in dict.fromkeys(_LOCAL_NAME.findall("\n".join(body.lines)))]
         return [value for value in used if value.scope.function is not body.function]
 
-    def define(self, head: str, lines: Sequence[str], attributes: str = "") -> None:
-        opening = f"define {head} nounwind {attributes} {self.machine.function_attributes} {{"
+    def _length_attributes(self, head: str, lines: Sequence[str]) -> str:
+        machine, called = self.machine, _CALLED.findall("\n".join(lines))
+        has_use = any(name.startswith("@llvm.masked.") or name in self.tied_to_length for name in called)
+        if machine.unscaled_attributes and not has_use:
+            return machine.unscaled_attributes
+        self.tied_to_length.update(_CALLED.findall(head))
+        return f"vscale_range({machine.vscale},{machine.vscale})"
+
+    def define(self, head: str, lines: Sequence[str], attributes: str = "", any_length: bool = False) -> None:
+        """With `any_length` the function assumes nothing of the length of scalable vectors."""
+        attributes += f" {self.machine.function_attributes}"
+        if self.machine.vscale and not any_length:
+            attributes += f" {self._length_attributes(head, lines)}"
+        opening = f"define {head} nounwind {attributes} {{"
         self._definitions.append("\n".join([opening, *lines, "}"]))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from farm.compiler.analysis.lanes import lane_count
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.builder import Builder, Value
-from farm.compiler.codegen.instructions import Evaluate, by_instruction
+from farm.compiler.codegen.instructions import Evaluate, by_instruction, matrix_dot
 from farm.compiler.codegen.operations import Operations
 from farm.compiler.codegen.spelling import element, literal
 from farm.compiler.expand.operations import expand
@@ -80,6 +80,10 @@ class ExprEmitter:
             return self._sum(e, self.value, "i32")
         if op is Op.SCAN:
             return self._scan(Op(e.value), e.type, self.spread(e.args[0], lanes))
+        if op is Op.MATRIX_DOT:
+            return matrix_dot(code, e, lanes, self.value)
+        if op is Op.SHUFFLE:
+            return vectors.shuffle(code, self.spread(e.args[0], lanes), self.spread(e.args[1], lanes), e.ints)
         if lanes and (selected := by_instruction(code, e, lanes, self.value)):
             return selected
         if (expanded := expand(e, code.machine, lanes > 0)) is not None:

@@ -15,7 +15,7 @@ from farm.compiler.ir import arith
 from farm.compiler.ir.arith import unwidened
 from farm.compiler.ir.expr import STRICT, Expr, Op, make
 from farm.compiler.ir.ranges import ceiling_of
-from farm.compiler.ir.types import Type, TypeCode
+from farm.compiler.ir.types import U64, Type, TypeCode
 from farm.compiler.machine import Instruction, Lookup, Machine
 
 Evaluate = Callable[[Expr], Value]
@@ -52,11 +52,16 @@ def by_instruction(code: Builder, e: Expr, lanes: int, evaluate: Evaluate) -> Va
         choices = [each for each in choices if each.deinterleaved == is_deinterleaved] or choices[: e.op is not Op.CAST]
     if not choices or (choices[0].deinterleaved and lanes % width):
         return None
+    is_widening = e.op is Op.CAST and not is_narrowing
+    if is_widening and not choices[0].deinterleaved and args[0].op is Op.LOAD and not operands[0].sources:
+        return None  # it can widen as it loads
+    if e.op is Op.CAST and not choices[0].deinterleaved and lanes % width:
+        return None
     if choices[0].deinterleaved or choices[0].group > 1:
         result = _applied(code, choices[0], operands)
     else:
         result = vectors.pointwise(code, operands, lambda *ordered: _applied(code, choices[0], ordered))
-    if e.op is Op.CAST and not is_narrowing:
+    if is_widening and choices[0].deinterleaved:
         # A user that wants the lanes in order is better served by LLVM's own extension.
         plain = copy(code.resize(operands[0], result.element, args[0].type.is_signed))
         plain.sources, plain.picks = result.sources, result.picks
@@ -119,6 +124,38 @@ def _grouped(code: Builder, factors: Sequence[Expr], lanes: int, evaluate: Evalu
         values = [evaluate(each) for each in narrow]
     mixed = strides.interleave(code, [vectors.broadcast(code, value, lanes) for value in values], total)
     return code.resize(mixed, element(type_), narrow[0].type.is_signed)
+
+
+def matrix_dot(code: Builder, e: Expr, lanes: int, evaluate: Evaluate) -> Value:
+    """Each 16 bytes of one operand hold the two rows, and of the other two columns."""
+    total, rows, columns = evaluate(e.args[0]), (e.args[1], e.args[9]), e.args[17:]
+    order = 1 if e.ints[0] else -1
+    choices = code.machine.instruction_table[e.op, e.type, e.type, *(rows[0].type, columns[0].type)[::order]]
+    instruction = [each for each in choices if lanes % each.lanes == 0][-1]
+    width = instruction.lanes
+    upper, lower = (vectors.broadcast(code, evaluate(make(Op.LOAD, U64, r.args, r.name)), width // 2) for r in rows)
+    both = vectors.as_asked(code, (upper, lower), [at // 2 + at % 2 * width // 2 for at in range(width // 2)])
+
+    def piece(own: Value, first: Value, second: Value) -> Value:
+        pairs = vectors.as_asked(code, (first, second), [at - at % 2 + e.value + at % 2 * width for at in range(width)])
+        operands = [vectors.bitcast(code, each, "i8", 4 * width) for each in (both, pairs)]
+        return _applied(code, instruction, [own, *operands[::order]])
+
+    halves = [_joined(code, half, lanes, evaluate) for half in (columns[:4], columns[4:])]
+    return vectors.in_pieces(code, [total, *halves], width, piece)
+
+
+def _joined(code: Builder, factors: Sequence[Expr], lanes: int, evaluate: Evaluate) -> Value:
+    """Gives a word for each lane, which holds that lane's byte of each factor."""
+    if len(factors) == 1:
+        return evaluate(factors[0])
+    if are_consecutive(factors):
+        mixed = _grouped(code, factors, lanes, evaluate)
+    else:
+        middle = len(factors) // 2
+        halves = [_joined(code, half, lanes, evaluate) for half in (factors[:middle], factors[middle:])]
+        mixed = strides.interleave(code, halves, 2 * lanes)
+    return vectors.bitcast(code, mixed, f"i{8 * len(factors)}", lanes)
 
 
 def lookup_for(machine: Machine, element_bytes: int, entries: int, lanes: int, tables: int = 1) -> Lookup | None:

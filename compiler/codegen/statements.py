@@ -16,6 +16,7 @@ from farm.compiler.codegen.memory.buffers import Buffers
 from farm.compiler.codegen.memory.loads import Loads
 from farm.compiler.codegen.memory.stores import Stores
 from farm.compiler.codegen.profiling import Profiler
+from farm.compiler.codegen.scalable import for_any_thread
 from farm.compiler.ir import arith
 from farm.compiler.ir import stmt as s
 from farm.compiler.ir.expr import EFFECTS, ZERO, Expr, Op
@@ -225,6 +226,7 @@ class StmtEmitter:
         if loop.reduces:
             self.stores.contended = frozenset(self.buffers.named)
         task, held = self._as_function(body, loop.counter)
+        task = for_any_thread(code, task)
         self.stores.contended = outer
         with code.only_if(code.binary("icmp sgt", count, int32(0))):
             result = code.call("i32", "halide_do_par_for", self.effects.context, task, start, count, held)

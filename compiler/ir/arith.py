@@ -462,7 +462,20 @@ _BINARY: dict[Op, Callable[[Expr, Expr], Expr]] = {
     **{Op.AND: both, Op.OR: either, Op.XOR: xor, Op.SHL: shl, Op.SHR: shr},
 }
 _NEVER_FOLDED = frozenset(
-    (Op.CALL, Op.LOAD, Op.TRACE, Op.EXTERN, Op.PRINT, Op.REQUIRE, Op.ANSWER, Op.SHAPE, Op.WINDOWED, Op.SCAN)
+    (
+        Op.CALL,
+        Op.LOAD,
+        Op.TRACE,
+        Op.EXTERN,
+        Op.PRINT,
+        Op.REQUIRE,
+        Op.ANSWER,
+        Op.SHAPE,
+        Op.WINDOWED,
+        Op.SCAN,
+        Op.MATRIX_DOT,
+        Op.SHUFFLE,
+    )
 )
 
 

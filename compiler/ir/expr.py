@@ -106,6 +106,10 @@ class Op(IntEnum):
     # (start, place): their sum. Each `ints[0]` lanes share a start, from which `ints[1]` elements may be read.
     WINDOWED = auto()
     SCAN = auto()  # each lane of the operand, combined with all before it by the Op in `value`
+    # (total, 8 factors, 8 factors, 8 factors): two uniform rows times the even or, if `value` is 1, the odd lanes of
+    # the last eight. Each 4 lanes of the total are a 2x2 tile, which lies row by row if `ints[0]` is 1.
+    MATRIX_DOT = auto()
+    SHUFFLE = auto()  # the lanes `ints` of its two operands, one after the other
 
 
 class TraceEvent(IntEnum):

@@ -99,6 +99,8 @@ def exact_range(e: Expr) -> Range:
         factors = [typed_range(arg) for arg in e.args]
         parts = [factors[0], *map(product_range, factors[1::2], factors[2::2])]
         return sum(part[0] for part in parts), sum(part[1] for part in parts)
+    if op is Op.MATRIX_DOT or op is Op.SHUFFLE:
+        return UNBOUNDED
     if op in (Op.CALL, Op.LOAD, Op.EXTERN, Op.ANSWER, Op.SHAPE) or not e.args or not e.args[0].type.is_integer:
         return UNBOUNDED
     read = value_range if is_index(e) and op is not Op.CAST else typed_range

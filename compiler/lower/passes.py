@@ -33,6 +33,7 @@ from farm.compiler.lower.storage.lookahead import prefetch_next_rows
 from farm.compiler.lower.storage.streaming import stream_outputs
 from farm.compiler.lower.vector.channels import fuse_channels
 from farm.compiler.lower.vector.legalise import choose_vector_loops, legalise_vectors
+from farm.compiler.lower.vector.matrices import multiply_matrices
 from farm.compiler.lower.vector.narrow import narrow_vectors
 from farm.compiler.lower.vector.parity import branch_on_parity, split_by_parity
 from farm.compiler.lower.vector.reductions import drop_needless_atomics, keep_partial_results
@@ -66,6 +67,7 @@ PASSES: tuple[Callable[[Stmt, Lowering], Stmt], ...] = (
     unroll_loops,
     legalise_vectors,
     merge_updates,
+    multiply_matrices,
     narrow_vectors,
     stream_outputs,
     prefetch_next_rows,

@@ -172,4 +172,4 @@ def _is_well_typed(e: Expr) -> bool:
             return e.type is BOOL
         case Op.LERP | Op.MUL_SHIFT_RIGHT | Op.ROUNDING_MUL_SHIFT_RIGHT:
             return types[:2] == [e.type, e.type]
-    return set(types[:1] if e.op in TRANSPARENT or e.op is Op.DOT else types) <= {e.type}
+    return set(types[:1] if e.op in TRANSPARENT or e.op in (Op.DOT, Op.MATRIX_DOT) else types) <= {e.type}

@@ -12,13 +12,19 @@ enum { POSSIBLE, PRESENT };
    several tests those that are PRESENT, which are left out while the program has a hook of its own to be asked. */
 WEAK uint32_t farm_extensions[2];
 
-/* Asking takes many microseconds in a virtual machine. Threads that race here store the same values. */
+#ifndef VECTOR_LENGTHS
+#define VECTOR_LENGTHS 0u
+#endif
+
+/* Asking takes many microseconds in a virtual machine. Threads that race here store the same values. The vector length
+   is left out, since each thread has its own and may change it. */
 static Answer processor(void) {
     static uint32_t present, possible;
     Answer answer = {PEEK(present), PEEK(possible)};
     if (answer.present & answer.possible & KNOWN) return answer;
     answer = ask_processor();
-    answer.present |= KNOWN, answer.possible |= KNOWN;
+    answer.present = (answer.present & ~VECTOR_LENGTHS) | KNOWN;
+    answer.possible = (answer.possible & ~VECTOR_LENGTHS) | KNOWN;
     POKE(present, answer.present), POKE(possible, answer.possible);
     return answer;
 }
@@ -40,8 +46,16 @@ static uint32_t needed_by(int count, const uint64_t *features) {
     return needed;
 }
 
+/* Which of those that are needed are not among `has`, or are not this thread's vector length. */
+static uint32_t lacking(uint32_t needed, uint32_t has) {
+#ifdef HAS_VECTOR_LENGTHS
+    if (needed & VECTOR_LENGTHS) has |= ask_vector_length();
+#endif
+    return needed & ~has;
+}
+
 WEAK int halide_default_can_use_target_features(int count, const uint64_t *features) {
-    return !(needed_by(count, features) & ~processor().present);
+    return !lacking(needed_by(count, features), processor().present);
 }
 
 static halide_can_use_target_features_t features_hook; /* null for the default */
@@ -70,16 +84,18 @@ WEAK int farm_choose_version(void *user_context, const char *name, const char *t
     const uint32_t possible = processor().possible;
     POKE(farm_extensions[POSSIBLE], possible);
     /* Halide's own runtime, if it is linked, accepts features that it does not know. So a hook outranks the processor
-       only by accepting what the default refuses. */
-    for (int i = 0; i < count; i++)
-        if (halide_can_use_target_features(2, versions[i]) &&
-            (!(needed_by(2, versions[i]) & ~possible) || !halide_default_can_use_target_features(2, versions[i])))
+       only by accepting what the default refuses. It never does on the vector length, where a wrong one would not trap. */
+    for (int i = 0; i < count; i++) {
+        const uint32_t lacked = lacking(needed_by(2, versions[i]), possible);
+        if (halide_can_use_target_features(2, versions[i]) && !(lacked & VECTOR_LENGTHS) &&
+            (!lacked || !halide_default_can_use_target_features(2, versions[i])))
             return i;
+    }
     /* Neither a hook nor an old kernel's silence is a reason to refuse the last version that may run. */
     for (int i = count - 1; i >= 0; i--)
-        if (!(needed_by(2, versions[i]) & ~possible)) return i;
+        if (!lacking(needed_by(2, versions[i]), possible)) return i;
 
-    const uint32_t lacked = needed_by(2, versions[count - 1]) & ~possible;
+    const uint32_t lacked = lacking(needed_by(2, versions[count - 1]), possible);
     Text text;
     text.length = 0;
     add_string(&text, name);
@@ -90,8 +106,22 @@ WEAK int farm_choose_version(void *user_context, const char *name, const char *t
         add_string(&text, lacked >> i >> 1 ? ", " : ". It was built for ");
     }
     add_string(&text, target);
-    add_string(&text, ". Build it for a target with fewer features.");
+    add_string(&text, lacked & ~VECTOR_LENGTHS ? ". Build it for a target with fewer features."
+                                               : ". Build it for this thread's vector length, or without SVE.");
     halide_error(user_context, finished(&text));
     return halide_error_code_generic_error;
+}
+#endif
+
+#ifdef HAS_VECTOR_LENGTHS
+/* For a task of a parallel loop that has reached a thread whose vectors are not as long as its caller's. */
+WEAK int farm_run_at_vector_length(void *user_context, int index, uint8_t *closure, halide_task_t task, int bytes) {
+    const long before = syscall(SYS_prctl, (long)SVE_GET_LENGTH, 0L, 0L, 0L), flags = before & ~SVE_LENGTH_BYTES;
+    const long now = before < 0 ? -1 : syscall(SYS_prctl, (long)SVE_SET_LENGTH, flags | bytes, 0L, 0L);
+    const bool is_set = now >= 0 && (now & SVE_LENGTH_BYTES) == bytes;
+    const int result = is_set ? task(user_context, index, closure) : halide_error_code_generic_error;
+    if (now >= 0) syscall(SYS_prctl, (long)SVE_SET_LENGTH, before, 0L, 0L);
+    if (!is_set) halide_error(user_context, "A thread of a parallel loop cannot take its caller's SVE vector length.");
+    return result;
 }
 #endif

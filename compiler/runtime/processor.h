@@ -3,7 +3,8 @@
 #include "feature_table.h"
 #include "system.h"
 
-/* Each has a bit for every extension. One that is possible but not present is one that the system cannot report. */
+/* Each has a bit for every extension. One that is possible but not present is one that the system cannot report.
+   Those among VECTOR_LENGTHS hold for the thread that asked, until it changes its length. */
 typedef struct {
     uint32_t present, possible;
 } Answer;
@@ -66,6 +67,7 @@ static Answer ask_processor(void) {
         char name[32] = "hw.optional.arm.";
         uint32_t has = 0;
         memcpy(name + strlen(name), extensions[i].sysctl, sizeof extensions[i].sysctl);
+        if (!*extensions[i].sysctl) continue;
         if (!ask_kernel(name, &has)) has = extensions[i].since_apple && extensions[i].since_apple <= chip_number();
         if (has) present |= 1u << i;
     }
@@ -87,11 +89,25 @@ static int kernel_release(void) {
     return numbers[0] << 8 | numbers[1];
 }
 
+#define HAS_VECTOR_LENGTHS
+enum { SYS_prctl = 167, SVE_SET_LENGTH = 50, SVE_GET_LENGTH = 51, SVE_LENGTH_BYTES = 0xffff };
+
+/* The extension that stands for the length of this thread's SVE vectors, if there is one. */
+static uint32_t ask_vector_length(void) {
+    enum { AT_HWCAP = 16, SVE = 1 << 22 };
+    const long setting = getauxval(AT_HWCAP) & SVE ? syscall(SYS_prctl, (long)SVE_GET_LENGTH, 0L, 0L, 0L) : -1;
+    for (int i = 0; i < EXTENSION_COUNT && setting >= 0; i++)
+        if (VECTOR_LENGTHS >> i & 1 && extensions[i].bit * 16 == (setting & SVE_LENGTH_BYTES)) return 1u << i;
+    return 0;
+}
+
 static Answer ask_processor(void) {
     enum { AT_HWCAP = 16, AT_HWCAP2 = 26, ATOMICS = 1 << 8 };
     const uint64_t words[] = {(uint32_t)getauxval(AT_HWCAP), getauxval(AT_HWCAP2)};
-    Answer answer = {0, 0};
+    const uint32_t length = ask_vector_length();
+    Answer answer = {length, length};
     for (int i = 0; i < EXTENSION_COUNT; i++) {
+        if (VECTOR_LENGTHS >> i & 1) continue;
         const uint64_t from_its_bit = words[extensions[i].word] >> extensions[i].bit;
         /* Bits were given out in order, so a kernel that sets a later one knows this one. Without ARMv8.1's atomics
            a processor has none of the rest. */

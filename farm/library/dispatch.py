@@ -8,11 +8,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from farm.compiler.codegen.abi import parameter_types
+from farm.compiler.codegen.scalable import length_test
 from farm.compiler.codegen.spelling import escaped, symbol
 from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.options import Options
 from farm.plugins.discovery import backend_for
-from farm.plugins.feature_table import extension_mask
+from farm.plugins.feature_table import extension_mask, length_mask
 from farm.plugins.features import feature_words
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
@@ -47,11 +48,27 @@ def dispatcher(algorithm: Algorithm, options: Options, versions: Sequence[tuple[
 
     runs = [line for n, (function, _) in enumerate(versions) for line in jump(f"run{n}", symbol(function))]
     word = f"getelementptr (i32, ptr @farm_extensions, i32 {_PRESENT if count > 1 else _POSSIBLE})"
-    tests = [f"%has = load atomic i32, ptr {word} monotonic, align 4", "br label %test0"]
-    for n, (_, spec) in enumerate(versions):
-        mask = f"u0x{extension_mask(spec) | _KNOWN:X}"
-        tests += [f"test{n}:", f"%common{n} = and i32 %has, {mask}", f"%fits{n} = icmp eq i32 %common{n}, {mask}"]
-        tests.append(f"br i1 %fits{n}, label %run{n}, label %test{n + 1}")
+    machines = [backend_for(spec).machine(spec) for _, spec in versions]
+    gates = {n: symbol(f"{name}.length{n}") for n, each in enumerate(machines) if each.vscale}
+
+    def tests(first: int) -> list[str]:
+        lines = [f"%has = load atomic i32, ptr {word} monotonic, align 4"] * (first < count)
+        lines.append(f"br label %test{first}")
+        for n, (function, spec) in list(enumerate(versions))[first:]:
+            mask = f"u0x{extension_mask(spec) & ~length_mask(spec.arch, spec.bits) | _KNOWN:X}"
+            lines += [f"test{n}:", f"%common{n} = and i32 %has, {mask}", f"%fits{n} = icmp eq i32 %common{n}, {mask}"]
+            lines.append(f"br i1 %fits{n}, label %run{n}, label %test{n + 1}")
+            lines += jump(f"run{n}", gates.get(n, symbol(function)))
+        return lines + jump(f"test{count}", choose)
+
+    # Each thread has a vector length of its own, so every call reads it, once the processor is known to have one.
+    length_tests = []
+    for n, gate in gates.items():
+        processor = f'"target-cpu"="{machines[n].cpu}" "target-features"="{machines[n].features}"'
+        length_tests += [
+            f"define internal i32 {gate}({arguments}) nounwind {machine.function_attributes} {processor} {{",
+            *(*length_test(machines[n]), *jump("same", symbol(versions[n][0])), "other:", *tests(n + 1), "}"),
+        ]
     words = [f"i64 u0x{word:X}" for _, spec in versions for word in feature_words(spec)]
     context = "%a0" if options.user_context else "null"
     question = f"ptr {context}, ptr {title}, ptr {target}, i32 {count}, ptr {table}"
@@ -63,7 +80,7 @@ def dispatcher(algorithm: Algorithm, options: Options, versions: Sequence[tuple[
             f"{title} = {_string(name)}",
             f"{target} = {_string(format_target(last))}",
             f"define i32 {symbol(name)}({arguments}) {attributes} {{",
-            *(*tests, *runs, *jump(f"test{count}", choose), "}"),
+            *(*tests(0), "}", *length_tests),
             # It is a function apart, so that the usual path saves no registers.
             f"define internal i32 {choose}({arguments}) cold {attributes} {{",
             f"%chosen = call i32 @farm_choose_version({question})",

@@ -15,8 +15,8 @@ from farm.plugins.target_spec import TargetSpec
 class Extension:
     """A group of instructions that a processor may lack, and the bit by which it reports them."""
 
-    name: str  # as LLVM spells it
-    word: int  # on x86 an index into CPUID_WORDS; on ARM 0 for AT_HWCAP and 1 for AT_HWCAP2
+    name: str  # as LLVM spells it; a vector length has the name that a target gives it
+    word: int  # on x86 an index into CPUID_WORDS; on ARM 0 for AT_HWCAP, 1 for AT_HWCAP2, or LENGTH_WORD
     bit: int
     registers: int = 0  # on x86, the bits of XCR0 that show that the system saves its registers
     since_linux: tuple[int, int] = (0, 0)  # an older kernel runs these instructions without reporting them
@@ -36,6 +36,13 @@ class Feature:
 # Each is a leaf, a subleaf, and one of eax, ebx, ecx and edx.
 CPUID_WORDS = ((1, 0, 2), (7, 0, 1), (7, 0, 2), (7, 1, 0), (0x80000001, 0, 2))
 _YMM, _ZMM = 0x6, 0xE6
+
+# Code for SVE is right at one vector length alone, so each length counts as an extension. This word has one bit set:
+# that whose number is the calling thread's length, in units of 128 bits.
+LENGTH_WORD = 2
+SVE_FEATURES = frozenset(("sve", "sve2"))
+# Halide's features do not hold the length, so among them it takes a number from the far end.
+LENGTH_NUMBERS = {128: 127, 256: 126, 512: 125}
 
 # An extension's place in its list is a bit that libraries and runtimes of different releases share. Add at the end.
 EXTENSIONS = {
@@ -81,6 +88,12 @@ EXTENSIONS = {
         # A kernel must switch MOPS on, and one that can also reports CSSC.
         Extension("mops", 1, 43, sysctl="FEAT_MOPS"),
         Extension("cssc", 1, 34, sysctl="FEAT_CSSC"),
+        # A kernel must switch these on too.
+        Extension("sve", 0, 22),
+        Extension("sve2", 1, 1),
+        Extension("vector_bits_128", LENGTH_WORD, 1),
+        Extension("vector_bits_256", LENGTH_WORD, 2),
+        Extension("vector_bits_512", LENGTH_WORD, 4),
     ),
     # VFPv3 came with ARMv7, so it stands for that too.
     ("arm", 32): (Extension("vfp3d16", 0, 13), Extension("neon", 0, 12)),
@@ -126,7 +139,8 @@ _ROWS: tuple[tuple[str, ...], ...] = (
     ("enable_llvm_loop_opt",),
     ("wasm_mvponly wasm_simd128 wasm_threads wasm_bulk_memory", "wasm"),
     ("webgpu",),
-    ("sve sve2", "arm"),
+    ("sve", "arm", "fullfp16 sve"),
+    ("sve2", "arm", "fullfp16 dotprod sve sve2"),
     ("egl",),
     ("arm_dot_prod", "arm", "dotprod"),
     ("arm_fp16", "arm", "fullfp16"),
@@ -163,6 +177,8 @@ def extensions_of(target: TargetSpec) -> list[Extension]:
     names = {name for token in target.features & FEATURES.keys() for name in FEATURES[token].extensions}
     if (target.arch, target.bits) == ("arm", 32) and target.os != "ios":
         names = {"vfp3d16"} if "no_neon" in target.features else {"vfp3d16", "neon"}
+    if target.features & SVE_FEATURES:
+        names.add(f"vector_bits_{target.vector_bits}")
     return [each for each in EXTENSIONS.get((target.arch, target.bits), ()) if each.name in names]
 
 
@@ -175,6 +191,12 @@ def features_with_extensions(arch: str, bits: int) -> list[str]:
 def extension_mask(target: TargetSpec) -> int:
     """`extensions_of` as the runtime's bits."""
     return sum(1 << EXTENSIONS[target.arch, target.bits].index(each) for each in extensions_of(target))
+
+
+def length_mask(arch: str, bits: int) -> int:
+    """Those of the runtime's bits that stand for vector lengths, which can differ from one call to the next."""
+    extensions = EXTENSIONS.get((arch, bits), ())
+    return sum(1 << at for at, each in enumerate(extensions) if arch == "arm" and each.word == LENGTH_WORD)
 
 
 def runtime_header() -> str:
@@ -192,6 +214,9 @@ def runtime_header() -> str:
             f"{{{FEATURES[token].number}, {extension_mask(TargetSpec(arch, bits, '', frozenset((token,))))}}},"
             for token in features_with_extensions(arch, bits)
         ]
+        lengths = {f"vector_bits_{length}": number for length, number in LENGTH_NUMBERS.items()}
+        needs += [f"{{{lengths[e.name]}, {1 << at}}}," for at, e in enumerate(extensions) if e.name in lengths]
         lines += [f"#ifdef {macros[arch, bits]}", f"#define EXTENSIONS {' '.join(rows)}"]
+        lines.append(f"#define VECTOR_LENGTHS {length_mask(arch, bits)}u")
         lines += [f"#define FEATURES {' '.join(needs)}", "#endif"]
     return "\n".join([*lines, ""])

@@ -9,7 +9,7 @@ from dataclasses import replace
 from farm.compiler.errors import HalideError
 from farm.compiler.options import CxxAbi
 from farm.plugins.discovery import gpu_features
-from farm.plugins.feature_table import FEATURES, features_with_extensions
+from farm.plugins.feature_table import FEATURES, LENGTH_NUMBERS, SVE_FEATURES, features_with_extensions
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
 
@@ -29,6 +29,8 @@ def feature_words(target: TargetSpec) -> list[int]:
     """What to ask `halide_can_use_target_features`."""
     asked = target.features.intersection((*features_with_extensions(target.arch, target.bits), "no_neon"))
     mask = sum(1 << FEATURES[token].number for token in asked)
+    if asked & SVE_FEATURES:
+        mask |= 1 << LENGTH_NUMBERS[target.vector_bits]
     return [mask & (1 << 64) - 1, mask >> 64]
 
 

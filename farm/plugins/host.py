@@ -9,13 +9,21 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from farm.plugins.feature_table import CPUID_WORDS, EXTENSIONS, FEATURES, extensions_of, features_with_extensions
+from farm.plugins.feature_table import (
+    CPUID_WORDS,
+    EXTENSIONS,
+    FEATURES,
+    SVE_FEATURES,
+    extensions_of,
+    features_with_extensions,
+)
 from farm.plugins.target_spec import TargetSpec
 
 _ARCHES = {"x86_64": "x86", "amd64": "x86", "i686": "x86", "aarch64": "arm", "arm64": "arm", "armv7l": "arm"}
 _SYSTEMS = {"linux": "linux", "android": "android", "darwin": "osx", "win32": "windows"}
 
 _AT_HWCAPS = (16, 26)
+_PR_SVE_GET_VL = 51
 _HAS_XGETBV = 1 << 27
 # Two x86-64 functions. /proc/cpuinfo would be wrong under qemu or Valgrind, and loading LLVM takes a fifth of a second.
 # void cpuid(uint32_t r[4]): push rbx; eax = r[0]; ecx = r[2]; cpuid; r = {eax, ebx, ecx, edx}; pop rbx; ret
@@ -69,7 +77,7 @@ def _present_extensions() -> frozenset[str]:
         return frozenset()
     if arch == "arm":
         getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
-        words, saved = [getauxval(key) for key in _AT_HWCAPS], 0
+        words, saved = [*map(getauxval, _AT_HWCAPS), 0], 0  # the vector length is not one to remember
     else:
         try:
             words, saved = _ask_x86()
@@ -80,9 +88,17 @@ def _present_extensions() -> frozenset[str]:
     return frozenset(e.name for e in EXTENSIONS[arch, bits] if words[e.word] >> e.bit & 1 and not e.registers & ~saved)
 
 
+def _vector_bits() -> int:
+    """The length of this thread's SVE vectors, or 0."""
+    if "sve" not in _present_extensions():
+        return 0
+    return 8 * (max(int(ctypes.CDLL(None).prctl(_PR_SVE_GET_VL, 0, 0, 0, 0)), 0) & 0xFFFF)
+
+
 def absent_features(target: TargetSpec) -> list[str]:
     """What this processor lacks for a target of its architecture: features, or else extensions that none names."""
     lacked = {extension.name for extension in extensions_of(target)} - _present_extensions()
+    lacked.discard(f"vector_bits_{_vector_bits()}")
     return sorted(
         token for token in target.features & FEATURES.keys() if FEATURES[token].extensions & lacked
     ) or sorted(lacked)
@@ -110,7 +126,7 @@ def host_target() -> TargetSpec:
         "avx512_zen4": processor not in ("tune_znver4", "tune_znver5"),
         "avx512_zen5": processor != "tune_znver5",
         "avx512_sapphirerapids": bool(processor),
-    }
+    } | dict.fromkeys(SVE_FEATURES, True)  # code for them is tied to one vector length, so it must be asked for
     candidates = (f for f in features_with_extensions(arch, bits) if not unnamed.get(f, f.startswith("armv8")))
     present = frozenset(token for token in candidates if FEATURES[token].extensions <= _present_extensions())
     if (arch, bits) == ("arm", 32) and "neon" not in _present_extensions():

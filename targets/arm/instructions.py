@@ -8,10 +8,14 @@ from farm.compiler.ir.expr import Op
 from farm.compiler.ir.types import F16, F32, I8, I16, I32, U8, U16, U32, Type
 from farm.compiler.machine import Instruction, Lookup, lane_list, vector_of
 
-_BINARY = {Op.HALVING_ADD: "hadd", Op.ROUNDING_HALVING_ADD: "rhadd", Op.HALVING_SUB: "hsub", Op.ABSD: "abd"}
+BINARY = {Op.HALVING_ADD: "hadd", Op.ROUNDING_HALVING_ADD: "rhadd", Op.HALVING_SUB: "hsub", Op.ABSD: "abd"}
 
 
-def instructions(is_64: bool, features: Collection[str]) -> Iterator[Instruction]:
+# The factors of each product of bytes, the prefix of its mnemonics, and the extension that has its dot product.
+BYTE_PRODUCTS = ((I8, I8, "s", "dotprod"), (U8, U8, "u", "dotprod"), (U8, I8, "us", "i8mm"))
+
+
+def instructions(is_64: bool, extensions: Collection[str]) -> Iterator[Instruction]:
     for type_ in (I8, U8, I16, U16, I32, U32):
         for lanes in (16 // type_.bytes, 8 // type_.bytes):
             yield from _of_type(is_64, type_, lanes)
@@ -31,13 +35,15 @@ def instructions(is_64: bool, features: Collection[str]) -> Iterator[Instruction
             intrinsic = f"llvm.arm.neon.vmull{sign}.v{lanes}i{wide.bits}"
             yield Instruction(Op.MUL, wide, (narrow, narrow), lanes, intrinsic, "vmull")
     yield from _on_floats(is_64)
-    if "arm_dot_prod" in features:
-        for result, factor, name in ((I32, I8, "sdot"), (I32, U8, "udot")):
-            for lanes in (2, 4):
-                intrinsic = f"llvm.aarch64.neon.{name}.v{lanes}i32.v{4 * lanes}i8"
-                yield Instruction(Op.DOT, result, (result, factor, factor), lanes, intrinsic, name, group=4)
-    if "arm_fp16" in features:
-        yield from _on_halves()
+    for a, b, signs, extension in BYTE_PRODUCTS:
+        for lanes in (2, 4) if extension in extensions else ():
+            intrinsic = f"llvm.aarch64.neon.{signs}dot.v{lanes}i32.v{4 * lanes}i8"
+            yield Instruction(Op.DOT, I32, (I32, a, b), lanes, intrinsic, f"{signs}dot", group=4)
+        if "i8mm" in extensions:
+            intrinsic = f"llvm.aarch64.neon.{signs}mmla.v4i32.v16i8"
+            yield Instruction(Op.MATRIX_DOT, I32, (I32, a, b), 4, intrinsic, f"{signs}mmla")
+    if "fullfp16" in extensions:
+        yield from on_halves((4, 8))
 
 
 def _of_type(is_64: bool, type_: Type, lanes: int) -> Iterator[Instruction]:
@@ -46,7 +52,7 @@ def _of_type(is_64: bool, type_: Type, lanes: int) -> Iterator[Instruction]:
     def named(new: str, old: str) -> str:
         return f"llvm.aarch64.neon.{new}.{suffix}" if is_64 else f"llvm.arm.neon.{old}.{suffix}"
 
-    for op, name in _BINARY.items():
+    for op, name in BINARY.items():
         result = type_.unsigned() if op is Op.ABSD else type_
         expect = sign + name if is_64 else f"v{name}.{sign}{type_.bits}"
         yield Instruction(op, result, (type_, type_), lanes, named(sign + name, f"v{name}{sign}"), expect)
@@ -83,16 +89,16 @@ def _on_floats(is_64: bool) -> Iterator[Instruction]:
     yield Instruction(Op.SATURATING_CAST, I32, (F32,), 4, "vcvt", "vcvt.s32.f32", convert)
 
 
-def _on_halves() -> Iterator[Instruction]:
+def on_halves(widths: Collection[int]) -> Iterator[Instruction]:
     """Lists the float16 instructions, which round as computing in float32 and rounding back does."""
     for op, name in ((Op.ADD, "fadd"), (Op.SUB, "fsub"), (Op.MUL, "fmul"), (Op.DIV, "fdiv")):
-        for lanes in (4, 8):
+        for lanes in widths:
             bits, halves = vector_of(F16, lanes), f"<{lanes} x half>"
             body = (
                 *(f"%{new} = bitcast {bits} %{old} to {halves}" for new, old in ("xa", "yb")),
                 *(f"%z = {name} {halves} %x, %y", f"%result = bitcast {halves} %z to {bits}"),
             )
-            yield Instruction(op, F16, (F16, F16), lanes, f"{name}.v{lanes}f16", rf"{name}\s+v\d+\.{lanes}h", body)
+            yield Instruction(op, F16, (F16, F16), lanes, f"{name}.v{lanes}f16", rf"{name}\s+\w+\.\d?h", body)
 
 
 def lookups(is_64: bool) -> Iterator[Lookup]:

@@ -12,6 +12,7 @@ from fuzz.generate import autoscheduled, everyday, generate
 from fuzz.subjects import HALIDE, HOST, unavailable
 
 TARGETS = ("x86-64-linux-sse41", "arm-64-linux", "arm-32-linux", "wasm-32-wasmrt-wasm_simd128", "hexagon-32-noos-hvx")
+SVE = ("arm-64-android-sve2-vector_bits_128", "arm-64-linux-armv86a-sve2-vector_bits_512")
 
 
 def require_clean(tally):
@@ -31,7 +32,7 @@ def test_the_forms_that_the_autoscheduler_rewrites():
     require_clean(Campaign(seed=1, subject=HOST, shrinks_per_reason=0, make_case=everyday).run(range(1, 8)))
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [*TARGETS, *SVE])
 def test_other_targets(target):
     if (problem := unavailable(target)) and not os.environ.get("CI"):
         pytest.skip(problem)

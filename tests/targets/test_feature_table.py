@@ -12,7 +12,15 @@ import ziglang
 
 from farm import hl
 from farm.plugins.discovery import backend_for
-from farm.plugins.feature_table import CPUID_WORDS, EXTENSIONS, FEATURES, extensions_of, features_with_extensions
+from farm.plugins.feature_table import (
+    CPUID_WORDS,
+    EXTENSIONS,
+    FEATURES,
+    LENGTH_WORD,
+    SVE_FEATURES,
+    extensions_of,
+    features_with_extensions,
+)
 from farm.plugins.target_names import parse_target
 
 ZIG = Path(ziglang.__file__).parent
@@ -52,10 +60,11 @@ def zig_keeps_its_files(monkeypatch, shared_cache):
 def test_llvm_is_allowed_exactly_the_extensions_that_are_tested_for(base, triple, oldest):
     plain = parse_target(base)
     tokens, always = features_with_extensions(plain.arch, plain.bits), allowed(triple, oldest)
+    tokens = [token for token in tokens if plain.os == "linux" or token not in SVE_FEATURES]
     for features in ((), *([token] for token in tokens), tokens):
-        spec = replace(plain, features=frozenset(features))
+        spec = replace(plain, features=frozenset(features), vector_bits=256 * bool(SVE_FEATURES & {*features}))
         machine = backend_for(spec).machine(spec)
-        tested = {in_zig(extension.name) for extension in extensions_of(spec)}
+        tested = {in_zig(extension.name) for extension in extensions_of(spec)} - {"vector_bits_256"}
         tested |= {"crc32"} if "sse4_2" in tested else set()  # CPUID has one bit for both
         assert allowed(triple, machine.cpu, machine.features) == always | tested, features
         entry = re.fullmatch(r'"target-cpu"="(.*)" "target-features"="(.*)"', machine.baseline_attributes)
@@ -91,7 +100,7 @@ def test_arm_bits_are_those_of_the_kernels_header(bits, folder):
     header = (ZIG / "lib/libc/include" / folder / "asm/hwcap.h").read_text()
     kernels = {"lse": "ATOMICS", "rdm": "ASIMDRDM", "fullfp16": "ASIMDHP", "complxnum": "FCMA", "dotprod": "ASIMDDP"}
     kernels |= {"fptoint": "FRINT", "vfp3d16": "VFPv3"}
-    for each in EXTENSIONS["arm", bits]:
+    for each in (each for each in EXTENSIONS["arm", bits] if each.word != LENGTH_WORD):
         name = f"HWCAP{'2' * each.word}_{kernels.get(each.name, each.name.upper())}"
         assert int(re.search(rf"{name}\s+\(1\w* << (\d+)\)", header)[1]) == each.bit, name
 

@@ -25,6 +25,11 @@ TARGETS = {
     "wasm": "wasm-32-wasmrt-wasm_simd128",
     "hvx": "hexagon-32-noos-hvx-hvx_v66",
 }
+SVE = (
+    "arm-64-linux-sve2-vector_bits_256",
+    "arm-64-linux-armv86a-sve2-vector_bits_512",
+    "arm-64-linux-sve-vector_bits_256",
+)
 WIDTH = 512
 i32, i64, x = hl.i32, hl.i64, hl.Var("x")
 
@@ -200,9 +205,9 @@ def test_an_idiom_becomes_its_instruction(name, family):
     assert re.search(IDIOMS[name][2][family], assembly_of(name, TARGETS[family]))
 
 
-@pytest.mark.parametrize("family", TARGETS)
-def test_every_idiom_is_right(check, family):
-    spec, (frozen, dtypes) = parse_target(TARGETS[family]), frozen_idioms(IDIOMS, TARGETS[family])
+@pytest.mark.parametrize("target", [*TARGETS.values(), *SVE])
+def test_every_idiom_is_right(check, target):
+    spec, (frozen, dtypes) = parse_target(target), frozen_idioms(IDIOMS, target)
     library = build_library(frozen.algorithm, frozen.schedule, spec, options_for(spec, "idioms"))
     outputs = [np.empty(WIDTH, storage_dtype(buffer.type)) for buffer in library.algorithm.output_buffers]
     check(library, [samples(dtype) for dtype in dtypes], outputs)

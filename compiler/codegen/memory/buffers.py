@@ -117,6 +117,10 @@ class Buffers:
         if not mask and not buffer.is_padded and partial_loads.overreads(code, buffer.type, lanes):
             tag = code.tag(buffer.name)
             return partial_loads.load_exactly(code, pointer, buffer.element, lanes, buffer.type.bytes, tag)
+        if lanes and mask and (pieces := self._masked_registers(place, mask)):
+            rests = [otherwise and vectors.part(code, otherwise, at, own.lanes) for at, own in pieces]
+            parts = [self.read(place.plus(at), own.lanes, own, rests[n]) for n, (at, own) in enumerate(pieces)]
+            return vectors.part(code, vectors.concatenate(code, parts), 0, lanes)
         if lanes and mask:
             name = f"@llvm.masked.load.{suffix(buffer.element, lanes)}.p0"
             code.declare(name, f"declare {type_} {name}(ptr, {mask.type}, {type_})")
@@ -130,6 +134,15 @@ class Buffers:
             shared[key] = code.fresh(buffer.element, lanes, scope)
             scope.lines.append(f"{shared[key].name} = {instruction}, {code.tag(buffer.name)}")
         return shared[key]
+
+    def _masked_registers(self, place: Address, mask: Value) -> list[tuple[int, Value]]:
+        """Gives the first lane and the mask of each register, if the access must be cut or padded to those."""
+        code, width = self.code, self.code.machine.vector_bytes // place.buffer.type.bytes
+        if not code.machine.masks_one_register or mask.lanes == width:
+            return []
+        picks = [min(lane, mask.lanes) for lane in range(mask.lanes + width)]
+        sources = mask, Value("zeroinitializer", "i1", mask.lanes)
+        return [(at, vectors.as_asked(code, sources, picks[at : at + width])) for at in range(0, mask.lanes, width)]
 
     def _earliest_scope(self, name: str, pointer: Value) -> LexicalScope:
         """A load that each iteration surely makes, of one unchanging element, is made before the loop."""
@@ -177,15 +190,22 @@ class Buffers:
         return place.remainder % register // type_.bytes if is_known else 0
 
     def write(self, place: Address, value: Value) -> None:
-        code, pointer, tag = self.code, self.pointer(place), self.code.tag(place.buffer.name)
-        if value.lanes and self.mask:
-            name = f"@llvm.masked.store.{suffix(value.element, value.lanes)}.p0"
-            may_narrow = code.machine.narrows_masked_stores and place.buffer.type.bytes * value.lanes <= 32
-            mask = self._hidden(self.mask) if may_narrow else self.mask
-            code.declare(name, f"declare void {name}({value.type}, ptr, {mask.type})")
-            code.line(f"call void {name}({value}, ptr align {place.alignment} {pointer.name}, {mask}), {tag}")
+        code = self.code
+        if not (value.lanes and self.mask):
+            code.line(f"store {value}, {self.pointer(place)}, align {place.alignment}, {code.tag(place.buffer.name)}")
+        elif pieces := self._masked_registers(place, self.mask):
+            for at, mask in pieces:
+                self._write_masked(place.plus(at), vectors.part(code, value, at, mask.lanes), mask)
         else:
-            code.line(f"store {value}, {pointer}, align {place.alignment}, {tag}")
+            self._write_masked(place, value, self.mask)
+
+    def _write_masked(self, place: Address, value: Value, mask: Value) -> None:
+        code, pointer, tag = self.code, self.pointer(place), self.code.tag(place.buffer.name)
+        name = f"@llvm.masked.store.{suffix(value.element, value.lanes)}.p0"
+        if code.machine.narrows_masked_stores and place.buffer.type.bytes * value.lanes <= 32:
+            mask = self._hidden(mask)
+        code.declare(name, f"declare void {name}({value.type}, ptr, {mask.type})")
+        code.line(f"call void {name}({value}, ptr align {place.alignment} {pointer.name}, {mask}), {tag}")
 
     def _hidden(self, mask: Value) -> Value:
         """Hides a mask from LLVM, which writes a truncating store's lane at full width if it sees only one."""

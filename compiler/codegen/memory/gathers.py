@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from farm.compiler.analysis.lanes import at_lane, lane_stride
 from farm.compiler.codegen import vectors
@@ -46,7 +47,9 @@ class Gathers:
             words = vectors.assemble(code, [vectors.bitcast(code, row, f"i{8 * count * size}", 0) for row in rows])
             runs = vectors.bitcast(code, words, rows[0].element, lanes * count)
             return vectors.shuffle(code, runs, None, range(-first, lanes * count, count))
-        if size in code.machine.gathers and lanes >= 8 and not self._is_direct(index):
+        # Lanes that only padded a scalable register would be loaded too.
+        is_enough = lanes % 4 == 0 if code.machine.vscale else lanes >= 8
+        if size in code.machine.gathers and is_enough and not self._is_direct(index):
             return self._by_instruction(name, index, lanes)
         return vectors.assemble(code, [buffers.read(place) for place in self.lane_addresses(name, index)])
 
@@ -127,12 +130,26 @@ class Gathers:
         element = place.buffer.element
         if offsets.element != "i64":
             offsets = code.resize(offsets, "i32", is_signed)
+        if code.machine.masks_one_register:
+            return vectors.in_pieces(code, [offsets], 16 // place.buffer.type.bytes, partial(self._scalable, place))
         type_, pointers = shaped(element, lanes), code.offset(self.buffers.pointer(place), element, offsets)
         function = f"@llvm.masked.gather.{suffix(element, lanes)}.{suffix('ptr', lanes)}"
         code.declare(function, f"declare {type_} {function}({pointers.type}, <{lanes} x i1>, {type_})")
         addresses = f"{pointers.type} align {place.alignment} {pointers.name}"
         operands = f"{addresses}, <{lanes} x i1> splat (i1 true), {type_} poison"
         return code.here(element, lanes, f"call {type_} {function}({operands}), {code.tag(name)}")
+
+    def _scalable(self, place: Address, offsets: Value) -> Value:
+        """Gathers one register, by way of LLVM's scalable types."""
+        code, element, lanes = self.code, place.buffer.element, offsets.lanes
+        steps, own, pointers, mask = (
+            f"<vscale x {lanes} x {each}>" for each in (offsets.element, element, "ptr", "i1")
+        )
+        wide = code.here(steps, 0, f"call {steps} @llvm.vector.insert({steps} poison, {offsets}, i64 0)")
+        places = code.here(pointers, 0, f"getelementptr {element}, {self.buffers.pointer(place)}, {wide}")
+        operands = f"{pointers} align {place.alignment} {places.name}, {mask} splat (i1 true), {own} poison"
+        found = code.here(own, 0, f"call {own} @llvm.masked.gather({operands}), {code.tag(place.buffer.name)}")
+        return code.here(element, lanes, f"call {shaped(element, lanes)} @llvm.vector.extract({found}, i64 0)")
 
     def _from_windows(self, name: str, index: Expr, lanes: int) -> Value | None:
         """Loads a window for each group of lanes, and shuffles it."""

@@ -81,7 +81,8 @@ def _is_slow(vector: s.For, machine: Machine) -> bool:
     lane = vector.counter
     for e in nodes(each_expr(vector), lambda e: e.reads and lane.name in e.free):
         if e.op is Op.LOAD and not e.args[0].reads and lane_stride(e.args[0], lane) is None:
-            is_direct = e.type.bytes in machine.masked_access or machine.realign
+            # Masks for one short register cost about as much as the points that they spare.
+            is_direct = (e.type.bytes in machine.masked_access and not machine.masks_one_register) or machine.realign
             has_clamp = any(each.op in (Op.MIN, Op.MAX) for each in nodes(e.args, lambda e: lane.name in e.free))
             if has_clamp and not (is_direct and clamped_ramp(e.args[0], lane)):
                 return True

@@ -12,6 +12,7 @@ from pathlib import Path
 from farm.plugins.contracts import CallArguments, Count, Library, RunError
 from farm.plugins.discovery import backend_for
 from farm.plugins.elf import ElfBackend
+from farm.plugins.feature_table import SVE_FEATURES
 from farm.plugins.host import host_target
 from farm.plugins.link import toolchain
 from farm.plugins.routines import link_with_routines
@@ -64,6 +65,8 @@ class QemuRunner(HarnessRunner):
 
     def command(self, target: TargetSpec, program: Path) -> Sequence[str]:
         emulator, model = self.emulators[target.arch, target.bits]
+        if target.features & SVE_FEATURES:
+            model += f",sve-default-vector-length={target.vector_bits // 8}"
         return (_find(emulator) or emulator, "-cpu", model, str(program))
 
     def open_session(self, library: Library) -> _QemuSession:

@@ -289,6 +289,16 @@ def prefetch_next_rows():
     return a.done()
 
 
+def multiply_matrices():
+    a, r = Example(256, hl.Int(8)), hl.RDom([(0, 32)], "r")
+    a.f[x, y] = 0
+    a.f[x, y] += hl.i32(a.src[32 * y + r.x]) * a.src[x + 4 * r.x]
+    a.out[x] = a.f[x, 0] - a.f[x, 1]
+    a.out.vectorize(x, 4)
+    a.f.compute_at(a.out, x).vectorize(x).unroll(y).update().reorder(x, y, r.x).vectorize(x).unroll(y)
+    return a.done()
+
+
 def place_transfers():
     a = at_root()
     a.f.gpu_tile(x, xi, 11)
@@ -302,6 +312,7 @@ ON_GPU = ("make_kernels", "place_transfers")
 
 def frozen(name):
     """Gives the program for a pass as the arguments of `lower`, always for the same processor."""
-    a, target = globals()[name](), hl.Target("x86-64-linux-avx2" + "-opencl" * (name in ON_GPU))
+    processor = "arm-64-linux-armv86a" if name == "multiply_matrices" else "x86-64-linux-avx2"
+    a, target = globals()[name](), hl.Target(processor + "-opencl" * (name in ON_GPU))
     made = freeze([a.out], [a.src, a.p], target)
     return made.algorithm, made.schedule, backend_for(target.spec).machine(target.spec), Options()

@@ -12,11 +12,12 @@ static uint64_t number(const char *name) { return strtoull(getenv(name) ?: "0", 
 unsigned long getauxval(unsigned long key) { return number(key == 16 ? "HWCAP" : key == 26 ? "HWCAP2" : ""); }
 
 long syscall(long call, ...) {
+    if (call != 160) return -1;
     __builtin_va_list list;
     __builtin_va_start(list, call);
     char(*fields)[65] = __builtin_va_arg(list, void *);
     memcpy(fields[2], getenv("RELEASE"), strlen(getenv("RELEASE")) + 1);
-    return call == 160 ? 0 : -1;
+    return 0;
 }
 
 int sysctlbyname(const char *name, void *value, size_t *bytes, void *unused, size_t none) {
