@@ -6,6 +6,7 @@ all come from here. So LLVM is allowed only the extensions that a library asks t
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from farm.plugins.target_spec import TargetSpec
@@ -180,6 +181,13 @@ def extensions_of(target: TargetSpec) -> list[Extension]:
     if target.features & SVE_FEATURES:
         names.add(f"vector_bits_{target.vector_bits}")
     return [each for each in EXTENSIONS.get((target.arch, target.bits), ()) if each.name in names]
+
+
+def features_lacking(target: TargetSpec, present: Set[str]) -> list[str]:
+    """What a processor with those extensions lacks for a target: features, or else extensions that none names."""
+    lacked = {extension.name for extension in extensions_of(target)} - present
+    named = (token for token in target.features & FEATURES.keys() if FEATURES[token].extensions & lacked)
+    return sorted(named) or sorted(lacked)
 
 
 def features_with_extensions(arch: str, bits: int) -> list[str]:

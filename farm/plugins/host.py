@@ -7,14 +7,14 @@ import mmap
 import platform
 import sys
 from functools import cache
-from pathlib import Path
 
+from farm.host_system import processor_facts, sysctl
 from farm.plugins.feature_table import (
     CPUID_WORDS,
     EXTENSIONS,
     FEATURES,
     SVE_FEATURES,
-    extensions_of,
+    features_lacking,
     features_with_extensions,
 )
 from farm.plugins.target_spec import TargetSpec
@@ -32,20 +32,9 @@ _CPUID = bytes.fromhex("53 8b07 8b4f08 0fa2 8907 895f04 894f08 89570c 5b c3")
 _XCR0 = bytes.fromhex("31c9 0f01d0 c3")
 
 
-@cache
-def _first_processor() -> dict[str, str]:
-    try:
-        with Path("/proc/cpuinfo").open(encoding="ascii", errors="replace") as listing:
-            text = listing.read(16384)
-    except OSError:
-        return {}
-    fields = (line.partition(":") for line in text.partition("\n\n")[0].splitlines())
-    return {key.strip(): value.strip() for key, _, value in fields}
-
-
 def processor_name() -> str:
     """A virtual machine may hide the name, but not the numbers."""
-    info, wanted = _first_processor(), ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+    info, wanted = processor_facts(), ("model name", "cpu family", "model", "CPU implementer", "CPU part")
     return " ".join(info[key] for key in wanted if key in info) or platform.machine()
 
 
@@ -73,14 +62,17 @@ def _ask_x86() -> tuple[list[int], int]:
 @cache
 def _present_extensions() -> frozenset[str]:
     arch, bits, system = _kind()
-    if system not in ("linux", "android") or (arch, bits) not in EXTENSIONS:
+    if system not in ("linux", "android", "osx") or (arch, bits) not in EXTENSIONS:
         return frozenset()
+    if (arch, system) == ("arm", "osx"):
+        return frozenset(e.name for e in EXTENSIONS[arch, bits] if any(sysctl(f"hw.optional.arm.{e.sysctl}")))
     if arch == "arm":
         getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
         words, saved = [*map(getauxval, _AT_HWCAPS), 0], 0  # the vector length is not one to remember
     else:
         try:
             words, saved = _ask_x86()
+            saved |= 0xE0 * (system == "osx")  # which saves AVX-512's registers once a thread uses them
         except PermissionError:  # as under SELinux, where a page may not be both written and run
             from farm.compiler.codegen.llvm import binding
 
@@ -96,16 +88,12 @@ def _vector_bits() -> int:
 
 
 def absent_features(target: TargetSpec) -> list[str]:
-    """What this processor lacks for a target of its architecture: features, or else extensions that none names."""
-    lacked = {extension.name for extension in extensions_of(target)} - _present_extensions()
-    lacked.discard(f"vector_bits_{_vector_bits()}")
-    return sorted(
-        token for token in target.features & FEATURES.keys() if FEATURES[token].extensions & lacked
-    ) or sorted(lacked)
+    """What this processor lacks for a target of its architecture."""
+    return features_lacking(target, _present_extensions() | {f"vector_bits_{_vector_bits()}"})
 
 
 def _amd_processor() -> str:
-    info = _first_processor()
+    info = processor_facts()
     if info.get("vendor_id") != "AuthenticAMD":
         return ""
     family, model = int(info.get("cpu family", 0)), int(info.get("model", 0))

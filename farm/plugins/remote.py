@@ -9,7 +9,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from farm.compiler.errors import HalideError
-from farm.plugins.feature_table import FEATURES, extension_mask, extensions_of, features_with_extensions
+from farm.plugins.feature_table import (
+    EXTENSIONS,
+    SVE_FEATURES,
+    extension_mask,
+    features_lacking,
+    features_with_extensions,
+)
 from farm.plugins.host import absent_features
 from farm.plugins.target_spec import TargetSpec
 
@@ -55,9 +61,10 @@ class RemoteDevice:
 
     @property
     def best_target(self) -> TargetSpec:
-        """With the fewest features that allow all that it has."""
+        """With the fewest features that allow all that it has, but for SVE, which ties code to one vector length."""
         best = main = self.systems[0].target
-        each = (replace(main, features=frozenset([token])) for token in features_with_extensions(main.arch, main.bits))
+        tokens = (token for token in features_with_extensions(main.arch, main.bits) if token not in SVE_FEATURES)
+        each = (replace(main, features=frozenset([token])) for token in tokens)
         for one in sorted(filter(self.runs, each), key=lambda one: -extension_mask(one).bit_count()):
             if extension_mask(one) & ~extension_mask(best):
                 best = replace(best, features=best.features | one.features)
@@ -70,13 +77,11 @@ class RemoteDevice:
         return min(found, key=lambda s: ("musl" in s.target.triple) != ("musl" in target.triple), default=None)
 
     def lacks(self, target: TargetSpec) -> list[str]:
-        """Features, or else extensions that none names. A 64-bit ARM has all that 32-bit code may ask."""
-        main = self.systems[0].target
-        if target.bits != main.bits or not extension_mask(target) & ~self.extensions:
+        """Of a target of its own architecture. A 64-bit ARM has all that 32-bit code may ask."""
+        if target.bits != self.systems[0].target.bits:
             return []
-        alone = {token: TargetSpec(main.arch, main.bits, "", frozenset([token])) for token in target.features}
-        named = [token for token in alone.keys() & FEATURES.keys() if extension_mask(alone[token]) & ~self.extensions]
-        return sorted(named) or [extension.name for extension in extensions_of(target)]
+        known = EXTENSIONS[target.arch, target.bits]
+        return features_lacking(target, {each.name for at, each in enumerate(known) if self.extensions >> at & 1})
 
     def runs(self, target: TargetSpec) -> bool:
         return self.system_for(target) is not None and not self.lacks(target)
@@ -91,7 +96,7 @@ def _convention(target: TargetSpec) -> str:
 
 def chosen_version(versions: Sequence[TargetSpec], device: RemoteDevice | None) -> TargetSpec:
     """The one that a library runs on the device, or with none on this machine."""
-    lacks = device.lacks if device else absent_features
+    lacks = device.lacks if device and device.system_for(versions[0]) else absent_features
     return next((version for version in versions if not lacks(version)), versions[-1])
 
 

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from farm.compiler.ir.types import U32
 from farm.plugins import contracts
-from farm.plugins.contracts import BufferRegion, CallArguments, Count, Library, RunError, RunResult, Stopwatch
+from farm.plugins.contracts import BufferRegion, CallArguments, Library, RunError, RunResult, Stopwatch
 from farm.plugins.discovery import backend_for
 from farm.plugins.elf import ElfBackend
 from farm.plugins.host import absent_features
@@ -132,7 +132,6 @@ class HarnessSession:
         except ToolError as error:
             require_defined(_UNDEFINED.findall(error.message))
             raise
-        self._folder, self._command = getattr(self._program, "folder", Path()), getattr(self._program, "command", [""])
         self._process: HarnessProcess | None = None
         self._sizes_run: set[tuple[int, ...]] = set()
 
@@ -156,18 +155,6 @@ class HarnessSession:
     def close(self) -> None:
         self._stop()
         self._program.close()
-
-    def _count(self, options: Sequence[str], arguments: CallArguments, unit: str) -> Count:
-        """Counts under an emulator that answers the harness's requests for a total if it is started with `options`."""
-        packed = pack(self._library, arguments)
-        self._start(options, {"HL_NUM_THREADS": "1"})
-        reply = self._ask(Mode.COUNT, packed)
-        self._stop()
-        require_success(reply.code, reply.message)
-        if len(reply[Record.EXECUTED]) < 3:
-            raise RunError("The emulator gave no count.")
-        asked, began, ended = (int.from_bytes(total, "little") for total in reply[Record.EXECUTED][-3:])
-        return Count((ended - began) - (began - asked), unit, reply.outputs(packed)[0])
 
     def _start(self, options: Sequence[str], variables: dict[str, str]) -> HarnessProcess:
         self._stop()

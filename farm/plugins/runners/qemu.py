@@ -6,17 +6,16 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
-from farm.plugins.contracts import CallArguments, Count, Library, RunError
-from farm.plugins.discovery import backend_for
+from farm.plugins.contracts import CallArguments, Count, Library
 from farm.plugins.elf import ElfBackend
 from farm.plugins.feature_table import SVE_FEATURES
 from farm.plugins.host import host_target
 from farm.plugins.link import toolchain
 from farm.plugins.routines import link_with_routines
-from farm.plugins.runners.harness import SOURCES, HarnessRunner, HarnessSession, elf_entry
+from farm.plugins.runners.harness import SOURCES, HarnessRunner, elf_entry
+from farm.plugins.runners.qemu_session import QemuSession
 from farm.plugins.target_spec import TargetSpec
 
 # The program, and its processor model. ARMv7 gets the oldest that we build for, so that a newer instruction traps.
@@ -69,36 +68,12 @@ class QemuRunner(HarnessRunner):
             model += f",sve-default-vector-length={target.vector_bits // 8}"
         return (_find(emulator) or emulator, "-cpu", model, str(program))
 
-    def open_session(self, library: Library) -> _QemuSession:
-        return _QemuSession(self, library)
+    def open_session(self, library: Library) -> QemuSession:
+        return QemuSession(self, library)
 
     def count(self, library: Library, arguments: CallArguments) -> Count:
         with closing(self.open_session(library)) as session:
             return session.count(arguments)
-
-
-class _QemuSession(HarnessSession):
-    def count(self, arguments: CallArguments) -> Count:
-        (self._folder / "counter.so").write_bytes(_counter_plugin())
-        unit = "packets" if self._library.target.arch == "hexagon" else "instructions"
-        try:
-            return self._count(("-plugin", "./counter.so"), arguments, unit)
-        except RunError as error:
-            if "plugin" not in str(error):
-                raise
-            emulator, said = Path(self._command[0]).name, str(error).partition("): ")[2]
-            fix = "That takes qemu 8.2 or older, built with plugins."
-            raise RunError(f"{emulator} cannot load the counter ({said}). {fix}") from None
-
-
-@cache
-def _counter_plugin() -> bytes:
-    host = replace(host_target(), features=frozenset())
-    backend = backend_for(host)
-    if not isinstance(backend, ElfBackend):
-        raise RunError(f"The {host.arch} back end cannot build the counter that qemu needs on this machine.")
-    code = toolchain.compile_source(SOURCES / "counter.c", backend.c_flags(host))
-    return toolchain.link_elf({"counter.o": code}, ("-shared",))
 
 
 runner = QemuRunner()
