@@ -180,7 +180,8 @@ class BuildDisplay(BuildProgress):
         self.tell(report, "warning", ["\n".join(job.warnings) for job in report.jobs])
         self.tell(report, "failed", [job.error for job in report.jobs], "bold red")
         for warning in report.warnings:
-            self._say(warning, "yellow")
+            if all(warning != job.error for job in report.jobs):
+                self._say(warning, "yellow")
         if len(nodes := [work for work in report.activity.nodes if work.cores]) > 1:
             new_console().print("", _node_table(nodes, {}), printable(f"The limit was {report.activity.limited_by}."))
         counts = Counter(job.status for job in report.jobs)

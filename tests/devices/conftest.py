@@ -53,7 +53,7 @@ def board(new_board):
 @pytest.fixture
 def new_phone(tmp_path, need, workspace):  # noqa: F811
     """Plugs a stand-in into an adb server of our own, which looks for no others."""
-    need(shutil.which("adb") and shutil.which("gcc"), "adb and gcc")
+    need(all(map(shutil.which, ("adb", "gcc", "mksh", "toybox"))), "adb, gcc, mksh and toybox")
     quiet = {"ADB_MDNS": "0", "ADB_USB": "0", "ADB_EMU": "0", "ADB_LOCAL_TRANSPORT_MAX_PORT": "5554"}
     variables = {"ANDROID_ADB_SERVER_PORT": str(free_port()), **quiet}
     workspace.environment |= variables

@@ -1,6 +1,7 @@
 """A made-up device: this machine's programs, under a root with its own /tmp, /sys and identity."""
 
 import shlex
+import shutil
 import subprocess
 import uuid
 from pathlib import Path
@@ -45,10 +46,13 @@ class World:
         self.write(f"sys/devices/system/cpu/cpu{number}/{name}", f"{value}\n")
 
     def become_android(self):
-        """Its C library is glibc under Android's names, and only Android's loader finds those."""
+        """Its shell and tools are the ones that Android has. Its C library is glibc, under Android's names."""
         getprop = "#!/bin/sh\ncase $1 in *model) echo 'Phone 9';; *) echo Acme;; esac\n"
         self.write("system/bin/getprop", getprop, 0o755)
         (self.root / "system/bin/linker64").symlink_to("/lib64/ld-linux-x86-64.so.2")
+        (self.root / "system/bin/sh").symlink_to(shutil.which("mksh"))
+        for tool in ("cat", "chmod", "mktemp", "rm", "uname"):  # Debian builds it without dd
+            (self.root / "system/bin" / tool).symlink_to(shutil.which("toybox"))
         (self.root / "data/local/tmp").mkdir(parents=True)
         (self.root / "tmp").rmdir()
         (libraries := self.root / "system/lib64").mkdir()

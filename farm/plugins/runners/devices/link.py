@@ -58,6 +58,7 @@ class Link:
     def failed(self, error: Exception) -> DeviceError:
         """From now on, every request gets the same answer."""
         said = " ".join(str(error).splitlines()[-3:])[-400:]
+        aside = f" ({said.rstrip('.')})" * bool(said)
         if isinstance(error, NoRoom):
             cause = "is full, or lets no program run from its temporary folder. Make room there, or set its TMPDIR."
         elif not isinstance(error, Disconnected):
@@ -65,11 +66,11 @@ class Link:
         elif "out of memory" in said:
             cause = "has too little memory for the inputs. Give a smaller --size."
         elif self._device:
-            cause = f"was lost{f' ({said})' * bool(said)}. Check its cable or network, and run the command again."
+            cause = f"was lost{aside}. Check its cable or network, and run the command again."
         elif self.agent and self.agent.room:
-            cause = f"cannot run farm's programs ({said}). They need glibc, musl, Android 7 or macOS."
+            cause = f"cannot run farm's programs{aside}. They need glibc, musl, Android 7 or macOS."
         else:
-            cause = f"cannot be reached{f' ({said})' * bool(said)}. {self._transport.fix(self._address, str(error))}"
+            cause = f"cannot be reached{aside}. {self._transport.fix(self._address, str(error))}"
         self.failure = self.failure or f"the device {self.url} {cause}"
         return DeviceError(self.failure)
 
