@@ -6,6 +6,7 @@ import subprocess
 from contextlib import closing
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from farm.plugins.contracts import BufferArgument
 from farm.plugins.discovery import backend_for
 from farm.plugins.feature_table import EXTENSIONS, extension_mask
 from farm.plugins.features import feature_words
+from farm.plugins.formats import wheels
 from farm.plugins.link import toolchain
 from farm.plugins.runners import qemu
 from farm.plugins.runners.arguments import artifact
@@ -132,6 +134,12 @@ def test_the_words_that_a_wheel_asks_with_hold_the_length(run):
     words = feature_words(parse_target(sve2(256)))
     assert run("arm-64-linux", at_length(256), "?1?4?2?", *words) == ["yes", "no", "no", "yes"]
     assert run("arm-64-linux", at_length(256, "a64fx"), "?", *words) == ["no"]
+
+
+def test_a_wheel_tries_the_widest_build_first_and_then_the_one_with_most_extensions():
+    best = [sve2(256), "arm-64-linux-armv86a-sve2-vector_bits_128", "arm-64-linux-armv86a", sve2(128), NEON]
+    builds = [SimpleNamespace(target=target, spec=parse_target(target)) for target in reversed(best)]
+    assert [each.target for each in sorted(builds, key=wheels._best_first)] == best
 
 
 def test_the_runtimes_bits_keep_their_places():

@@ -18,6 +18,7 @@ from farm import __version__
 from farm.compiler.ir.types import F32, U8, TypeCode
 from farm.plugins.discovery import gpu_features
 from farm.plugins.elf import c_library
+from farm.plugins.feature_table import extensions_of
 from farm.plugins.features import feature_words
 from farm.plugins.formats.archives import (
     grouped,
@@ -135,7 +136,7 @@ def _best_first(library: Built) -> tuple[int, ...]:
     """A library of several versions chooses for itself, and is taken to hold the best. A GPU beats that."""
     widths = (-natural_vector_size(library.spec, type_) for type_ in (U8, F32))
     features = library.spec.features
-    instructions = ("no_neon" in features, *widths, -sum(map(int.bit_count, feature_words(library.spec))))
+    instructions = ("no_neon" in features, *widths, -len(extensions_of(library.spec)))
     # Of builds for the same processor, one that traces, profiles or lacks its checks comes after a plain one.
     return (not gpu_features(library.spec), "+" not in library.target, *instructions, len(features))
 
