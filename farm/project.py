@@ -69,7 +69,8 @@ class ManifestTarget:
             check_versions(specs)
         for (first, earlier), (second, later) in pairwise(zip(parts, specs, strict=True)):
             widens = any(natural_vector_size(later, type_) > natural_vector_size(earlier, type_) for type_ in (U8, F32))
-            if widens or earlier.features <= later.features:
+            is_other_length = earlier.vector_bits not in (0, later.vector_bits)  # SVE code runs at its own alone
+            if not is_other_length and (widens or earlier.features <= later.features):
                 raise HalideError(f"`{second}` would never run, since `{first}` comes first. List the best first.")
         return ManifestTarget(text, spec, tuple(preferred))
 

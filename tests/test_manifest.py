@@ -4,7 +4,7 @@ from dataclasses import asdict
 import pytest
 
 from farm.manifest import MAX_BYTES, read_manifest
-from farm.project import Package, Project, RegistrySettings, Tolerance, UsageError
+from farm.project import ManifestTarget, Package, Project, RegistrySettings, Tolerance, UsageError
 
 FULL = """\
 version: 1
@@ -185,3 +185,8 @@ def test_targets_between_commas_share_a_library(read):
 def test_targets_that_cannot_share_a_library_are_refused(read, target, said):
     with pytest.raises(UsageError, match=f":3: .*{said}"):
         read(f"generators: [{{source: blur.py}}]\ntargets:\n- {target}")
+
+
+def test_versions_for_two_vector_lengths_share_a_library():
+    target = ManifestTarget.parse("arm-64-linux-sve2-vector_bits_256,arm-64-linux-sve2-vector_bits_128,arm-64-linux")
+    assert [spec.vector_bits for spec in target.specs] == [256, 128, 0]

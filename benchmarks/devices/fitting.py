@@ -31,7 +31,7 @@ from farm.plugins.target_names import parse_target
 from farm.tune.mutations import mutated_plan
 from farm.tune.tasks import traced_share
 
-_SCHEDULES, _SLACK, _ROUNDS = 7, 1.7, 4
+_SCHEDULES, _SLACK, _ROUNDS = 7, 1.7, 6
 _CYCLES_PER_SECOND, _LEVEL, _PRIOR = 3.2e9, 0.3, 0.15  # as in benchmarks/fit
 _FITTED = Core._fields[4:]
 _THREADS = len(os.sched_getaffinity(0))

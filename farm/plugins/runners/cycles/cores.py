@@ -21,10 +21,10 @@ class Core(NamedTuple):
     shared_fetch: float  # of the memory that all the cores share
 
 
-# Fitted to timings of an Ice Lake server.
-_SERVER = Core((48 << 10, 12), (1280 << 10, 20), 32, False, 1.5, 3, 11, 30, 4, 2)
+# Set by hand, and then moved halfway to a fit to timings of an Ice Lake server.
+_SERVER = Core((48 << 10, 12), (1280 << 10, 20), 32, False, 2.4, 2, 8, 17, 3.5, 2)
 # The sizes are usual ones, and the costs are not measured. Nothing hides a miss from a core that runs in order.
-_BIG = _SERVER._replace(first=(64 << 10, 4), second=(512 << 10, 8), streams=16, shared_fetch=8)
+_BIG = Core((64 << 10, 4), (512 << 10, 8), 16, False, 2.4, 3, 10, 30, 4, 8)
 _LITTLE = Core((32 << 10, 4), (128 << 10, 4), 4, True, 4, 9, 20, 120, 8, 10)
 _BY_NAME = {
     r"cortex-(a7|a8|a9|a3[45]|a5[35]|a5[12]0)": _LITTLE,

@@ -14,10 +14,10 @@ _COVERED, _MOST_ANALYSED = 0.99, 6000  # a share of the instructions that are ex
 
 
 class Weights(NamedTuple):
-    """What no core's description gives. `python -m benchmarks.devices fit` finds them."""
+    """What no core's description gives. `python -m benchmarks.devices fit` judges them."""
 
     cold: float = 0.5  # cycles for each instruction that is not analysed
-    window: float = 100.0  # the instructions that a core looks ahead, past the end of a short loop
+    window: float = 300.0  # the instructions that a core looks ahead, past the end of a short loop
     loop_entry: float = 4.0
     exposed: float = 0.5  # of the lesser of computing and streaming, which partly overlap
     parallel_loop: float = 2000.0
