@@ -159,6 +159,7 @@ class _Generator(_Section):
     matrix: dict[str, _Words] = {}
     targets: _Words | None = None
     schedule: Annotated[str, _one_of("schedules", "manual", "auto", "tuned")] | None = None
+    gradient: bool = False
     inputs: dict[str, str] = {}
     shapes: dict[str, list[Annotated[int, Field(gt=0, lt=2**31)]]] = {}
     depends: _AnyWords = []
@@ -366,6 +367,7 @@ class _Reader:
             timeout=item.timeout or manifest.timeout,
             lines=dict(sorted(lines.items())),
             schedule=item.schedule,
+            gradient=item.gradient,
             memory=item.memory or manifest.memory,
             cxx=self.cxx(item, (*place, "cxx")),
         )

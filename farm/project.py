@@ -123,6 +123,7 @@ class Entry:
     schedule: str | None = None  # manual, auto or tuned; None takes the best that there is
     memory: int | None = None  # bytes
     cxx: CxxOptions = CxxOptions()
+    gradient: bool = False
 
     @property
     def source_file(self) -> SourceFile:

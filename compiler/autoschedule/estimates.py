@@ -36,10 +36,10 @@ class Estimates:
         for buffer in self._inputs:
             like = next((region for region in outputs if len(region) == len(buffer.dims)), ())
             usual = [extent for _, extent in like] or _defaults(len(buffer.dims))
-            stated = zip(buffer.dims, self._stated(buffer), usual, strict=True)
+            stated = zip(buffer.dims, self.stated(buffer), usual, strict=True)
             self.buffers[buffer.name] = tuple((dim.min_estimate or 0, own or other) for dim, own, other in stated)
 
-    def _stated(self, buffer: BufferParam) -> list[int | None]:
+    def stated(self, buffer: BufferParam) -> list[int | None]:
         sample: Sequence[int | None] = self._sizes.get(buffer.name) or [None] * len(buffer.dims)
         pairs = zip(buffer.dims, sample, strict=True)
         return [_constant(dim.extent) or dim.extent_estimate or extent for dim, extent in pairs]
@@ -47,8 +47,8 @@ class Estimates:
     def _output(self, output: Output) -> EstimatedRegion:
         function, buffer = self._algorithm.by_name[output.func], output.buffers[0]
         bounds = {bound.var: _constant(bound.extent) for bound in self._schedule.of(output.func).bounds}
-        own = [bounds.get(var) or extent for var, extent in zip(function.args, self._stated(buffer), strict=True)]
-        alike = [self._stated(each) for each in self._inputs if len(each.dims) == len(own)]
+        own = [bounds.get(var) or extent for var, extent in zip(function.args, self.stated(buffer), strict=True)]
+        alike = [self.stated(each) for each in self._inputs if len(each.dims) == len(own)]
         lead = max(alike, key=lambda extents: sum(filter(None, extents)), default=[None] * len(own))
         choices = zip(buffer.dims, own, lead, _defaults(len(own)), strict=True)
         region = tuple((dim.min_estimate or 0, first or second or last) for dim, first, second, last in choices)

@@ -77,10 +77,13 @@ class Generation:
         if flags.generator not in self.generators:
             advice = suggest(flags.generator or "", self.generators, "generators there")
             raise UsageError(f"{self._job.entry.source} holds no generator `{flags.generator}`. {advice}")
-        asked = flags.autoscheduler
+        asked, kind = flags.autoscheduler, self._settings.schedule
+        if flags.is_gradient and kind == "manual":
+            raise UsageError("a gradient has no schedule of its own. Leave out --schedule manual.")
         job = replace(
             self._job,
-            entry=replace(self._job.entry, schedule="auto" if asked.name else self._settings.schedule),
+            entry=replace(self._job.entry, schedule="auto" if asked.name else kind),
+            gradient_of=flags.generator if flags.is_gradient else None,
             generator=flags.generator,
             name=flags.function,
             params=flags.params,
@@ -118,7 +121,9 @@ class Generation:
             return
         library, versions = module.library(time.perf_counter()), module.functions[1:] or module.functions
         schedules, samples = [each.schedule for each in versions], self._loaded.samples
-        checked = check_build(library, module.versions_of(library), schedules, samples, self._settings.tolerance)
+        checked = check_build(
+            library, module.versions_of(library), schedules, samples, self._settings.tolerance, self._loaded.fittings
+        )
         check, pipeline = checked.check, f"{flags.function} for {','.join(flags.spellings)}"
         if check.status == "failed":
             fix = "For `farm generate`, that is --tolerance." * ("`tolerance`" in (check.reason or ""))

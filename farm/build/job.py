@@ -54,6 +54,7 @@ class Job:
     locked: Mapping[str, LockEntry] = field(default_factory=dict)  # its entries in `farm.lock`, by target
     autoscheduler: Mapping[str, str] = field(default_factory=dict)  # as in an Invocation
     namespaces: tuple[str, ...] = ()  # of its function, if that has C++ linkage
+    gradient_of: str | None = None  # it builds the gradient of its generator, whose own job has this name
 
     @property
     def origin(self) -> Origin:
@@ -73,6 +74,7 @@ class LibraryVersion:
     pipeline: str
     tuned: LockEntry | None = None  # whose schedule replaces the pipeline's
     interface: str | None = None  # another pipeline, whose constraints on the arguments replace this one's
+    forward: str | None = None  # the pipeline that this one is the gradient of
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class FrozenJob:
         return {
             "its name": self.full_name,
             "its target": [vars(spec) for spec in self.target.specs],
-            "its pipeline": [(version.kind, version.pipeline, version.interface) for version in self.versions],
+            "its pipeline": [(each.kind, each.pipeline, each.interface, each.forward) for each in self.versions],
             "its entry in farm.lock": [version.tuned and version.tuned.schedule for version in self.versions],
             "its shapes": self.shapes,
             "its inputs": {name: self.sample_files.get(text, text) for name, text in self.inputs.items()},

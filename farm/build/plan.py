@@ -100,15 +100,22 @@ def plan(
         listed = None if found.result is None else _choose(manifest, entry, found.result)
         generator = listed.name if listed else entry.generator or Path(entry.source).stem
         *namespaces, stem = (entry.name or generator).split("::")
-        for name, params in _variants(stem, entry):
-            names = [name, stem, entry.name or generator, generator, *([listed.class_name] if listed else [])]
+        for name, params, gradient_of in _variants(stem, entry):
+            # A gradient has no schedule of its own, whatever its generator has.
+            own = replace(entry, schedule=None) if gradient_of and entry.schedule == "manual" else entry
+            names = [
+                name,
+                gradient_of or name,
+                stem,
+                entry.name or generator,
+                generator,
+                *([listed.class_name] if listed else []),
+            ]
             known.update(dict.fromkeys(names))
             is_wanted = not generators or any(fnmatchcase(each, pattern) for each in names for pattern in generators)
             for target in entry.targets:
-                job = Job(
-                    str(manifest), root, entry, generator, name, params, target, _locked(lock, entry, name, target)
-                )
-                job = replace(job, namespaces=tuple(namespaces))
+                job = Job(str(manifest), root, own, generator, name, params, target, _locked(lock, own, name, target))
+                job = replace(job, namespaces=tuple(namespaces), gradient_of=gradient_of)
                 if listed:
                     _claim_name(job, taken)
                 if is_wanted and target.text in wanted_targets:
@@ -155,11 +162,15 @@ def _choose(manifest: Path, entry: Entry, found: Sequence[GeneratorInfo]) -> Gen
     return chosen
 
 
-def _variants(name: str, entry: Entry) -> Iterator[tuple[str, Mapping[str, str]]]:
+def _variants(name: str, entry: Entry) -> Iterator[tuple[str, Mapping[str, str], str | None]]:
+    """Gives the name and params of each build, and the name of the build that it is the gradient of, if any."""
     for values in itertools.product(*entry.matrix.values()):
         chosen = dict(zip(entry.matrix, values, strict=True))
         words = (re.sub("^-", "minus", word) for pair in chosen.items() for word in pair)
-        yield "_".join([name, *(re.sub(r"[^A-Za-z0-9_]", "_", word) for word in words)]), {**entry.params, **chosen}
+        full_name = "_".join([name, *(re.sub(r"[^A-Za-z0-9_]", "_", word) for word in words)])
+        yield full_name, {**entry.params, **chosen}, None
+        if entry.gradient:
+            yield f"{full_name}_grad", {**entry.params, **chosen}, full_name
 
 
 def _claim_name(job: Job, taken: dict[tuple[str, str], Job]) -> None:

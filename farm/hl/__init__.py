@@ -11,6 +11,7 @@ from farm.compiler.errors import HalideError
 from farm.hl.aot.module import Module, compile_standalone_runtime, link_modules
 from farm.hl.aot.output_files import LinkageType, OutputFileType, StmtOutputFormat
 from farm.hl.api import boundary_conditions as BoundaryConditions
+from farm.hl.api.derivative import Derivative, propagate_adjoints
 from farm.hl.api.evaluation import evaluate, evaluate_may_gpu
 from farm.hl.api.func import Func, ImageParam, Stage, funcs, lambda_func
 from farm.hl.api.pipeline import Pipeline
@@ -179,7 +180,6 @@ from farm.hl.target.target import (
     host_supports_target_device,
     target_feature_for_device_api,
 )
-from farm.hl.unsupported import Derivative, propagate_adjoints
 
 _ = Var("_")
 _0, _1, _2, _3, _4, _5, _6, _7, _8, _9 = map(Var.implicit, range(10))

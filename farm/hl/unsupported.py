@@ -9,8 +9,6 @@ from farm.compiler.ir.schedule import Memory
 from farm.hl.expressions.enums import MemoryType
 from farm.hl.location import mistake
 
-NO_AUTODIFF = "farm has no automatic differentiation. Write the gradient as a pipeline of its own"
-
 
 def refusal(name: str, reason: str) -> Callable[..., NoReturn]:
     def refuse(*args: object, **kwargs: object) -> NoReturn:
@@ -26,10 +24,3 @@ def known_memory(memory_type: MemoryType, owner: str) -> Memory:
         known = ", ".join(Memory.__members__)
         raise mistake(f"Cannot store {owner} in {memory_type}, which is not supported. Use one of {known}.")
     return Memory[memory_type.name]
-
-
-propagate_adjoints = refusal("propagate_adjoints", NO_AUTODIFF)
-
-
-class Derivative:
-    __init__ = refusal("Derivative", NO_AUTODIFF)

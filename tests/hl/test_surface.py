@@ -30,7 +30,7 @@ PROGRAMS = [
 ]
 MANUAL = Path(__file__).parents[2] / "docs" / "language.md"
 
-OUT_OF_SCOPE = {"propagate_adjoints", "Func.compile_to_c", "Pipeline.compile_to_c"}
+OUT_OF_SCOPE = {"Func.compile_to_c", "Pipeline.compile_to_c"}
 REFUSED = OUT_OF_SCOPE | {"Func.debug_to_file"}
 NEEDS_A_GPU = {"Buffer.copy_to_device", "Buffer.device_malloc"}  # tests/gpu calls them
 # These can only raise, here as in Halide, since a variable is no bool.
@@ -153,7 +153,7 @@ def test_what_is_not_refused_has_been_called(names):
     assert len(in_scope & called) >= 0.95 * len(in_scope)
 
 
-@pytest.mark.parametrize("name", sorted(REFUSED | {"Derivative"}))
+@pytest.mark.parametrize("name", sorted(REFUSED))
 def test_the_rest_raise_their_name_and_are_in_the_manual(name):
     f = hl.lambda_func(hl.Var("x"), 0)
     owner, _, method = name.rpartition(".")

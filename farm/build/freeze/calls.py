@@ -19,7 +19,7 @@ from farm.build.tasks import Outcome, Result
 from farm.compiler.errors import Location
 from farm.digests import digest
 from farm.frontends import load_source, module_for
-from farm.frontends.contracts import GeneratorInfo, Invocation, Source
+from farm.frontends.contracts import GeneratorInfo, Instance, Invocation, Source
 from farm.frontends.reads import Reads
 from farm.host_system import threads_and_files
 from farm.project import SourceFile
@@ -36,6 +36,7 @@ class GeneratorRun:
     wants_lock_digest: bool
     limits: Limits
     origin: Origin
+    wants_gradient: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class PipelineSummary:
     is_scheduled: bool
     depends_on_autoschedule: bool
     lock_digest: str | None  # as `farm.lock` would hold it, if that was wanted
+    forward: PipelineSummary | None = None  # that it is the gradient of
 
 
 @dataclass(frozen=True)
@@ -181,11 +183,21 @@ class RunInTurn(_OnSource):
 
 
 def _generate(source: Source, run: GeneratorRun, blobs: dict[str, bytes]) -> PipelineSummary:
+    made = source.instantiate(run.invocation)
+    if not run.wants_gradient:
+        return _summary(made, run, blobs)
+    from farm.compiler.autodiff.gradient import gradient_of
+    from farm.compiler.ir.schedule import Schedule
+
+    gradient = Instance(gradient_of(made.algorithm, made.schedule), Schedule(), depends_on_autoschedule=False)
+    return replace(_summary(gradient, run, blobs), forward=_summary(replace(made, schedule=Schedule()), run, blobs))
+
+
+def _summary(made: Instance, run: GeneratorRun, blobs: dict[str, bytes]) -> PipelineSummary:
     from farm.compiler.analysis.by_hand import is_scheduled
     from farm.compiler.schedule_data import generator_digest
     from farm.compiler.serialisation import serialise
 
-    made = source.instantiate(run.invocation)
     serialised = serialise(made.algorithm, made.schedule)
     blobs |= {(sha256 := digest(serialised.text)): serialised.text, **serialised.buffers}
     return PipelineSummary(

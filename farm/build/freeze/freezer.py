@@ -148,8 +148,10 @@ class Freezer:
 
     def _frozen(self, job: Job, versions: tuple[LibraryVersion, ...], made: Sequence[PipelineSummary]) -> FrozenJob:
         entry = job.entry
-        needed = {sha256 for version in versions for sha256 in (version.pipeline, version.interface)}
-        pipelines = {each.pipeline: each for each in made if each.pipeline in needed}
+        forwards = {each.pipeline: each.forward for each in made if each.forward}
+        versions = tuple(replace(v, forward=forwards[v.pipeline].pipeline) if forwards else v for v in versions)
+        needed = {sha256 for version in versions for sha256 in (version.pipeline, version.interface, version.forward)}
+        pipelines = {each.pipeline: each for each in (*made, *forwards.values()) if each.pipeline in needed}
         files = {text: self._sample(job, name) for name, text in entry.inputs.items() if scalar_sample(text) is None}
         blobs = {*pipelines, *files.values(), *(sha256 for each in pipelines.values() for sha256 in each.buffers)}
         locations = {sha256: each.locations for sha256, each in pipelines.items()}
@@ -213,9 +215,10 @@ class Freezer:
         return {keys[0]: self._stored(outcome)}
 
     def _run_of(self, jobs: Sequence[Job], key: _Key) -> GeneratorRun:
-        job = jobs[key[0]]
-        invocation = Invocation(job.generator, job.params, *key[1:], job.autoscheduler)
-        return GeneratorRun(invocation, self._wants_lock_digests or bool(job.locked), job.limits, job.origin)
+        job, (_, spec, autoschedule) = jobs[key[0]], key
+        is_gradient, wants_digest = job.gradient_of is not None, self._wants_lock_digests or bool(job.locked)
+        invocation = Invocation(job.generator, job.params, spec, autoschedule or is_gradient, job.autoscheduler)
+        return GeneratorRun(invocation, wants_digest, job.limits, job.origin, is_gradient)
 
     def _stored(self, outcome: Outcome[WithReads[PipelineSummary]]) -> Outcome[WithReads[PipelineSummary]]:
         if outcome.result is None:

@@ -70,6 +70,7 @@ class JobReport:
     sources: Mapping[str, str] = field(default_factory=dict)  # the digest of each file that it was seen to read
     attempts: int = 0  # none if it was cached
     why: str | None = None  # it was not taken from the cache
+    gradient_of: str | None = None  # the name of the job, for the same target, whose gradient it is
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,7 @@ def job_report(
         arguments=built.arguments if built else (),
         symbols=built.symbols if built else (),
         sources=prepared.reads.digests(job.root),
+        gradient_of=job.gradient_of,
         attempts=outcome.attempts and max(outcome.attempts, prepared.attempts),
     )
 

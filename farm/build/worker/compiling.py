@@ -30,7 +30,8 @@ def compile_and_check(job: LoadedJob, is_checked: bool) -> BuildResult:
     library, parts = build_versions([(each.algorithm, each.schedule, each.target) for each in versions], last.options)
     started, checked = time.perf_counter(), CheckOutcome(NOT_CHECKED)
     if is_checked:
-        checked = check_build(library, parts, [each.schedule for each in versions], job.samples, job.frozen.tolerance)
+        schedules = [each.schedule for each in versions]
+        checked = check_build(library, parts, schedules, job.samples, job.frozen.tolerance, job.fittings)
     timings = {"compile_s": library.compile_s, "link_s": library.link_s, "check_s": time.perf_counter() - started}
     stages, machine = stage_graph(last.algorithm, last.schedule), backend_for(last.target).machine(last.target)
     is_shown = len(stages) <= _MOST_STAGES_IN_A_SHOWN_NEST

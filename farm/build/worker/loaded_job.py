@@ -11,6 +11,8 @@ from pathlib import Path
 
 from farm.build.job import FrozenJob, LibraryVersion
 from farm.build.locations import placeholder
+from farm.compiler.autodiff.fitting import Fitting
+from farm.compiler.autodiff.gradient import models_of
 from farm.compiler.autoschedule.space import Space
 from farm.compiler.errors import HalideError
 from farm.compiler.interface import with_interface_of
@@ -23,6 +25,7 @@ from farm.execute.pipeline import ScheduledPipeline
 from farm.library.options import options_for
 from farm.plugins.discovery import backend_for
 from farm.plugins.remote import chosen_version, device_in_use
+from farm.plugins.target_spec import TargetSpec
 from farm.project import suggest
 
 
@@ -38,7 +41,11 @@ class LoadedJob:
         self._pipelines = {version.target: self._open(version) for version in job.versions}
         algorithm, _ = self._pipelines[job.versions[-1].target]
         self.samples = load_samples(algorithm, job.inputs, self._sample_path, job.origin.place)
-        self._shapes = self._checked_shapes(algorithm)
+        self.fittings: list[Fitting] = []  # if it is a gradient: one for each version, with the pipeline behind it
+        forwards = {version.target: self.pipeline(version.forward)[0] for version in job.versions if version.forward}
+        self._shapes = self._checked_shapes(forwards.get(job.versions[-1].target, algorithm))
+        if forwards:
+            self._fit_gradients(forwards)
 
     @property
     def version_here(self) -> LibraryVersion:
@@ -69,6 +76,18 @@ class LoadedJob:
         if version.interface:
             algorithm, schedule = with_interface_of(*self.pipeline(version.interface), algorithm, schedule)
         return algorithm, from_data(version.tuned.schedule) if version.tuned else schedule
+
+    def _fit_gradients(self, forwards: Mapping[TargetSpec, Algorithm]) -> None:
+        """The manifest's samples and shapes are those of the pipeline, and its gradient's sizes follow from them."""
+        sizes = {**self.samples.extents(), **dict(self._shapes)}
+        for target, forward in forwards.items():
+            self.fittings.append(
+                fitting := Fitting(forward, backend_for(target).machine(target), sizes, self.samples.scalars)
+            )
+            self.warnings += fitting.warnings
+            self._pipelines[target] = (gradient := fitting(self._pipelines[target][0])), self._pipelines[target][1]
+        models, given = models_of(forward, gradient), dict(self._shapes)
+        self._shapes = tuple(sorted((name, given[model]) for name, model in models.items() if model in given))
 
     def _sample_path(self, name: str) -> str:
         sha256 = self.frozen.sample_files[name]

@@ -19,6 +19,11 @@ class CountRecord(TypedDict, total=False):
     reason: str  # in place of the other two, if there is no count
 
 
+class DifferencesRecord(TypedDict):
+    directions: int
+    max_relative_error: float
+
+
 class CheckRecord(TypedDict, total=False):
     """The fields of a Check that are not None."""
 
@@ -32,6 +37,7 @@ class CheckRecord(TypedDict, total=False):
     outputs: dict[str, OutputErrors]
     note: str
     count: CountRecord
+    differences: DifferencesRecord
     versions: dict[str, CheckRecord]
 
 
@@ -47,6 +53,7 @@ class Check:
     outputs: dict[str, OutputErrors] | None = None  # for each output that floats feed
     note: str | None = None
     count: CountRecord | None = None  # at the first of `sizes`
+    differences: DifferencesRecord | None = None  # of a gradient: how it compared with finite differences
     versions: dict[str, CheckRecord] | None = None  # of a library for several targets, each one's own check
 
     def stated(self) -> CheckRecord:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
+from farm.compiler.autodiff.fitting import Fitting
 from farm.compiler.ir.schedule import Schedule
 from farm.compiler.ir.stmt import Failure
 from farm.compiler.options import Options
+from farm.execute.arguments.calls import CallSpec
 from farm.execute.arguments.samples import Samples
-from farm.execute.arguments.solver import Refused, SizeSolver, TooLarge, lowered_for_paths, lowered_for_sizes
+from farm.execute.arguments.solver import Refused, SizeSolver, Solution, TooLarge, lowered_for_paths, lowered_for_sizes
 from farm.execute.check.checker import Checker, CheckFailure, Inconclusive, Undecided
 from farm.execute.check.coverage import Coverage
+from farm.execute.check.gradients import Findings, against_differences
 from farm.execute.check.result import Check
 from farm.plugins.contracts import Library, RunError
 from farm.plugins.discovery import backend_for, device_running, runner_for
@@ -30,17 +33,34 @@ class CheckOutcome:
 
 
 def check_build(
-    whole: Library, parts: Sequence[Library], schedules: Sequence[Schedule], samples: Samples, tolerance: Tolerance
+    whole: Library,
+    parts: Sequence[Library],
+    schedules: Sequence[Schedule],
+    samples: Samples,
+    tolerance: Tolerance,
+    fittings: Sequence[Fitting] = (),
 ) -> CheckOutcome:
-    """Checks each version by its own name. The one that the library would choose here is also called through it."""
+    """Checks each version by its own name. The one that the library would choose here is also called through it.
+
+    A gradient has `fittings`, one for each version, and is also compared with finite differences of their pipelines.
+    """
+
+    def check(at: int, library: Library, dispatcher: Options | None = None) -> CheckOutcome:
+        machine = backend_for(library.target).machine(library.target)
+        found = against_differences(fittings[at], library.algorithm, machine, samples) if fittings else Findings()
+        if found.wrong:
+            return CheckOutcome(Check("failed", found.wrong))
+        outcome = check_library(library, schedules[at], samples, tolerance, dispatcher=dispatcher, calls=found.calls)
+        return replace(outcome, check=found.added_to(outcome.check))
+
     if len(parts) == 1:
-        return check_library(whole, schedules[0], samples, tolerance)
+        return check(0, whole)
     usual = runner_for(whole.target)
     runnable = [part for part in parts if usual and usual.handles(part.target) and not usual.missing(part.target)]
     results = {}
-    for part, schedule in zip(parts, schedules, strict=True):
+    for at, part in enumerate(parts):
         dispatcher = whole.options if runnable and part is runnable[0] else None
-        results[part.options.target_name] = check_library(part, schedule, samples, tolerance, dispatcher=dispatcher)
+        results[part.options.target_name] = check(at, part, dispatcher)
     return CheckOutcome(
         combined({name: result.check for name, result in results.items()}),
         any(result.awaits_tools for result in results.values()),
@@ -75,10 +95,12 @@ def check_library(
     tolerance: Tolerance,
     quick: bool = False,
     dispatcher: Options | None = None,
+    calls: Sequence[CallSpec] = (),
 ) -> CheckOutcome:
     """Checks one version, and also calls it through the function that `dispatcher` names, if any.
 
     A `quick` check runs only an awkward size and the branches, for code that gets a full one before it ships.
+    `calls` are made besides those that the check chooses, and must be accepted.
     """
     if (runner := runner_for(library.target)) is None:
         return CheckOutcome(Check("skipped", f"nothing on this machine can run {library.options.target_name}"), True)
@@ -86,21 +108,26 @@ def check_library(
     base = Check("skipped", runner=runner.name, emulated=runner.emulated, device=device.name if device else None)
     if missing := runner.missing(library.target):
         return CheckOutcome(replace(base, reason=missing), True)
-    if calls := library.extern_symbols():
-        reason = f"it calls the C function {calls[0]}, which only your program can supply"
+    if symbols := library.extern_symbols():
+        reason = f"it calls the C function {symbols[0]}, which only your program can supply"
         return CheckOutcome(replace(base, reason=reason))
     lower = lowered_for_sizes if quick else lowered_for_paths
     lowered = lower(algorithm, schedule, backend_for(library.target).machine(library.target), library.options)
     checker = Checker(library, lowered.entry, runner, samples, tolerance)
-    coverage = Coverage(SizeSolver(algorithm, schedule, lowered, samples.scalars), checker)
+    coverage = Coverage(solver := SizeSolver(algorithm, schedule, lowered, samples.scalars), checker)
     try:
         with closing(checker.open()):
             coverage.run_all(quick)
+            for call in calls:
+                if refusal := solver.refusal(call):
+                    raise CheckFailure(f"it refuses {call}, though its pipeline takes those sizes: {refusal}")
+                with suppress(Refused):
+                    checker.run(Solution(call, solver.paths.trace(call), solver.usual(call.scalars)))
             if dispatcher:
                 checker.run_first_through(dispatcher)
             count = None if quick else checker.count()
-    except Refused as refusal:
-        return CheckOutcome(_refused(base, refusal, samples))
+    except Refused as error:
+        return CheckOutcome(_refused(base, error, samples))
     except (CheckFailure, RunError) as error:
         return CheckOutcome(checker.record(replace(base, status="failed", reason=str(error))))
     is_complete = quick or not coverage.unrun

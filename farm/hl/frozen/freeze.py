@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, TypeVar, cast
 
+from farm.compiler.analysis.by_hand import is_scheduled
 from farm.compiler.errors import HalideError, Location
 from farm.compiler.ir import types as ir
 from farm.compiler.ir.algorithm import (
@@ -47,7 +48,7 @@ from farm.hl.functions.state import Derivation, FuncState, InputState, LevelUse,
 from farm.hl.location import mistake, user_line
 from farm.hl.naming import GeneratedName, StableNames
 from farm.hl.target.queries import answer_target_query
-from farm.hl.target.target import Target
+from farm.hl.target.target import Target, chosen_target
 from farm.plugins.features import instead_of_offloading
 
 T = TypeVar("T")
@@ -67,6 +68,27 @@ class FrozenPipeline:
     @property
     def is_traced(self) -> bool:
         return any(getattr(own, flag) for own in self.schedule.funcs.values() for flag in _TRACE_FLAGS)
+
+
+@dataclass(frozen=True)
+class FrozenDefinitions:
+    algorithm: Algorithm  # it has no outputs
+    extras: Any
+    names: Mapping[Any, str]  # that each Func and input has in it
+    loops: Mapping[str, str]  # the user's own name for each Var and RVar
+
+
+def freeze_definitions(funcs: Sequence[FuncState], extras: tuple[Any, ...]) -> FrozenDefinitions:
+    """Records what some Funcs compute and nothing of their schedules, along with the expressions in `extras`."""
+    reachable = Reachable(funcs, (), expressions_in(extras))
+    inputs = list(reachable.sources)
+    translator = _Translator(reachable, [], inputs, chosen_target(None, jit=True), visible_names=False)
+    algorithm = Algorithm(tuple(map(translator.function, reachable.funcs)), tuple(map(translator.argument, inputs)), ())
+    for func in reachable.funcs:
+        func.allows_updates = False
+    algorithm = expand_scatters(algorithm, Schedule())[0] if translator.scatters else algorithm
+    names = {each: translator.name(each) for each in (*reachable.funcs, *inputs)}
+    return FrozenDefinitions(algorithm, translator.record(extras), names, translator.written_loops())
 
 
 def freeze(
@@ -114,6 +136,11 @@ def freeze(
         algorithm, schedule = expand_scatters(algorithm, schedule)
     if autoscheduler := next(filter(None, (func.autoscheduler for func in results)), None):
         schedule = autoscheduler(algorithm, schedule, target)
+    # A generator with no schedule must still look like one, or a build would not give it the autoscheduler's.
+    elif not embed or is_scheduled(algorithm, schedule):
+        stored = (translator.name(func) for func in reachable.funcs if func.wants_storage and func not in results)
+        rooted = {name: replace(own, compute=ROOT) for name in stored if (own := schedule.of(name)).compute == INLINE}
+        schedule = replace(schedule, funcs={**schedule.funcs, **rooted})
     return FrozenPipeline(algorithm, schedule, tuple(passed))
 
 
@@ -190,6 +217,9 @@ class _Translator:
         if name not in self._loops:
             self._loops[name] = self._loop_names.claim(str(name) if self._visible_names else name)
         return self._loops[name]
+
+    def written_loops(self) -> dict[str, str]:
+        return {frozen: written for written, frozen in self._loops.items()}
 
     def _refuse(self, problem: str) -> HalideError:
         return HalideError(f"In {self._owner.name}: {problem}" if self._owner else problem, self._where or user_line())

@@ -142,6 +142,7 @@ class FuncState:
     extern: ExternState | None = None
     allows_updates: bool = True  # until another Func calls it, or it is compiled
     is_imported: bool = False  # from an .hlpipe, which has its own wrappers of the inputs
+    wants_storage: bool = False  # it is part of a derivative, and too costly to inline if nobody places it
     estimates: dict[str, tuple[Node, Node]] = field(default_factory=dict)
     output_buffers: list[ParameterState] = field(default_factory=list)
 

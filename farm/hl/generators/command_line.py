@@ -11,11 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from farm.compiler.errors import HalideError
-from farm.hl.autoscheduling import Autoscheduler
+from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.ir.schedule import Schedule
+from farm.hl.autoscheduling import Autoscheduler, AutoschedulerParams
 from farm.hl.generators import loading
 from farm.hl.generators.flags import GeneratorFlags, parse_flags, time_limit, write_outputs
 from farm.hl.generators.generator import GeneratorContext, generator_named, registry
 from farm.hl.target.target import Target
+from farm.plugins.discovery import backend_for
 
 if TYPE_CHECKING:
     from farm.library.functions import VersionSource
@@ -25,12 +28,26 @@ _PACKAGE = str(Path(__file__).parent.parent.parent) + os.sep
 
 def _run_generator(flags: GeneratorFlags) -> Iterator[VersionSource]:
     generator_class = generator_named(flags.generator or "")
+    # A gradient has no schedule of its own.
+    asked = AutoschedulerParams("farm") if flags.is_gradient and not flags.autoscheduler.name else flags.autoscheduler
     for target in map(Target.from_spec, flags.targets):
-        frozen = loading.instantiate(generator_class, GeneratorContext(target, flags.autoscheduler), flags.params)
-        schedule = frozen.schedule
-        if flags.autoscheduler.name:
-            schedule = Autoscheduler(target, flags.autoscheduler)(frozen.algorithm, schedule)
-        yield frozen.algorithm, schedule, target.spec
+        frozen = loading.instantiate(generator_class, GeneratorContext(target, asked), flags.params)
+        algorithm, schedule = frozen.algorithm, frozen.schedule
+        if flags.is_gradient:
+            algorithm, schedule = _gradient(algorithm, schedule, target), Schedule()
+        if asked.name:
+            schedule = Autoscheduler(target, asked)(algorithm, schedule)
+        yield algorithm, schedule, target.spec
+
+
+def _gradient(forward: Algorithm, schedule: Schedule, target: Target) -> Algorithm:
+    from farm.compiler.autodiff.fitting import Fitting
+    from farm.compiler.autodiff.gradient import gradient_of
+
+    gradient, fitting = gradient_of(forward, schedule), Fitting(forward, backend_for(target.spec).machine(target.spec))
+    for warning in fitting.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    return fitting(gradient)
 
 
 def _fail(error: HalideError) -> NoReturn:

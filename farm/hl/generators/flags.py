@@ -58,6 +58,7 @@ class GeneratorFlags:
     targets: Sequence[TargetSpec]
     params: Mapping[str, str]
     autoscheduler: AutoschedulerParams
+    is_gradient: bool
     is_verbose: bool
     seconds: float  # the time limit, or 0 for none
 
@@ -80,7 +81,7 @@ def _parser(generators: Sequence[str]) -> _Parser:
     parser.add_argument("-r", metavar="RUNTIME", help="write the runtime alone, under this name")
     parser.add_argument("-p", metavar="PLUGINS", default="", help="Halide's autoscheduler libraries; none is loaded")
     parser.add_argument("-v", choices=("0", "1"), default="0", help="1 names each file as it is written")
-    parser.add_argument("-d", choices=("0", "1"), default="0", help="1 asks for gradients, which are not supported")
+    parser.add_argument("-d", choices=("0", "1"), default="0", help="1 compiles the gradient in its place")
     parser.add_argument("-t", metavar="SECONDS", type=float, default=0, help="give up after this long")
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="target=T[,T...], and generator parameters")
     return parser
@@ -135,8 +136,6 @@ def parse_flags(words: Sequence[str], generators: Sequence[str]) -> GeneratorFla
         raise HalideError("-o must always be specified.")
     if not params.get("target"):
         raise HalideError("Target missing: add target=host, or another target string.")
-    if flags.d == "1":
-        raise HalideError("-d 1 is not supported: farm has no automatic differentiation.")
     spellings = params.pop("target").split(",")
     targets = [parse_target(spelling) for spelling in spellings]
     asked = _kinds(flags.e or _DEFAULT_KINDS)
@@ -160,6 +159,7 @@ def parse_flags(words: Sequence[str], generators: Sequence[str]) -> GeneratorFla
         targets=targets,
         params=params,
         autoscheduler=autoscheduler,
+        is_gradient=flags.d == "1",
         is_verbose=flags.v == "1",
         seconds=flags.t,
     )

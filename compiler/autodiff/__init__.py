@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, from one Algorithm to another. Start at `gradient`, and then `backward`."""
