@@ -69,6 +69,7 @@ CALLS: dict[type, tuple[str, Fields]] = {
     s.AllowRaces: ("AllowRaces", _fields()),
     s.Atomic: ("Atomic", _fields(override_associativity_test="False")),
     s.Tabulate: ("Tabulate", _fields("loop", reach="0")),
+    s.Offload: ("Offload", _fields("loop")),
     s.Level: ("Level", _fields("func", "loop", stage="None")),
     s.Prefetch: ("Prefetch", _fields("source", "at", "along", "offset")),
     s.Bound: ("Bound", _fields("var", min="None", extent="None", modulus="None", remainder="None")),
@@ -113,7 +114,7 @@ ENUMS: dict[type[Enum], Mapping[Any, str]] = {
     PartitionPolicy: {PartitionPolicy.Auto: "Auto", PartitionPolicy.Never: "Never", PartitionPolicy.Always: "Always"},
     Memory: {
         Memory.Auto: "Auto", Memory.Heap: "Heap", Memory.Stack: "Stack", Memory.Register: "Register",
-        Memory.GPUShared: "GPUShared",
+        Memory.GPUShared: "GPUShared", Memory.VTCM: "VTCM",
     },
     TypeCode: {
         TypeCode.INT: "INT", TypeCode.UINT: "UINT", TypeCode.FLOAT: "FLOAT", TypeCode.HANDLE: "HANDLE",

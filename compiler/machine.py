@@ -69,6 +69,39 @@ class Gpu:
 
 
 @dataclass(frozen=True)
+class Scratchpad:
+    """The memory of `store_in(VTCM)`. Its functions are lines of LLVM, whose parameters are %a, %b and so on.
+
+    `take(bytes)` gives a block or null, and `give_back(block)` takes either. For each size N of element that it can
+    index, `gatherN(room for a register, table, its last byte, offsets in bytes)` gives a register, and `scatterN` takes
+    one as well.
+    """
+
+    declarations: Mapping[str, str] = field(compare=False)  # by symbol
+    bodies: Mapping[str, tuple[str, ...]] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class DspLibrary:
+    """A pipeline's routines, ready for the DSP's loader."""
+
+    shared: bytes
+    assembly: str
+    header: bytes  # what the host's runtime must be told of it; the host's code holds this, and then `shared`
+
+
+@dataclass(frozen=True)
+class Dsp:
+    """A processor beside this one, to which loops are offloaded. Its runtime has what codegen/launches.py calls."""
+
+    machine: Machine
+    build: Callable[[str], DspLibrary] = field(repr=False, compare=False)  # from the text of codegen/routines.py
+    # For autoschedule/ alone, in the host's cycles.
+    call_cycles: float = 0
+    cycle: float = 1  # one of the DSP's
+
+
+@dataclass(frozen=True)
 class Machine:
     """The fields stand in groups, by who reads them. Give those that have defaults by keyword."""
 
@@ -100,6 +133,7 @@ class Machine:
     prefetches_rows: bool = False  # doing so unasked, while another stage computes, has been measured to pay
     box_prefetch: str = ""  # an intrinsic of (address, stride << 32 | row bytes << 16 | rows), to use for that
     gpu: Gpu | None = None
+    dsp: Dsp | None = None
 
     # For arithmetic: lower/vector/idioms.py, expand/ and codegen/.
     instructions: tuple[Instruction, ...] = ()
@@ -119,6 +153,7 @@ class Machine:
     narrows_masked_stores: bool = False  # it can truncate lanes as it stores them
     # Where LLVM reads a whole register to load part of one: the intrinsic that takes (high line, low line, address).
     realign: str = ""
+    scratchpad: Scratchpad | None = None
     atomics: bool = True
     stack_bytes: int = 64 * 1024  # for one function's buffers; the rest go on the heap
     lends_vector_unit: bool = False  # a call must take it from the system, and give it back

@@ -35,3 +35,5 @@ class Options:
     captured: tuple[str, ...] = ()  # inputs that stand for Buffers which the pipeline reads, and so have one shape
     instance: int = 0  # tells apart pipelines of one name in one process
     gpu: str = ""  # the target's feature for one, if any
+    has_dsp: bool = False  # it, or another version in its library, is for a target with one
+    has_fallback: bool = False  # where its DSP cannot be used it returns FALL_BACK, for another version to be called

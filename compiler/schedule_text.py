@@ -315,6 +315,8 @@ class _Writer:
                 return _call("partition", self.loop(step.loop), f"hl.Partition.{step.policy.name}")
             case s.Tabulate():
                 return _call("tabulate", self.loop(step.loop), *[step.reach] * bool(step.reach))
+            case s.Offload():
+                return _call("hexagon", *[self.loop(step.loop)] * (step.loop != s.OUTERMOST))
             case s.AllowRaces():
                 return _call("allow_race_conditions")
             case s.Atomic():

@@ -8,11 +8,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from random import Random
 
 from fuzz.case import Case
 from fuzz.check import Verdict
 from fuzz.generate import generate
+from fuzz.offloads import offloaded
 from fuzz.shrink import shrink
+from fuzz.subjects import has_dsp
 from fuzz.worker import Worker
 
 
@@ -90,6 +93,8 @@ class Campaign:
 
     def _try(self, worker: Worker, lock: threading.Lock, number: int) -> None:
         case = self.make_case(self.seed, number)
+        if has_dsp(self.subject):
+            case = offloaded(case, Random(f"{self.seed}:{number}:dsp"))
         outcome = worker.check(case.script(), self.subject)
         with lock:
             self.tally.record(case, outcome)

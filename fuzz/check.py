@@ -81,7 +81,8 @@ def check(text: str, subject_name: str, announce: Callable[[str], None] = lambda
         announce("compiling")
         try:
             script = Script.execute(text, hl)
-            frozen = freeze(script.outputs, script.inputs, hl.get_host_target())
+            target = hl.Target(subject_name) if subjects.has_dsp(subject_name) else hl.get_host_target()
+            frozen = freeze(script.outputs, script.inputs, target)
             borrows = subject_name == subjects.HALIDES_BUFFERS
             subject = subjects.build(subjects.HOST if borrows else subject_name, text, script, frozen)
         except Exception as error:
@@ -107,6 +108,13 @@ def check(text: str, subject_name: str, announce: Callable[[str], None] = lambda
                 return Verdict(outcome.kind, f"{outcome.detail}\nin the run {run}")
             outcomes.append(outcome)
         compared = sum(outcome.compared for outcome in outcomes)
+        if (
+            compared
+            and isinstance(subject, subjects.Linked)
+            and subjects.has_dsp(subject_name)
+            and not subject.dsp_calls
+        ):
+            return Verdict("skipped", "the DSP ran nothing")
         return Verdict("passed", compared=compared) if compared else outcomes[0]
     except RunError as error:
         return Verdict("crash", str(error))

@@ -23,6 +23,7 @@ from farm.library.build import build_library
 from farm.library.options import options_for
 from farm.plugins.contracts import BufferArgument, RunError
 from farm.plugins.discovery import backend_for, gpu_features, runner_for
+from farm.plugins.feature_table import dsp_features
 from farm.plugins.target_names import host_target, parse_target
 from fuzz.case import Rect, type_text
 from fuzz.memory import GuardedHeap
@@ -123,6 +124,7 @@ class Linked:
         assert runner is not None, "`unavailable` is asked first"
         self._library = build_library(frozen.algorithm, frozen.schedule, spec, options_for(spec, "fuzzed"))
         self._session = runner.open_session(self._library)
+        self.dsp_calls = 0
         weakref.finalize(self, self._session.close)
 
     def query(self, arguments: Sequence[Rect | float]) -> list[Rect]:
@@ -139,9 +141,14 @@ class Linked:
 
     def run(self, arguments: Sequence[BufferArgument | float]) -> list[NDArray[Any]]:
         result = self._session.run(arguments)
+        self.dsp_calls += result.dsp_calls
         if result.code:
             raise Declined(result.message.strip())
         return list(result.outputs)
+
+
+def has_dsp(name: str) -> bool:
+    return name not in (HALIDE, HALIDES_BUFFERS) and bool(dsp_features(parse_target(name)))
 
 
 def unavailable(target: str) -> str | None:

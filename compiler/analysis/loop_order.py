@@ -22,6 +22,7 @@ class Loop:
     partition: s.PartitionPolicy = s.PartitionPolicy.Auto
     table_reach: int | None = None
     where: Location | None = None  # of the directive that set `kind`
+    offload: s.Offload | None = None
 
 
 def pure_vars(function: Function, stage: Definition) -> list[str]:
@@ -101,6 +102,9 @@ class LoopOrder:
                 if reach < 0:
                     raise HalideError(f"Cannot tabulate {name} of {self.title}: the reach is negative.", where)
                 self.loops[at] = replace(self.loops[at], table_reach=reach)
+            case s.Offload(name):
+                at = self.position(name, "offload", where)
+                self.loops[at] = replace(self.loops[at], offload=directive)
             case s.AllowRaces():
                 self.allows_races = True
             case s.Atomic():
@@ -150,7 +154,8 @@ class LoopOrder:
         self._require_unused(fuse.fused, (fuse.inner, fuse.outer), fuse.where)
         inner, outer = self.loops[inner_at], self.loops[outer_at]
         rvars, from_inner = inner.rvars | outer.rvars, inner.from_inner or outer.from_inner
-        self.loops[inner_at] = replace(inner, name=fuse.fused, rvars=rvars, from_inner=from_inner)
+        offload = inner.offload or outer.offload
+        self.loops[inner_at] = replace(inner, name=fuse.fused, rvars=rvars, from_inner=from_inner, offload=offload)
         del self.loops[outer_at]
         self.steps.append(fuse)
 

@@ -66,6 +66,9 @@ class Model:
         stages = (pair for root in self.roots(plan) for pair in zip(root.nests, root.costs, strict=True))
         return sum(self.parallelism(nest, cost).cycles for nest, cost in stages)
 
+    def cycles(self, root: Production) -> float:
+        return sum(self.parallelism(nest, cost).cycles for nest, cost in zip(root.nests, root.costs, strict=True))
+
     def roots(self, plan: Plan) -> list[Production]:
         tree = self.tree = Tree(self.graph, plan)
         self.work += 6 * len(tree.nodes)

@@ -11,6 +11,7 @@ from farm.compiler.autoschedule.estimates import Estimates
 from farm.compiler.autoschedule.form import Form, derived_names
 from farm.compiler.autoschedule.gpu.search import Planner
 from farm.compiler.autoschedule.graph import Graph
+from farm.compiler.autoschedule.offloads import Costed, with_offloads
 from farm.compiler.autoschedule.plan import ComputeAt, Plan
 from farm.compiler.autoschedule.rewrites import proposed_rewrites
 from farm.compiler.autoschedule.search import ALLOWANCE, Search, first_plan
@@ -43,10 +44,15 @@ class Space:
         sizes: Mapping[str, Sequence[int]] | None = None,
         scalars: Mapping[str, float] | None = None,
     ) -> None:
-        self.algorithm, self.given = algorithm, given
         estimates = Estimates(algorithm, given, {**(sizes or {}), **dict(options.shapes)}, scalars or {})
         self.warnings, self.machine, self.options = estimates.warnings, machine, options
-        self._written = Graph(algorithm, given, estimates, machine, options)
+        self._written, self._inlined = Graph(algorithm, given, estimates, machine, options), set[str]()
+        if machine.dsp:
+            given, self._inlined = with_offloads(
+                self._written, lambda own, side: Space(algorithm, own, side, options, sizes, scalars).costed()
+            )
+            self._written = Graph(algorithm, given, estimates, machine, options)
+        self.algorithm, self.given = algorithm, given
         wrapped = {name for each in given.derived for name in getattr(each, "consumers", ())}
         orders = () if machine.gpu else (True, False)
         proposed = (tuple(proposed_rewrites(self._written, derived_names(given) | wrapped, each)) for each in orders)
@@ -68,7 +74,7 @@ class Space:
         return next(form for form in self.forms() if plan.keys() == set(form.graph.free))
 
     def schedule(self, plan: Plan) -> Schedule:
-        form = self.form_of(plan)
+        form, plan = self.form_of(plan), _moved(plan, self._inlined, ComputeAt.INLINE)
         return self.gpu.schedule(plan) if self.gpu else schedule_of(form.model, plan, form.optional)
 
     def time(self, plan: Plan) -> float:
@@ -80,6 +86,13 @@ class Space:
             if self.is_legal(schedule := self.schedule(plan)):
                 return plan, schedule
         return None, self.given
+
+    def costed(self) -> Costed:
+        plan, schedule = self.best()
+        if plan is None:
+            return Costed(schedule, dict.fromkeys(self._written.functions, math.inf))
+        model = self.form_of(plan).model
+        return Costed(schedule, {root.node.name: model.cycles(root) for root in model.roots(plan)})
 
     def _from_best_to_plainest(self) -> Iterator[Plan]:
         """The compiler may be unable to bound a region that the estimates make look harmless."""

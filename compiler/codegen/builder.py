@@ -24,6 +24,8 @@ class LlvmFunction:
         self.shared: dict[str, Value] = {}  # by the text of the instruction
         self.stack_bytes = 0  # of the buffers that are alive
         self.heap_slots = 0
+        self.in_scratchpad: list[Value] = []  # where it keeps each block of that memory, or null
+        self.has_landing = False  # see memory/scratchpad.py
         self.streams = False  # it has stores that bypass the cache, which need a fence
         self.on_device: list[Value] = []  # buffers that may still have a GPU's memory when it leaves early
 
@@ -78,6 +80,7 @@ class Builder:
         self.size_type = f"i{machine.pointer_bits}"
         self.scope = _EVERYWHERE
         self.tied_to_length: set[str] = set()  # the functions that are right at one length of scalable vectors alone
+        self.defined: set[str] = set()  # helpers with effects, each of which is written once
         self._count = 0
         self._values: dict[str, Value] = {}
         self._definitions: list[str] = []

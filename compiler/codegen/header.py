@@ -53,7 +53,8 @@ def c_header(algorithm: Algorithm, options: Options, smallest: Mapping[str, Sequ
     for buffer, extents in (smallest or {}).items():
         sides = " x ".join("?" if extent is None else str(extent) for extent in extents)
         summary += f" *   the smallest {_plain(buffer)} that the schedule accepts is {sides}\n" * bool(extents)
-    parts = ["abi.h", *["profiler.h"] * bool(options.profile), *["device.h"] * bool(options.gpu)]
+    parts = ["abi.h", *["profiler.h"] * bool(options.profile), *["device.h"] * bool(options.gpu or options.has_dsp)]
+    parts += ["dsp.h"] * options.has_dsp
     runtime = "\n".join((Path(__file__).parent.parent / "runtime" / part).read_text(encoding="utf-8") for part in parts)
     return f"""/* Made by farm for {_plain(options.target_name)}. Edits will be lost. */
 #ifndef {guard}

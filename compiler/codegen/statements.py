@@ -21,6 +21,7 @@ from farm.compiler.ir import arith
 from farm.compiler.ir import stmt as s
 from farm.compiler.ir.expr import EFFECTS, ZERO, Expr, Op
 from farm.compiler.ir.kernel import Launch, OnDevice, OnHost
+from farm.compiler.ir.offload import RemoteCall
 from farm.compiler.ir.schedule import LoopKind
 from farm.compiler.ir.stmt import Stmt, branch, each_expr, each_stmt, statements
 from farm.compiler.ir.walk import nodes
@@ -101,6 +102,8 @@ class StmtEmitter:
                 self.launches.bring_to_host(stmt)
             case Launch():
                 self.launches.launch(stmt)
+            case RemoteCall():
+                self.launches.call_dsp(stmt)
             case s.Assert(condition, failure, message):
                 self.effects.check(condition, failure, message)
             case s.Evaluate(value):

@@ -73,6 +73,7 @@ class OnDevice(Stmt):
     buffer: str
     type: Type
     bytes: Expr
+    is_shared: bool = False  # the host reaches that memory, and uses it as its own
 
     def exprs(self) -> tuple[Expr, ...]:
         return (self.bytes,)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from farm.compiler.ir import stmt as s
 from farm.compiler.ir.expr import BUFFER_FIELDS, ZERO, Expr, Op, TraceEvent
 from farm.compiler.ir.kernel import Launch, OnDevice, OnHost
+from farm.compiler.ir.offload import OnDsp, RemoteCall
 from farm.compiler.ir.schedule import LoopKind
 from farm.compiler.ir.types import I32
 from farm.compiler.ir.walk import fold, nodes
@@ -121,8 +122,16 @@ class _Printer:
                 self.nested(f"unless cached under ({self.listed(key)})", body)
             case Launch():
                 self.launch(stmt)
-            case OnDevice(buffer, _, size):
-                self.line(f"allocate {buffer} on the device, {self.expr(size)} bytes")
+            case OnDsp(_, body):
+                self.nested("on the DSP", body)
+            case RemoteCall(routine, scalars):
+                pairs = zip(routine.scalars, scalars, strict=True)
+                lines = [f"{own.name} = {self.expr(e)}" for own, e in pairs if own is not e]
+                self.line(f"call the DSP with {', '.join(buffer.name for buffer in routine.buffers)}:")
+                self.lines += [f"{self.indent}  {line}" for line in (*lines, *format_stmt(routine.body).splitlines())]
+            case OnDevice(buffer, _, size, is_shared):
+                place = "in shared memory" if is_shared else "on the device"
+                self.line(f"allocate {buffer} {place}, {self.expr(size)} bytes")
             case OnHost(buffer, is_written):
                 self.line(f"bring {buffer} to the host{', to change it' * is_written}")
             case _:

@@ -62,6 +62,7 @@ class Memory(Enum):
     Stack = auto()
     Register = auto()
     GPUShared = auto()
+    VTCM = auto()  # a DSP's tightly coupled memory
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,14 @@ class Tabulate(Located):
     reach: int = 0
 
 
-Directive = Split | Fuse | Rename | Reorder | SetKind | SetPartition | AllowRaces | Atomic | Tabulate
+@dataclass(frozen=True)
+class Offload(Located):
+    """Run this loop, and all that is within it, on the DSP beside the processor. With none it changes nothing."""
+
+    loop: str
+
+
+Directive = Split | Fuse | Rename | Reorder | SetKind | SetPartition | AllowRaces | Atomic | Tabulate | Offload
 
 
 @dataclass(frozen=True)

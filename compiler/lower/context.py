@@ -39,6 +39,12 @@ class Lowering:
     scans: set[str] = dataclasses.field(default_factory=set)  # counters of vectorised loops whose lanes have an order
     first_rows: dict[str, Expr] = dataclasses.field(default_factory=dict)  # by counter, for `fuse_stage_rows`
 
+    def on_dsp(self) -> Lowering:
+        """Gives the context for offloaded code. What is learnt in either is known to both."""
+        assert self.machine.dsp
+        options = dataclasses.replace(self.options, profile="")
+        return dataclasses.replace(self, machine=self.machine.dsp.machine, options=options)
+
     def remark(self, text: str) -> None:
         """Tells the user of something that costs speed."""
         self.remarks[text] = None

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.ir.offload import map_routines
 from farm.compiler.ir.printer import format_stmt
 from farm.compiler.ir.schedule import Schedule
 from farm.compiler.ir.stmt import Stmt, branch
@@ -28,6 +30,7 @@ from farm.compiler.lower.loops.unswitch import unswitch_loops
 from farm.compiler.lower.nest.build import build_nest
 from farm.compiler.lower.nest.tracing import trace_pipeline
 from farm.compiler.lower.prepare import prepare
+from farm.compiler.lower.routines import make_routines
 from farm.compiler.lower.storage.flatten import flatten_storage
 from farm.compiler.lower.storage.lookahead import prefetch_next_rows
 from farm.compiler.lower.storage.streaming import stream_outputs
@@ -52,6 +55,7 @@ PASSES: tuple[Callable[[Stmt, Lowering], Stmt], ...] = (
     skip_unused_stages,
     specialise_branches,
     make_kernels,
+    make_routines,
     choose_vector_loops,
     drop_needless_atomics,
     keep_partial_results,
@@ -86,6 +90,10 @@ class Lowered:
         return format_stmt(self.body)
 
 
+def _on_dsp(step: Callable[[Stmt, Lowering], Stmt], ctx: Lowering, body: Stmt) -> Stmt:
+    return step(body, ctx.on_dsp())
+
+
 def lower(
     algorithm: Algorithm,
     schedule: Schedule,
@@ -104,6 +112,8 @@ def lower(
 
     nest = passed(build_nest.__name__, build_nest(ctx))
     for step in PASSES:
+        if machine.dsp:
+            nest = map_routines(nest, partial(_on_dsp, step, ctx))
         nest = passed(step.__name__, step(nest, ctx))
     if options.shapes:
         fixed = with_shapes(algorithm, dict(options.shapes))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from farm.compiler.ir import stmt as s
 from farm.compiler.ir.expr import COMPARISONS, EFFECTS, ZERO, Expr, Op, load, make
 from farm.compiler.ir.kernel import Kernel, Launch, OnDevice, OnHost
+from farm.compiler.ir.offload import OnDsp, RemoteCall
 from farm.compiler.ir.printer import format_expr, format_stmt
 from farm.compiler.ir.ranges import TRANSPARENT
 from farm.compiler.ir.schedule import LoopKind
@@ -28,6 +29,7 @@ REMOVED_EXPRS: dict[str, Callable[[Expr], bool]] = {
 REMOVED_STMTS: dict[str, Callable[[Stmt, tuple[For, ...]], bool]] = {
     "flatten_storage": lambda stmt, _: isinstance(stmt, s.Realize | s.Provide),
     "make_kernels": lambda stmt, _: isinstance(stmt, For) and stmt.kind.is_on_gpu,
+    "make_routines": lambda stmt, _: isinstance(stmt, OnDsp),
     "choose_vector_loops": lambda stmt, loops: is_vector_loop(stmt) and any(map(is_vector_loop, loops)),
     "drop_needless_atomics": lambda stmt, loops: (
         isinstance(stmt, s.Store) and stmt.atomic and not any(map(_updates_may_meet, loops))
@@ -101,6 +103,10 @@ class Verifier:
                     self._block(inner, loops, variables, in_scope | realized)
                 case Launch(kernel) if kernel not in self._checked:
                     self._kernel(kernel)
+                case RemoteCall(routine):
+                    given = {b.name for b in routine.buffers} | {b.name for b in self._ctx.algorithm.embedded}
+                    reached = {name: types for name, types in in_scope.items() if name in given}
+                    self._block(routine.body, (), {e.name for e in routine.scalars}, reached)
                 case s.Allocate(name, type_) | OnDevice(name, type_):
                     in_scope[name] = (type_,)
                 case OnHost(name):
@@ -148,7 +154,7 @@ def _accesses(stmt: Stmt) -> list[Expr]:
             return [make(Op.CALL, value.type, args, func, at) for at, value in enumerate(values)]
         case s.Store(writes):
             return [write.old_value for write in writes]
-        case Launch(kernel):
+        case Launch(kernel) | RemoteCall(kernel):
             return [load(buffer.type, buffer.name, ZERO) for buffer in kernel.buffers]
     return []
 

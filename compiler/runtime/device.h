@@ -1,5 +1,6 @@
-/* Halide's interface to a GPU's memory. A pipeline leaves what its kernels wrote on the device, marked device_dirty,
-   and returns before they finish. Set host_dirty on a buffer that you have changed since a pipeline last read it. */
+/* Halide's interface to a device's memory. On a GPU, a pipeline leaves what its kernels wrote on the device, marked
+   device_dirty, and returns before they finish. Set host_dirty on a buffer that you have changed since a pipeline last
+   read it. */
 #ifndef FARM_DEVICE_H
 #define FARM_DEVICE_H
 

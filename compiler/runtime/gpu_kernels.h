@@ -1,6 +1,23 @@
 /* Kernels, compiled when first launched and then kept, and the limits that a launch must stay within. */
 #pragma once
-#include "gpu_memory.h"
+#include "device_memory.h"
+
+typedef struct {
+    const char *source, *name, *title, *roles;
+    const uint64_t *blocks;
+    uint64_t threads;
+    const uint64_t *arguments; /* a halide_buffer_t *, the bytes of shared memory, or a scalar's bits */
+} Launch;
+
+static bool is_buffer(char role) { return role == READ || role == WRITTEN || role == OVERWRITTEN; }
+static halide_buffer_t *buffer_of(const Launch *launch, int i) { return (void *)(uintptr_t)launch->arguments[i]; }
+static uint64_t shared_room(uint64_t bytes) { return ((bytes ?: 1) + 15) & ~(uint64_t)15; }
+
+static int driver_compile(const char *source, void **module);
+static void driver_drop_module(void *module);
+static int driver_find(void *module, const char *name, void **function, uint64_t *most_threads);
+static void driver_drop_function(void *function);
+static int driver_start(const Launch *launch, void *function);
 
 /* A source starts with a comment that holds its digest. */
 enum { DIGEST_BYTES = 67, MOST_MODULES = 128, INDEX_MARGIN = 1 << 17 };

@@ -8,4 +8,10 @@ WEAK int farm_take_vector_unit(void *user_context) {
 }
 
 WEAK void farm_give_back_vector_unit(void) { qurt_hvx_unlock(); }
+
+/* Waits for this thread's scatters, given an aligned address in VTCM. The runtime is built without HVX, so the words
+   stand for `vmem(r0+#0):scatter_release` and `v0 = vmem(r0+#0)`. */
+WEAK __attribute__((naked)) void farm_finish_scatter(void) {
+    __asm__(".word 0x2820c028\n.word 0x2800c000\njumpr r31");
+}
 #endif

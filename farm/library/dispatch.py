@@ -6,11 +6,13 @@ It uses only what every processor of the family has. runtime/features.c is its o
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from farm.compiler.codegen.abi import parameter_types
+from farm.compiler.codegen.abi import c_arguments, parameter_types
+from farm.compiler.codegen.launches import FALL_BACK
 from farm.compiler.codegen.scalable import length_test
 from farm.compiler.codegen.spelling import escaped, symbol
-from farm.compiler.ir.algorithm import Algorithm
+from farm.compiler.ir.algorithm import Algorithm, BufferParam
 from farm.compiler.options import Options
 from farm.plugins.discovery import backend_for
 from farm.plugins.feature_table import extension_mask, length_mask
@@ -22,21 +24,67 @@ _KNOWN = 1 << 31  # the runtime has filled the word in
 _POSSIBLE, _PRESENT = range(2)
 
 
+class Version(NamedTuple):
+    function: str
+    target: TargetSpec
+    has_fallback: bool = False  # it may return FALL_BACK, and then the later ones are chosen from
+
+
 def with_processor_test(module: str, algorithm: Algorithm, options: Options, target: TargetSpec) -> str:
     """A pipeline's LLVM text, changed so that its function returns an error on a processor that cannot run it."""
     if not extension_mask(target):
         return module
     body = f"{options.name}.body"
     module = module.replace(f"define i32 {symbol(options.name)}(", f"define internal i32 {symbol(body)}(", 1)
-    return module + dispatcher(algorithm, options, [(body, target)])
+    return module + dispatcher(algorithm, options, [Version(body, target)])
 
 
-def dispatcher(algorithm: Algorithm, options: Options, versions: Sequence[tuple[str, TargetSpec]]) -> str:
-    """The LLVM text of the function, given each version's function and target, best first."""
-    name, count, last = options.name, len(versions), versions[-1][1]
-    machine = backend_for(last).machine(last)
-    attributes = f"nounwind {machine.function_attributes} {machine.baseline_attributes}"
+def dispatcher(algorithm: Algorithm, options: Options, versions: Sequence[Version]) -> str:
+    """The LLVM text of the function, given its versions, best first."""
+    parts = [
+        "@farm_extensions = external global [2 x i32]",
+        "declare i32 @farm_choose_version(ptr, ptr, ptr, i32, ptr)",
+    ]
+    parts += ["declare i32 @farm_dsp_vacate(ptr, ptr, i32)"] * any(each.has_fallback for each in versions)
+    later: list[tuple[str, TargetSpec]] = []
+    for function, target, has_fallback in reversed(versions):
+        if has_fallback:
+            parts.append(_chooser(algorithm, options, f"{function}.instead", later))
+            parts.append(_falling_back(algorithm, options, function, later[-1][1]))
+        later.insert(0, (f"{function}.first" if has_fallback else function, target))
+    return "\n".join([*parts, _chooser(algorithm, options, options.name, later)])
+
+
+def _signature(algorithm: Algorithm, options: Options, plainest: TargetSpec) -> tuple[str, str]:
+    """Gives the arguments and the attributes of a function that any processor of the family can run."""
+    machine = backend_for(plainest).machine(plainest)
     arguments = ", ".join(f"{type_} %a{index}" for index, type_ in enumerate(parameter_types(algorithm, options)))
+    return arguments, f"nounwind {machine.function_attributes} {machine.baseline_attributes}"
+
+
+def _falling_back(algorithm: Algorithm, options: Options, function: str, plainest: TargetSpec) -> str:
+    arguments, attributes = _signature(algorithm, options, plainest)
+    lines = [
+        f"define internal i32 {symbol(f'{function}.first')}({arguments}) {attributes} {{",
+        f"%code = call i32 {symbol(function)}({arguments}) noinline",
+        f"switch i32 %code, label %done [i32 {FALL_BACK}, label %instead]",
+        *("done:", "ret i32 %code", "instead:"),
+    ]
+    context, listed = "%a0" if options.user_context else "null", c_arguments(algorithm, options)
+    for at, argument in enumerate(listed):
+        if isinstance(argument, BufferParam):
+            is_output = at >= len(listed) - len(algorithm.output_buffers)
+            lines.append(f"%error{at} = call i32 @farm_dsp_vacate(ptr {context}, ptr %a{at}, i32 {int(is_output)})")
+            lines.append(f"switch i32 %error{at}, label %failed{at} [i32 0, label %after{at}]")
+            lines += [f"failed{at}:", f"ret i32 %error{at}", f"after{at}:"]
+    lines += [f"%other = tail call i32 {symbol(f'{function}.instead')}({arguments})", "ret i32 %other", "}"]
+    return "\n".join(lines)
+
+
+def _chooser(algorithm: Algorithm, options: Options, name: str, versions: Sequence[tuple[str, TargetSpec]]) -> str:
+    count, last = len(versions), versions[-1][1]
+    machine = backend_for(last).machine(last)
+    arguments, attributes = _signature(algorithm, options, last)
     choose, table, title, target = (symbol(f"{name}.{part}") for part in ("choose", "versions", "name", "target"))
 
     def jump(label: str, function: str) -> list[str]:
@@ -74,12 +122,10 @@ def dispatcher(algorithm: Algorithm, options: Options, versions: Sequence[tuple[
     question = f"ptr {context}, ptr {title}, ptr {target}, i32 {count}, ptr {table}"
     return "\n".join(
         [
-            "@farm_extensions = external global [2 x i32]",
-            "declare i32 @farm_choose_version(ptr, ptr, ptr, i32, ptr)",
             f"{table} = private constant [{len(words)} x i64] [{', '.join(words)}]",
-            f"{title} = {_string(name)}",
+            f"{title} = {_string(options.name)}",
             f"{target} = {_string(format_target(last))}",
-            f"define i32 {symbol(name)}({arguments}) {attributes} {{",
+            f"define {'' if name == options.name else 'internal '}i32 {symbol(name)}({arguments}) {attributes} {{",
             *(*tests(0), "}", *length_tests),
             # It is a function apart, so that the usual path saves no registers.
             f"define internal i32 {choose}({arguments}) cold {attributes} {{",

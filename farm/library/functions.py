@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from farm.compiler.codegen.abi import entry_points, parameter_types
 from farm.compiler.codegen.header import is_keyword, is_reserved
+from farm.compiler.codegen.launches import DeviceCode
 from farm.compiler.codegen.mangling import Symbols, symbols_of
 from farm.compiler.compile import compile_to_llvm
 from farm.compiler.errors import HalideError
@@ -17,9 +18,10 @@ from farm.compiler.lower.arguments.smallest import Smallest, for_all, smallest_o
 from farm.compiler.lower.passes import Lowered
 from farm.compiler.machine import Machine
 from farm.compiler.options import Options
-from farm.library.dispatch import dispatcher, with_processor_test
+from farm.library.dispatch import Version, dispatcher, with_processor_test
 from farm.library.options import options_for
 from farm.plugins.discovery import backend_for
+from farm.plugins.feature_table import dsp_features
 from farm.plugins.features import MANGLING
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
@@ -37,7 +39,7 @@ class CFunction:
     llvm: str
     smallest: Smallest | None = None
     lowered: Lowered | None = None  # None for the function that only chooses among versions
-    device_code: str = ""
+    device_code: DeviceCode = field(default_factory=DeviceCode)
     remarks: tuple[str, ...] = ()
     is_hidden: bool = False  # from outside a shared library
     internal_suffixes: tuple[str, ...] = ()  # of the symbols that no other object file sees
@@ -64,22 +66,24 @@ def compile_functions(versions: Sequence[VersionSource], options: Options) -> li
     if any(_signature(other) != _signature(algorithm) for other, _, _ in versions):
         raise HalideError(f"{options.name} must take the same arguments on every target.")
     stem = "__".join((*options.namespaces, options.name))
-    parts = [_version(version, f"{stem}_version{n}", options) for n, version in enumerate(versions)]
+    options = replace(options, has_dsp=any(dsp_features(spec) for _, _, spec in versions))
+    parts = [_version(each, f"{stem}_version{n}", options, n + 1 < len(versions)) for n, each in enumerate(versions)]
     options = replace(options, target_name=",".join(format_target(part.target) for part in parts))
     types = ", ".join(parameter_types(algorithm, options))
     text = "".join(f'declare hidden i32 @"{part.options.name}"({types})\n' for part in parts)
-    text += dispatcher(algorithm, options, [(part.options.name, part.target) for part in parts])
+    text += dispatcher(algorithm, options, [Version(p.options.name, p.target, p.options.has_fallback) for p in parts])
     text += entry_points(algorithm, options, machine)
     smallest = for_all([part.smallest or {} for part in parts])
     return [CFunction(algorithm, schedule, target, options, machine, text, smallest), *parts]
 
 
-def _version(version: VersionSource, name: str, whole: Options) -> CFunction:
+def _version(version: VersionSource, name: str, whole: Options, has_next: bool) -> CFunction:
     """Versions share a module, so each function must say which processor it is for."""
     machine = backend_for(target := version[2]).machine(target)
     processor = f'"target-cpu"="{machine.cpu}" "target-features"="{machine.features}"'
     machine = replace(machine, function_attributes=f"{machine.function_attributes} {processor}")
     options = replace(options_for(target, name), shapes=whole.shapes, title=whole.name, cxx_abi=None)
+    options = replace(options, has_dsp=whole.has_dsp, has_fallback=has_next and machine.dsp is not None)
     return replace(_compiled(version, machine, options), is_hidden=True)
 
 

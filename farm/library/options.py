@@ -6,6 +6,7 @@ import os
 
 from farm.compiler.options import Options
 from farm.plugins.discovery import gpu_features
+from farm.plugins.feature_table import dsp_features
 from farm.plugins.features import MANGLING, cxx_abi_of
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
@@ -28,4 +29,5 @@ def options_for(target: TargetSpec, name: str) -> Options:
         trace_pipeline="trace_pipeline" in has,
         profile="timer" if "profile_by_timer" in has else "thread" if "profile" in has else "",
         gpu=next(iter(gpu_features(target)), ""),
+        has_dsp=bool(dsp_features(target)),
     )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from farm.compiler.analysis.lanes import clamped_ramp, lane_pattern, lane_stride, periodic_ramps
 from farm.compiler.ir.algorithm import Function
 from farm.compiler.ir.expr import Expr, Op
+from farm.compiler.ir.offload import RemoteCall
 from farm.compiler.ir.schedule import INLINE, LoopKind
 from farm.compiler.ir.stmt import For, If, Produce, Stmt, Store, each_expr
 from farm.compiler.ir.walk import nodes
@@ -80,6 +81,8 @@ def _gathers(lowered: Lowered) -> Iterator[Advice]:
         inner = stmt.children()
         if isinstance(stmt, Produce):
             func = stmt.func
+        elif isinstance(stmt, RemoteCall):
+            inner = (stmt.routine.body,)
         elif isinstance(stmt, If) and stmt.condition.reads and _is_windowed(each_expr(stmt.then)):
             inner = (stmt.then,)  # the other branch is for scales far from the estimate
         elif isinstance(stmt, For):

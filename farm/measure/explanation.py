@@ -19,6 +19,7 @@ from farm.compiler.schedule_text import schedule_source
 from farm.execute.arguments.problem_size import usual_call
 from farm.execute.pipeline import ScheduledPipeline
 from farm.measure.advice import Advice, advise
+from farm.measure.placement import placement
 from farm.plugins.discovery import backend_for
 from farm.project import suggest
 
@@ -67,11 +68,13 @@ def run_explanation(pipeline: ScheduledPipeline, views: Collection[str], after: 
         "graph": lambda: _graph_text(stage_graph(algorithm, schedule)),
         "stmt": lambda: format_stmt(nests[after] if after else compiled.lowered.body),
         "llvm": lambda: str(llvm.optimise(compiled.llvm, machine)),
-        "asm": lambda: llvm.emit_assembly(llvm.optimise(compiled.llvm, machine), machine) + compiled.device_code,
+        "asm": lambda: llvm.emit_assembly(llvm.optimise(compiled.llvm, machine), machine) + compiled.device_code.text,
     }
     smallest = {name: list(extents) for name, extents in smallest_outputs(compiled.lowered.ctx).items()}
-    warnings = advise(compiled.lowered, nests[PASS_NAMES[0]], usual_call(algorithm, schedule, pipeline.samples.scalars))
+    call = usual_call(algorithm, schedule, pipeline.samples.scalars)
+    warnings = advise(compiled.lowered, nests[PASS_NAMES[0]], call)
     applied = [*filter(None, map(_in_words, schedule.derived)), *compiled.lowered.ctx.applied]
+    applied += placement(compiled.lowered, call)
     return Explanation({view: makers[view]() for view in chosen_views(views, after)}, smallest, warnings, applied)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -14,8 +14,9 @@ from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.ir.expr import Op
 from farm.compiler.ir.schedule import Schedule
 from farm.compiler.ir.walk import nodes
-from farm.compiler.machine import Gpu, Machine
+from farm.compiler.machine import Dsp, Gpu, Machine
 from farm.compiler.options import Options
+from farm.plugins.feature_table import dsp_target
 from farm.plugins.remote import RemoteDevice
 from farm.plugins.target_spec import TargetSpec
 
@@ -50,6 +51,17 @@ class Library:
     link_s: float
     remarks: tuple[str, ...] = ()
     is_exported: bool = True  # False for one of several versions, which a shared library keeps to itself
+    dsp_features: frozenset[str] = frozenset()  # of any version in its files
+
+    @property
+    def runtime_target(self) -> TargetSpec:
+        """Gives the target whose runtime its files need."""
+        return replace(self.target, features=self.target.features | self.dsp_features)
+
+    @property
+    def offloads(self) -> bool:
+        """Tells whether some of its code is for a DSP."""
+        return dsp_target(self.target) is not None and any(each.kind == "dsp" for each in self.artifacts)
 
     @property
     def symbols(self) -> Symbols:
@@ -87,6 +99,7 @@ class RunResult:
     outputs: tuple[NDArray[Any], ...]
     seconds: float | None  # the best time of one call, where timings are real
     repeats: tuple[tuple[NDArray[Any], ...], ...] = ()  # the outputs of further calls, on buffers at other addresses
+    dsp_calls: int = 0  # the routines that a DSP said it had run
 
 
 @dataclass(frozen=True)
@@ -96,6 +109,7 @@ class Count:
     executed: int
     unit: str  # instructions, packets or fuel
     outputs: tuple[NDArray[Any], ...]
+    on_dsp: int = 0  # how many of them were a DSP's packets
 
 
 @dataclass(frozen=True)
@@ -147,6 +161,16 @@ class Backend(Protocol):
         self, target: TargetSpec, name: str, code: Code, kinds: Collection[str] | None = None
     ) -> Sequence[Artifact]:
         """The `object` and `static` artifacts, and `shared` or `wasm` where the target has them; or just `kinds`."""
+
+
+@runtime_checkable
+class DspBackend(Protocol):
+    """A Backend that has these too takes the loops that a target of another architecture offloads."""
+
+    stub: Path  # a C file that joins the host's runtime, and has what compiler/codegen/launches.py calls
+
+    def dsp(self, target: TargetSpec) -> Dsp:
+        """Takes the DSP's own target. Raises HalideError if it cannot serve it."""
 
 
 class Device(Protocol):

@@ -8,7 +8,9 @@ from collections.abc import Collection, Sequence
 from farm.compiler.machine import Machine
 from farm.plugins import routines
 from farm.plugins.contracts import Artifact, Code
-from farm.plugins.discovery import device_for
+from farm.plugins.discovery import device_for, gpu_features
+from farm.plugins.dsps import dsp_backend
+from farm.plugins.feature_table import dsp_features
 from farm.plugins.features import PROFILER_FEATURES
 from farm.plugins.link import toolchain
 from farm.plugins.link.packing import Makers, make_artifacts, objects_of
@@ -29,10 +31,15 @@ def c_library(target: TargetSpec) -> str:
     return "musl" if "musl" in target.triple else "gnu"
 
 
+def opens_driver(target: TargetSpec) -> bool:
+    """Tells whether its runtime loads the library of a GPU or a DSP."""
+    return bool(gpu_features(target) or dsp_features(target))
+
+
 def system_libraries(target: TargetSpec) -> tuple[str, ...]:
-    loader = {"android": ("libdl.so",), "gnu": ("libdl.so.2",)}.get(c_library(target), ()) if device_for(target) else ()
+    loaders = {"android": ("libdl.so",), "gnu": ("libdl.so.2",)} if opens_driver(target) else {}
     return (
-        loader
+        loaders.get(c_library(target), ())
         + {
             "android": ("libm.so", "libc.so"),
             # Its loader takes any `libc.*` for itself. This is Alpine's name, which wheels must use.
@@ -64,8 +71,9 @@ class ElfBackend(ABC):
     def runtime(self, target: TargetSpec) -> bytes:
         profiler = ("-DFARM_PROFILER",) if PROFILER_FEATURES & target.features else ()
         runtime = toolchain.compile_source(toolchain.RUNTIME_SOURCES / "runtime.c", self.c_flags(target) + profiler)
-        if device := device_for(target):
-            return toolchain.join_objects(runtime, toolchain.compile_source(device.runtime, self.c_flags(target)))
+        device, dsp = device_for(target), dsp_backend(target)
+        if source := (device and device.runtime) or (dsp and dsp.stub):
+            return toolchain.join_objects(runtime, toolchain.compile_source(source, self.c_flags(target)))
         return runtime
 
     def link(

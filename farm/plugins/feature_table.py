@@ -171,6 +171,21 @@ def _numbered() -> dict[str, Feature]:
 
 
 FEATURES = _numbered()
+_DSP_SYSTEMS = {"hexagon": "qurt"}
+
+
+def dsp_features(target: TargetSpec) -> frozenset[str]:
+    """Gives those of its features that are for a DSP beside its processor."""
+    named = (token for token in target.features & FEATURES.keys() if FEATURES[token].arch in _DSP_SYSTEMS)
+    return frozenset(token for token in named if FEATURES[token].arch != target.arch)
+
+
+def dsp_target(target: TargetSpec) -> TargetSpec | None:
+    """Gives the target of the code that it offloads, if it has a DSP."""
+    if not (features := dsp_features(target)):
+        return None
+    arch = FEATURES[min(features)].arch
+    return TargetSpec(arch, 32, _DSP_SYSTEMS[arch], features)
 
 
 def extensions_of(target: TargetSpec) -> list[Extension]:

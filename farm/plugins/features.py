@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from farm.compiler.errors import HalideError
 from farm.compiler.options import CxxAbi
 from farm.plugins.discovery import gpu_features
-from farm.plugins.feature_table import FEATURES, LENGTH_NUMBERS, SVE_FEATURES, features_with_extensions
+from farm.plugins.feature_table import FEATURES, LENGTH_NUMBERS, SVE_FEATURES, dsp_features, features_with_extensions
 from farm.plugins.target_names import format_target
 from farm.plugins.target_spec import TargetSpec
 
@@ -56,18 +55,13 @@ def check_versions(specs: Sequence[TargetSpec]) -> None:
             raise HalideError("All Targets must have matching arch-bits-os for compile_multitarget.")
         if differing := _MUST_AGREE & (spec.features ^ last.features):
             raise HalideError(f"All Targets must have the feature {min(differing)} set identically.")
-    if not features_with_extensions(last.arch, last.bits):
+    if not features_with_extensions(last.arch, last.bits) and not any(map(dsp_features, specs)):
         kind = f"{last.arch}-{last.bits}-{last.os}"
         raise HalideError(f"A library for {kind} cannot hold several versions. Build each target apart.")
 
 
 def refusal(target: TargetSpec, reason: str) -> HalideError:
     return HalideError(f"Cannot build for {target.triple or format_target(target)}: {reason}")
-
-
-def instead_of_offloading(target: TargetSpec) -> str:
-    own = replace(target, features=frozenset(name for name in target.features if not name.startswith("hvx")))
-    return f"Build the DSP's part for hexagon-32-qurt-hvx and the rest for {format_target(own)}."
 
 
 def require_supported(
@@ -84,8 +78,8 @@ def require_supported(
         raise refusal(
             target, f"the system {target.os} is not supported on {target.arch}-{target.bits}. Those that are: {known}."
         )
-    if target.arch != "hexagon" and any(name.startswith("hvx") for name in target.features):
-        raise refusal(target, f"offloading to hvx is not supported. {instead_of_offloading(target)}")
+    if offloading := dsp_features(target).difference(features):
+        raise refusal(target, f"only ARM can offload to {min(offloading)}. Use a target such as arm-64-android-hvx.")
     of_system = ("simulator",) if (target.os, target.bits) == ("ios", 64) else ()
     if profilers := PROFILER_FEATURES & target.features:
         if target.os not in ("linux", "android"):

@@ -12,6 +12,7 @@ from farm.compiler.errors import HalideError
 from farm.plugins.feature_table import (
     EXTENSIONS,
     SVE_FEATURES,
+    dsp_features,
     extension_mask,
     features_lacking,
     features_with_extensions,
@@ -21,6 +22,11 @@ from farm.plugins.target_spec import TargetSpec
 
 DEVICES_VARIABLE = "FARM_DEVICES"
 LONGEST_WAIT_S = 600.0  # for a device that others are using
+# A system that has one of these has a DSP's driver.
+FASTRPC_FILES = (
+    *("/vendor/lib64/libcdsprpc.so", "/vendor/lib/libcdsprpc.so"),
+    *(f"/usr/lib/{folder}libcdsprpc.so{end}" for folder in ("", "aarch64-linux-gnu/") for end in ("", ".1")),
+)
 
 
 class DeviceError(HalideError):
@@ -48,6 +54,7 @@ class RemoteDevice:
     needs_warming: bool = False  # its cores slow down when idle
     is_emulated: bool = False
     is_its_host: bool = False  # so whatever else runs there disturbs its times
+    has_dsp: bool = False
 
     @property
     def scheme(self) -> str:
@@ -78,6 +85,8 @@ class RemoteDevice:
 
     def lacks(self, target: TargetSpec) -> list[str]:
         """Of a target of its own architecture. A 64-bit ARM has all that 32-bit code may ask."""
+        if not self.has_dsp and (offloading := dsp_features(target)):
+            return sorted(offloading)
         if target.bits != self.systems[0].target.bits:
             return []
         known = EXTENSIONS[target.arch, target.bits]

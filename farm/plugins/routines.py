@@ -68,8 +68,13 @@ def link_with_routines(
     except toolchain.ToolError as error:
         if "undefined symbol" not in error.message:
             raise
-    maths = toolchain.build_routines(platform.target, platform.cpu, _HELPERS + _SOFT_FLOAT + _MATHS, _MORE_MATHS)
-    return link({**inputs, "farm-maths.o": maths}, True)
+    return link({**inputs, **with_maths(platform)}, True)
+
+
+def with_maths(platform: Platform) -> dict[str, bytes]:
+    """Gives the helpers, and libm."""
+    names = _HELPERS + _SOFT_FLOAT + _MATHS
+    return {"farm-maths.o": toolchain.build_routines(platform.target, platform.cpu, names, _MORE_MATHS)}
 
 
 def helpers(platform: Platform) -> dict[str, bytes]:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from farm.compiler.machine import Machine
+from farm.plugins.dsps import dsp_of
 from farm.plugins.elf import c_library
 from farm.plugins.feature_table import (
     LENGTH_NUMBERS,
     LENGTH_WORD,
     SVE_FEATURES,
+    dsp_features,
     extensions_of,
     features_with_extensions,
 )
@@ -92,14 +94,15 @@ def _with_sve(neon: Machine, extensions: frozenset[str], size: int) -> Machine:
 class ArmBackend(SystemsBackend):
     def examples(self) -> Sequence[str]:
         apple = ("arm-64-osx", "arm-64-ios", "arm-64-ios-simulator", "arm-32-ios-armv7s")
-        return ("arm-64-linux", "arm-64-android", "arm-32-linux", "arm-32-android", *apple)
+        offloading = ("arm-64-android-hvx", "arm-64-linux-hvx")
+        return ("arm-64-linux", "arm-64-android", "arm-32-linux", "arm-32-android", *apple, *offloading)
 
     def machine(self, target: TargetSpec) -> Machine:
         is_64 = target.bits == 64
         supported = _FEATURES_64 if is_64 else ("no_neon", "armv7s" if target.os == "ios" else "soft_float_abi")
         systems = ("linux", "android", "ios", *(("osx",) if is_64 else ()))
         _check_sve(target)
-        require_supported(target, (32, 64), systems, device_features(target).union(supported))
+        require_supported(target, (32, 64), systems, device_features(target).union(supported, dsp_features(target)))
         has_neon = "no_neon" not in target.features
         extensions = frozenset(each.name for each in extensions_of(target))
         neon = Machine(
@@ -120,6 +123,7 @@ class ArmBackend(SystemsBackend):
             instructions=tuple(instructions(is_64, extensions)) if has_neon else (),
             lookups=tuple(lookups(is_64)) if has_neon else (),
             gpu=gpu_of(target),
+            dsp=dsp_of(target),
         )
         return _with_sve(neon, extensions, target.vector_bits // 8) if "sve" in extensions else neon
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from farm.compiler.machine import Machine
+from farm.compiler.machine import Dsp, DspLibrary, Machine
 from farm.plugins import routines
 from farm.plugins.elf import ElfBackend
 from farm.plugins.features import refusal, require_supported
@@ -13,6 +13,8 @@ from farm.plugins.link import toolchain
 from farm.plugins.routines import Platform
 from farm.plugins.target_spec import TargetSpec
 from farm.targets.hexagon.instructions import WITHOUT_BYTE_ABS, instructions, lookups
+from farm.targets.hexagon.offload import EXPORTS, SKELETON, STUB, build_skeleton
+from farm.targets.hexagon.vtcm import vtcm
 
 _VERSIONS = {f"hvx_v{number}": number for number in (62, 65, 66, 68)}
 _OLDEST = min(_VERSIONS.values())
@@ -40,6 +42,8 @@ def _with_abi_version(library: bytes) -> bytes:
 
 
 class HexagonBackend(ElfBackend):
+    stub = STUB
+
     def examples(self) -> Sequence[str]:
         return ("hexagon-32-noos-hvx", "hexagon-32-noos-hvx-hvx_v66", "hexagon-32-qurt-hvx")
 
@@ -87,6 +91,7 @@ class HexagonBackend(ElfBackend):
             permutes=frozenset((1, 2, 4)),
             # Vector loads bypass the first-level cache, which is all that a plain prefetch fills.
             box_prefetch="llvm.hexagon.Y5.l2fetch",
+            scratchpad=vtcm() if on_qurt and version >= 65 else None,
             realign="llvm.hexagon.V6.valignb.128B",
         )
 
@@ -101,9 +106,31 @@ class HexagonBackend(ElfBackend):
         return target.os == "qurt"
 
     def shared(self, target: TargetSpec, name: str, objects: dict[str, bytes]) -> bytes:
+        return self._loadable(f"lib{name}.so", objects | routines.helpers(self.platform(target)))
+
+    def _loadable(self, file: str, inputs: Mapping[str, bytes], *flags: str) -> bytes:
         """The DSP's own image supplies QuRT and the C library, so it names no other library."""
-        inputs = objects | routines.helpers(self.platform(target))
-        return _with_abi_version(toolchain.link_elf(inputs, (*_SHARED_FLAGS, "-soname", f"lib{name}.so")))
+        return _with_abi_version(toolchain.link_elf(inputs, (*_SHARED_FLAGS, *flags, "-soname", file)))
+
+    def dsp(self, target: TargetSpec) -> Dsp:
+        machine, platform = self.machine(target), self.platform(target)
+
+        def link(file: str, objects: Mapping[str, bytes]) -> bytes:
+            """An unsigned session has few routines of its own, so the skeleton brings any maths that it calls."""
+
+            def attempt(helpers: Mapping[str, bytes]) -> bytes:
+                return self._loadable(file, {**objects, **helpers, "exports.ld": EXPORTS}, "--strip-all")
+
+            shared = attempt(routines.helpers(platform))
+            calls_maths = any(f"\0{name}\0".encode() in shared for name in routines.LIBM)
+            return attempt(routines.with_maths(platform)) if calls_maths else shared
+
+        def build(text: str) -> DspLibrary:
+            skeleton = toolchain.compile_source(SKELETON, self.c_flags(target))
+            return build_skeleton(text, machine, {"skeleton.o": skeleton, "runtime.o": self.runtime(target)}, link)
+
+        # Guesses, not measurements: a round trip of 0.2 ms, and a processor of 2.5 GHz beside a DSP of 1 GHz.
+        return Dsp(machine, build, call_cycles=500_000, cycle=2.5)
 
 
 backend = HexagonBackend()

@@ -1,5 +1,5 @@
 /* OpenCL 1.2, loaded on first use, with one context and one queue that keeps its order. */
-#define GPU_NAME "OpenCL"
+#define DEVICE_NAME "OpenCL"
 #include "gpu.h"
 
 typedef void *Object;

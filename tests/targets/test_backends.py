@@ -29,7 +29,7 @@ def is_apple(target):
         *(("arm-64-linux-tune_znver4", "tune_znver4"), ("arm-32-linux-large_buffers", "large_buffers")),
         *(("arm-64-linux-vector_bits_256", "vector_bits_256"), ("wasm-32-wasmrt-webgpu", "webgpu")),
         *(("arm-32-osx", "osx"), ("arm-64-linux-simulator", "simulator"), ("arm-32-linux-armv7s", "armv7s")),
-        *(("arm-64-android-hvx", "hexagon-32-qurt-hvx and the rest for arm-64-android"), ("hexagon-32-noos", "hvx")),
+        *(("arm-64-ios-hvx", "hvx needs Linux or Android"), ("hexagon-32-noos", "hvx")),
     ],
 )
 def test_what_cannot_be_built_is_refused_by_name(target, named):

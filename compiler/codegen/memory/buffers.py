@@ -31,6 +31,7 @@ class BufferInfo:
     alignment: int  # of `start`, in bytes
     is_padded: bool = False
     readable: Bounds | None = None  # element numbers, where it is known that all between may be read
+    scratchpad_bytes: Value | None = None  # its size, if it lies there
 
     @property
     def element(self) -> str:

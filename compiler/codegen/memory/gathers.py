@@ -10,7 +10,7 @@ from farm.compiler.analysis.lanes import at_lane, lane_stride
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.builder import Value
 from farm.compiler.codegen.instructions import look_up, lookup_for
-from farm.compiler.codegen.memory import strides
+from farm.compiler.codegen.memory import scratchpad, strides
 from farm.compiler.codegen.memory.buffers import Address, Buffers, index_terms
 from farm.compiler.codegen.spelling import shaped, suffix
 from farm.compiler.ir import arith
@@ -36,6 +36,8 @@ class Gathers:
             return found
         if (found := self._from_windows(name, index, lanes)) is not None:
             return found
+        if scratchpad.is_indexed(buffers, name, lanes):
+            return scratchpad.gather(buffers, name, index)
         size = buffers.named[name].type.bytes
         first, count = _run(neighbours, min(lanes, strides.longest_row(code, size)) if lanes & (lanes - 1) == 0 else 1)
         if count > 1:

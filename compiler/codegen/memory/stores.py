@@ -8,7 +8,7 @@ from functools import reduce
 from farm.compiler.analysis.lanes import at_lane, interleaving, lane_count, lane_stride
 from farm.compiler.codegen import vectors
 from farm.compiler.codegen.builder import Value
-from farm.compiler.codegen.memory import strides
+from farm.compiler.codegen.memory import scratchpad, strides
 from farm.compiler.codegen.memory.buffers import Address, Buffers
 from farm.compiler.codegen.memory.gathers import Gathers
 from farm.compiler.codegen.spelling import ATOMIC_NAMES, element, suffix
@@ -37,11 +37,20 @@ class Stores:
         written = []
         if store.atomic and writes[0].buffer in self.contended and self.code.machine.atomics:
             self._atomically(writes)
+        elif not store.atomic and len(writes) == 1 and self._scatters(write := writes[0]):
+            value = self._stored(write.value, self.values.lanes_of(write.index))
+            scratchpad.scatter(self.buffers, write.buffer, write.index, value)
         else:
             written = self._plainly(writes)
         before = {write.buffer: self.values.version(write.buffer) for write in writes}
         self.values.changed(*before)
         self.buffers.note_stored(before, written)
+
+    def _scatters(self, write: Write) -> bool:
+        lane, lanes = self.values.lane, self.values.lanes_of(write.index)
+        if lane is None or not lanes or not scratchpad.is_indexed(self.buffers, write.buffer, lanes):
+            return False
+        return lane_stride(write.index, lane) not in (1, -1)
 
     def _stored(self, value: Expr, lanes: int) -> Value:
         computed = self.values.spread(value, lanes)

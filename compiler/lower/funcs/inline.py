@@ -8,7 +8,7 @@ from farm.compiler.errors import HalideError, Location
 from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import Function
 from farm.compiler.ir.expr import Expr, Op, var
-from farm.compiler.ir.schedule import INLINE, FuncSchedule, LoopKind, SetKind
+from farm.compiler.ir.schedule import INLINE, FuncSchedule, LoopKind, Offload, SetKind
 from farm.compiler.ir.walk import fold
 from farm.compiler.limits import MOST_NODES
 from farm.compiler.lower.context import Lowering
@@ -26,7 +26,7 @@ def inline_functions(ctx: Lowering) -> dict[str, Function]:
     passed_whole = {name for function in functions.values() for name in function.extern_inputs}
     unscheduled = [function for name, function in functions.items() if ctx.compute_level(name) == INLINE]
     for function in unscheduled:
-        _check_inline(function, ctx.schedule.of(function.name), function.name in passed_whole)
+        _check_inline(function, ctx.schedule.of(function.name), function.name in passed_whole, bool(ctx.machine.dsp))
     inlined = {function.name: function for function in unscheduled if len(function.stages) == 1}
     memo: dict[Expr, Expr] = {}
 
@@ -54,7 +54,7 @@ def expand_call(callee: Function, call: Expr) -> Expr:
     return arith.Substitution(changed)(callee.stages[0].values[call.value])
 
 
-def _check_inline(function: Function, schedule: FuncSchedule, is_passed_whole: bool) -> None:
+def _check_inline(function: Function, schedule: FuncSchedule, is_passed_whole: bool, has_dsp: bool) -> None:
     name = function.name
     if is_passed_whole:
         text = f"{name} is an argument of an extern stage, so it cannot be inlined. Call {name}.compute_root()."
@@ -75,6 +75,8 @@ def _check_inline(function: Function, schedule: FuncSchedule, is_passed_whole: b
     for directive in stage.directives:
         if isinstance(directive, SetKind) and directive.kind is not LoopKind.Serial:
             refuse(f"has no loop {directive.loop} to make {directive.kind.word}", directive.where)
+        if isinstance(directive, Offload) and has_dsp:
+            refuse("has no loops to offload", directive.where)
     if stage.specializations:
         refuse("cannot be specialized", stage.specializations[0].where)
     if stage.compute_with:

@@ -185,6 +185,7 @@ def _remaining_directives(
             directives.append(s.SetKind(loop.name, loop.kind, where=loop.where))
         if loop.partition is not s.PartitionPolicy.Auto:
             directives.append(s.SetPartition(loop.name, loop.partition, where=where))
+    directives += [replace(loop.offload, loop=loop.name) for loop in (*loops, order.loops[-1]) if loop.offload]
     return tuple(directives)
 
 

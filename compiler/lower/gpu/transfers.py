@@ -8,7 +8,9 @@ from itertools import groupby
 from farm.compiler.ir import arith
 from farm.compiler.ir import stmt as s
 from farm.compiler.ir.expr import TRUE, Op
-from farm.compiler.ir.kernel import Launch, OnDevice, OnHost, loaded_by, stored_by
+from farm.compiler.ir.kernel import KernelBuffer, Launch, OnDevice, OnHost, loaded_by, stored_by
+from farm.compiler.ir.offload import RemoteCall
+from farm.compiler.ir.schedule import LoopKind
 from farm.compiler.ir.stmt import Stmt, block, each_of, each_stmt, same, statements
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.context import Lowering
@@ -20,12 +22,19 @@ def place_transfers(nest: Stmt, ctx: Lowering) -> Stmt:
         launch: f[t] = ...; g[x] = f[x]   ->   launch: f[t] = ...; bring f to the host; g[x] = f[x]
 
     It expects the host's accesses to be final, and leaves no memory on the host for a Func that only kernels use. A
-    launch does the same for its kernel, and the buffers' dirty flags then decide whether anything is copied.
+    launch does the same for its kernel, and the buffers' dirty flags then decide whether anything is copied. A Func
+    that passes between the host and a DSP lies in memory that both reach, and is never copied.
     """
-    return _Transfers(nest, ctx).visit(nest) if ctx.machine.gpu else nest
+    return _Transfers(nest, ctx).visit(nest) if ctx.machine.gpu or ctx.machine.dsp else nest
 
 
-def _keeps_some_values(ctx: Lowering, func: str) -> bool:
+def _passed(stmt: Stmt) -> tuple[KernelBuffer, ...]:
+    if isinstance(stmt, Launch):
+        return stmt.kernel.buffers
+    return stmt.routine.buffers if isinstance(stmt, RemoteCall) else ()
+
+
+def keeps_some_values(ctx: Lowering, func: str) -> bool:
     """Tells whether `undef` may leave what the caller had in an output."""
     stages = ctx.functions[func].stages
     if not stages:
@@ -36,12 +45,13 @@ def _keeps_some_values(ctx: Lowering, func: str) -> bool:
 class _Transfers:
     def __init__(self, nest: Stmt, ctx: Lowering) -> None:
         self.inputs = ctx.input_buffers.keys()
-        self.on_device = {buffer.name for launch in each_of(Launch, nest) for buffer in launch.kernel.buffers}
+        self.on_device = {buffer.name for stmt in each_stmt(nest) for buffer in _passed(stmt)}
+        self.shares = ctx.machine.dsp is not None
         # A caller may hand over any buffer with its latest values on the device.
-        self.tracked = self.on_device | {each.name for each in ctx.algorithm.arguments}
+        self.tracked = {each.name for each in ctx.algorithm.arguments} | (set() if self.shares else self.on_device)
         written = self.written(nest)
         self.on_host = written | loaded_by(nest).keys()
-        kept = (b.name for func, own in ctx.outputs.items() if _keeps_some_values(ctx, func) for b in own)
+        kept = (b.name for func, own in ctx.outputs.items() if keeps_some_values(ctx, func) for b in own)
         self.overwritten = frozenset(self.on_device - written - self.inputs - set(kept))
 
     def written(self, stmt: Stmt) -> set[str]:
@@ -56,9 +66,18 @@ class _Transfers:
     def is_plain(self, stmt: Stmt) -> bool:
         """Tells whether nothing in it concerns the device."""
         return not any(
-            isinstance(each, Launch) or (isinstance(each, s.Allocate | s.Free) and each.buffer in self.on_device)
+            isinstance(each, Launch | RemoteCall)
+            or (isinstance(each, s.Allocate | s.Free) and each.buffer in self.on_device)
             for each in each_stmt(stmt)
         )
+
+    def is_contended(self, loop: s.For) -> bool:
+        """Tells whether one side may change a buffer while the other uses it. Copies and caches move it whole."""
+        passed = [buffer for stmt in each_stmt(loop) for buffer in _passed(stmt)]
+        written = self.written(loop)
+        changed = written | {buffer.name for buffer in passed if buffer.is_written}
+        both = (written | loaded_by(loop).keys()) & {buffer.name for buffer in passed}
+        return bool((both & changed) - {each.buffer for each in each_of(s.Allocate, loop)})
 
     def visit(self, body: Stmt) -> Stmt:
         result: list[Stmt] = []
@@ -74,10 +93,13 @@ class _Transfers:
 
     def mixed(self, stmt: Stmt) -> Stmt:
         match stmt:
-            case Launch(kernel):
-                return replace(stmt, overwrites=self.overwritten & {buffer.name for buffer in kernel.buffers})
+            case Launch() | RemoteCall():
+                return replace(stmt, overwrites=self.overwritten & {buffer.name for buffer in _passed(stmt)})
             case s.Allocate(name, type_, size):
-                return block([*[stmt] * (name in self.on_host), OnDevice(name, type_, arith.mul(size, type_.bytes))])
+                memory = OnDevice(name, type_, arith.mul(size, type_.bytes), self.shares)
+                return block([stmt, memory]) if name in self.on_host and not self.shares else memory
+            case s.For(kind=LoopKind.Parallel) if self.is_contended(stmt):
+                stmt = replace(stmt, kind=LoopKind.Serial)
             case s.Memoized():
                 # The cache is in the host's memory.
                 names = [name for name, _ in stmt.buffers if name in self.tracked]

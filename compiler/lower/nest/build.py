@@ -17,6 +17,7 @@ from farm.compiler.ir import arith
 from farm.compiler.ir import stmt as s
 from farm.compiler.ir.algorithm import Definition
 from farm.compiler.ir.expr import FALSE, ZERO, Expr, Op, counter_var
+from farm.compiler.ir.offload import OnDsp
 from farm.compiler.ir.schedule import INLINE, ROOT, Level, StageSchedule
 from farm.compiler.ir.stmt import NOTHING, ExprMap, Stmt, block, branch, check, same
 from farm.compiler.limits import DEEPEST_NEST
@@ -47,6 +48,7 @@ class _Context:
     computed: frozenset[str]  # the Funcs that may be read here
     nesting: int = 0  # how many loops of the path may run more than once
     known: ExprMap = same  # simplifies by the conditions of the specializations around
+    is_on_dsp: bool = False
 
 
 @dataclass(frozen=True)
@@ -265,6 +267,9 @@ class _NestBuilder:
         loop, counter = planned.loop, planned.counter
         frame = EnclosingLoop(levels, counter, planned.extent, loop.kind, before + after, blocks_sliding)
         context = replace(context, path=(*context.path, frame), nesting=context.nesting + (planned.counter is not ZERO))
+        asked = (plan.loops[depth].loop.offload for plan in plans if self.ctx.machine.dsp and not context.is_on_dsp)
+        if offload := next(filter(None, asked), None):
+            context = replace(context, is_on_dsp=True)
 
         def rest(context: _Context) -> Stmt:
             done = (*tested, *before, *after)
@@ -282,14 +287,17 @@ class _NestBuilder:
         else:
             body = rest(context)
         for plan in plans:
-            body = with_prefetches(self.ctx, plan, depth, body)
+            body = with_prefetches(self.ctx, plan, depth, body, context.is_on_dsp)
         body = _under(after, body)
         if counter is ZERO and loop.kind.is_on_gpu:  # though it runs once, it says where
             counter = counter_var(f"{head.function.name}.s{head.index}.{loop.name}", 1)
         if counter is not ZERO and body is not NOTHING:
             made = s.For(counter, planned.extent, body, loop.kind, partition=loop.partition, where=loop.where)
             body = replace(made, reduces=bool(loop.rvars), table_reach=loop.table_reach)
-        return _under(before, s.Realize(tuple(frame.stored), body) if frame.stored else body)
+        body = s.Realize(tuple(frame.stored), body) if frame.stored else body
+        if offload and body is not NOTHING:
+            body = OnDsp(head.function.name, body, offload.where)
+        return _under(before, body)
 
     def _blocks_sliding(self, plan: StagePlan) -> bool:
         """Tells whether what is computed within the stage's loops may be invalid when they next run."""

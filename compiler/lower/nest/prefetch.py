@@ -15,7 +15,8 @@ from farm.compiler.lower.nest.stage_loops import StagePlan, counter_for
 _CACHE_LINE = 64
 
 
-def with_prefetches(ctx: Lowering, plan: StagePlan, depth: int, body: Stmt) -> Stmt:
+def with_prefetches(ctx: Lowering, plan: StagePlan, depth: int, body: Stmt, is_on_dsp: bool) -> Stmt:
+    ctx = ctx.on_dsp() if is_on_dsp and plan.schedule.prefetches else ctx
     names = [planned.loop.name for planned in plan.loops]
     fetches = []
     for prefetch in plan.schedule.prefetches:

@@ -11,6 +11,7 @@ from farm.compiler.ir import arith
 from farm.compiler.ir import stmt as s
 from farm.compiler.ir.expr import Expr, Op, TraceEvent, make
 from farm.compiler.ir.kernel import is_cooperative
+from farm.compiler.ir.offload import OnDsp
 from farm.compiler.ir.stmt import NOTHING, Stmt, block, each_stmt, is_vector_loop, statements
 from farm.compiler.ir.walk import data_operands, fold
 from farm.compiler.lower.context import Lowering
@@ -51,6 +52,11 @@ def _vector_dims(nest: Stmt) -> dict[str, set[int]]:
     return found
 
 
+def _used_on_dsp(nest: Stmt) -> set[str]:
+    provides = [each for mark in s.each_of(OnDsp, nest) for each in s.each_of(s.Provide, mark)]
+    return {name for each in provides for e in each.exprs() for name in e.reads} | {each.func for each in provides}
+
+
 class _Flattener:
     def __init__(self, ctx: Lowering, nest: Stmt) -> None:
         self.ctx = ctx
@@ -58,7 +64,7 @@ class _Flattener:
         self.allocations: dict[str, Allocation] = {}
         self.layouts: dict[str, tuple[StorageLayout, ...]] = {}
         self.vector_dims = _vector_dims(nest)
-        self.in_kernel = False
+        self.in_kernel, self.on_dsp = False, _used_on_dsp(nest) if ctx.machine.dsp else set()
         self.unhinted = arith.Rewrite(lambda e: e.args[0] if e.op in _HINTS else e)
         for name, box in Footprints(ctx.where, self._measure).of(nest).items():
             box = tuple(Bounds(*map(self.unhinted, span)) for span in box)
@@ -128,7 +134,9 @@ class _Flattener:
             if (name := storage.func) not in whole:
                 continue
             box = tuple(Bounds(*map(self.unhinted, span)) for span in whole[name])
-            made = allocation(self.ctx, storage, box, self.vector_dims[name], owner)
+            made = allocation(
+                self.ctx, storage, box, self.vector_dims[name], Owner.DSP if name in self.on_dsp else owner
+            )
             own[name] = self.allocations[name] = made
             before[first[name]] += made.opening
             may_be_registers = made.size.op is Op.CONST and made.size.value <= _MOST_IN_REGISTERS

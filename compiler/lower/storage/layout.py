@@ -27,9 +27,10 @@ _MOST_UNFOLDED = 64
 
 
 class Owner(Enum):
-    """Who uses a buffer: the host, the threads of a GPU's block together, or one of them."""
+    """Who uses a buffer: the host alone, a DSP, the threads of a GPU's block together, or one of them."""
 
     HOST = auto()
+    DSP = auto()
     BLOCK = auto()
     THREAD = auto()
 
@@ -122,8 +123,9 @@ def allocation(ctx: Lowering, storage: Storage, box: Box, vector_dims: set[int],
     for place, (dim, asked) in enumerate(order):
         if asked.alignment is not None:
             extents[dim] = _rounded_up(extents[dim], ctx.normalise(asked.alignment))
-        elif place == 0 and len(order) > 1 and owner is Owner.HOST:
-            extents[dim] = _padded_row(extents[dim], ctx.machine, element_bytes)
+        elif place == 0 and len(order) > 1 and owner in (Owner.HOST, Owner.DSP):
+            machine = (ctx.on_dsp() if owner is Owner.DSP else ctx).machine
+            extents[dim] = _padded_row(extents[dim], machine, element_bytes)
         strides[dim], stride = stride, arith.mul(stride, extents[dim])
         size = arith.mul(arith.minimum(size, 1 << 31), arith.cast(I64, arith.maximum(extents[dim], 0)))
     most = (1 << 40 if ctx.options.large_buffers else (1 << 31) - 1) // element_bytes

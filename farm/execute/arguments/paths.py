@@ -16,8 +16,11 @@ from farm.compiler.analysis.loop_order import stage_name
 from farm.compiler.errors import Location
 from farm.compiler.ir import arith
 from farm.compiler.ir.expr import EFFECTS, FALSE, Expr, Op, i32
+from farm.compiler.ir.kernel import OnDevice
+from farm.compiler.ir.offload import RemoteCall
 from farm.compiler.ir.schedule import LoopKind, Schedule, StageSchedule
 from farm.compiler.ir.stmt import NOTHING, Allocate, Assert, Failure, For, If, Produce, Stmt, Store
+from farm.compiler.ir.types import U8
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.context import Lowering
 from farm.compiler.lower.storage.streaming import PIECE_BYTES
@@ -155,6 +158,10 @@ class Paths:
                 node.checks.append(stmt)
             case Allocate():
                 node.allocations.append(stmt)
+            case OnDevice(name, _, size, is_shared=True):
+                node.allocations.append(Allocate(name, U8, size))
+            case RemoteCall():
+                inner = (stmt.inlined(),)
             case Store():
                 self._add_store(node, stmt, guards)
         for each in inner:

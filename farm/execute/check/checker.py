@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from farm.compiler.codegen.launches import FALL_BACK
 from farm.compiler.errors import HalideError
 from farm.compiler.ir.algorithm import BufferParam
 from farm.compiler.ir.expr import Expr, Op
@@ -104,6 +105,7 @@ class Checker:
         self._contents = [InputData()]  # each call is run with all of these
         self.trusted: tuple[CallSpec, InputData] | None = None  # inputs that are known to be valid, as samples are
         self.unvaried = {buffer.name for buffer in algorithm.output_buffers}  # no run has made these vary yet
+        self._dsp_calls = 0
         self._first: _Prepared | None = None
         self._compared: list[tuple[CallSpec, list[tuple[_OutputBuffer, Difference]]]] = []
 
@@ -191,6 +193,11 @@ class Checker:
         got, right = [side for region in regions for side in region], list(zip(fields[::3], fields[1::3], strict=True))
         if got != right and self._has_exact_bounds:
             raise CheckFailure(f"a bounds query gives the (min, extent) pairs {got}, and should give {right}")
+
+    def check_offloading(self) -> None:
+        """Right values show nothing of a DSP's code unless that has run."""
+        if self.library.offloads and not self._dsp_calls:
+            raise CheckFailure("the DSP ran none of its code")
 
     def count(self) -> CountRecord | None:
         """Counts what the first call executes, if the session can. That never fails a check."""
@@ -316,6 +323,9 @@ class Checker:
             result = session.run(prepared.arguments)
         except RunError as error:
             raise CheckFailure(f"{error} The call had {call}.") from None
+        self._dsp_calls += result.dsp_calls
+        if result.code == FALL_BACK:
+            raise CheckFailure("it could not use the DSP. To hear why, build this version's target alone.")
         is_foreseen: dict[int, bool] = {
             Failure.REQUIREMENT: expected.is_whole,
             Failure.OUT_OF_BOUNDS: self._has_exact_bounds,

@@ -63,6 +63,8 @@ class Coverage:
             self.run_large()
             self.run_other_scalars()  # last, so that the inputs it adds are not run at the large sizes
             self._checker.check_query()
+        if not self.unrun:
+            self._checker.check_offloading()
 
     def start(self) -> None:
         """Runs random inputs at an awkward size. Raises Refused if the library takes none."""

@@ -27,6 +27,7 @@ from farm.compiler.ir.schedule import (
     Derived,
     FuncSchedule,
     Level,
+    Offload,
     RFactor,
     Schedule,
     Specialization,
@@ -48,7 +49,6 @@ from farm.hl.location import mistake, user_line
 from farm.hl.naming import GeneratedName, StableNames
 from farm.hl.target.queries import answer_target_query
 from farm.hl.target.target import Target
-from farm.plugins.features import instead_of_offloading
 
 T = TypeVar("T")
 
@@ -353,12 +353,13 @@ class _Translator:
 
     def _stage(self, func: FuncState, stage: StageState) -> StageSchedule:
         self._owner = func
-        if stage.on_hexagon and self._target.spec.arch != "hexagon":
-            raise HalideError(
-                f"{func.name} is scheduled with hexagon(), but offloading from {self._target.spec.arch} is not "
-                f"supported. {instead_of_offloading(self._target.spec)}",
-                stage.on_hexagon,
-            )
+        for step in () if self.is_for_any_target or "hvx" in self._target.spec.features else stage.directives:
+            if isinstance(step, Offload):
+                raise HalideError(
+                    f"{func.name} is scheduled with hexagon(), but the target has no DSP. Build for one such as "
+                    "arm-64-android-hvx, or offload only if target.has_feature(TargetFeature.HVX).",
+                    step.where,
+                )
         directives = self.record(tuple(stage.directives))
         specializations = tuple(
             Specialization(self.record(each.condition), self._stage(func, each), each.failure, where=each.where)

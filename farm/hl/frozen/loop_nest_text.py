@@ -113,6 +113,8 @@ class _NestReader:
         span = "" if first is None or loop.stop.op is not Op.CONST else f" in [{first}, {first + loop.stop.value - 1}]"
         word = "for" if loop.kind is LoopKind.Serial else loop.kind.word
         span += f"<{self._device(func, index)}>" if loop.kind.is_on_gpu else ""
+        outwards = order.loops[order.names().index(name) :]
+        span += "<Hexagon>" if self._program.machine.dsp and any(each.offload for each in outwards) else ""
         inside = self.lines(loop.body, orders | {(func, index): order})
         # A loop of one iteration is left out, so its body is that of the nearest loop around it.
         within = frozenset((func, inner) for inner in order.names()[: order.names().index(name) + 1])

@@ -212,12 +212,8 @@ class LoopScheduling:
         return self._record(records.Atomic(bool(override_associativity_test), where=user_line()))
 
     def hexagon(self, x: LoopLike | None = None) -> Self:
-        """On a Hexagon target everything runs there already. Any other target refuses this."""
-        schedule = self._stage().schedule
-        schedule.order.position(OUTERMOST if x is None else loop_name(x), "offload", user_line())
-        schedule.on_hexagon = user_line()
-        changed()
-        return self
+        """Run the stage, or its loop `x`, on the DSP. On a Hexagon target everything runs there already."""
+        return self._record(records.Offload(OUTERMOST if x is None else loop_name(x), where=user_line()))
 
     def prefetch(
         self,

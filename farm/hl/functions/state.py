@@ -93,7 +93,6 @@ class StageState:
     specializations: list[StageState] = field(default_factory=list)
     prefetches: list[tuple[FuncState | ParameterState, Prefetch]] = field(default_factory=list)
     compute_with: LevelUse | None = None
-    on_hexagon: Location | None = None
 
     # Of a specialization.
     condition: Node | None = None

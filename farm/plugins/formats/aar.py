@@ -17,6 +17,7 @@ from farm.plugins.formats.archives import (
     with_provenance,
     zipped,
 )
+from farm.plugins.formats.dsp_files import runtime_target, skeletons
 from farm.plugins.formats.java.api import Api, api_of
 from farm.plugins.formats.java.class_file import JavaClass, class_file, internal_name, source_file
 from farm.plugins.formats.java.library import jni_library
@@ -25,6 +26,7 @@ from farm.plugins.packages import Built, PackageError, PackageFile, Release
 from farm.plugins.target_spec import TargetSpec
 
 _ABIS = {("arm", 64): "arm64-v8a", ("arm", 32): "armeabi-v7a", ("x86", 64): "x86_64"}
+_DRIVERS = {"opencl": "libOpenCL.so", "hvx": "libcdsprpc.so"}
 _OLDEST_API = 21
 _NDK = 21  # Prefab asks for one. The libraries use no NDK, and no C++ library
 
@@ -42,9 +44,10 @@ def _android_manifest(release: Release, java_package: str) -> str:
     lines = [f'<manifest xmlns:android="http://schemas.android.com/apk/res/android" package="{java_package}">']
     lines.append(f'  <uses-sdk android:minSdkVersion="{max(_api(library.spec) for library in release.libraries)}" />')
     # From API 31 an app can open a vendor's library only if it names it. A phone without one must still install it.
-    if any("opencl" in library.spec.features for library in release.libraries):
-        library = '<uses-native-library android:name="libOpenCL.so" android:required="false" />'
-        lines.append(f"  <application>{library}</application>")
+    features = {name for library in release.libraries for name in runtime_target(library).features}
+    if drivers := [file for feature, file in _DRIVERS.items() if feature in features]:
+        uses = "".join(f'<uses-native-library android:name="{file}" android:required="false" />' for file in drivers)
+        lines.append(f"  <application>{uses}</application>")
     return "\n".join(['<?xml version="1.0" encoding="utf-8"?>', *lines, "</manifest>\n"])
 
 
@@ -87,6 +90,7 @@ class AarPackager:
             # The library finds classes, fields and constructors by name, where R8 cannot see it.
             "proguard.txt": "".join(f"-keep class {each.name} {{ *; }}\n" for each in api.classes).encode(),
             "R.txt": b"",
+            **skeletons(release.libraries),
             "prefab/prefab.json": json_bytes(
                 {"schema_version": 2, "name": release.name, "version": numbers, "dependencies": []}
             ),

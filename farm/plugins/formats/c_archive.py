@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from farm.plugins.discovery import gpu_features
+from farm.plugins.elf import opens_driver
 from farm.plugins.formats.archives import summary, tarred, with_provenance
+from farm.plugins.formats.dsp_files import runtime_target, skeletons
 from farm.plugins.packages import Built, Release
 
 _SYSTEM_LIBRARIES = {"linux": ("pthread", "m"), "android": ("m",)}
@@ -18,14 +19,14 @@ def _static_name(library: Built) -> str:
 
 
 def c_archive(release: Release, libraries: Sequence[Built]) -> bytes:
-    name, members = release.name, {}
+    name, members = release.name, skeletons(libraries)
     for library in libraries:
         members[f"include/{library.name}.h"] = library.artifacts["header"].contents
         members[f"lib/{_static_name(library)}"] = library.artifacts["static"].contents
         for kind in ("shared", "import"):
             if artifact := library.artifacts.get(kind):
                 members[f"shared/{library.name}{artifact.suffix}"] = artifact.contents
-    system = _SYSTEM_LIBRARIES.get(libraries[0].spec.os, ()) + ("dl",) * bool(gpu_features(libraries[0].spec))
+    system = _SYSTEM_LIBRARIES.get(libraries[0].spec.os, ()) + ("dl",) * opens_driver(runtime_target(libraries[0]))
     members[f"lib/cmake/{name}/{name}Config.cmake"] = _cmake_config(name, libraries, system).encode()
     members[f"lib/cmake/{name}/{name}ConfigVersion.cmake"] = _cmake_version(release.version).encode()
     members[f"lib/pkgconfig/{name}.pc"] = _pkg_config(release, libraries, system).encode()

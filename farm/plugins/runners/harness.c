@@ -123,6 +123,34 @@ static void place(Argument *a, bool at_end) {
     a->buffer.host = (uint8_t *)a->placed + a->sent.host_offset;
 }
 
+#ifdef __linux__
+#include "dsp.h"
+/* Only a library for a target with a DSP has these, and only the stand-in for one counts its packets. */
+WEAK int halide_reuse_device_allocations(void *, bool);
+WEAK extern uint64_t farm_stand_in_packets;
+WEAK farm_dsp_totals_t farm_dsp_totals(void);
+WEAK const struct halide_device_interface_t *halide_hexagon_device_interface(void);
+
+static uint64_t dsp_calls(void) { return farm_dsp_totals ? farm_dsp_totals().calls_run : 0; }
+static uint64_t dsp_packets(void) { return &farm_stand_in_packets ? farm_stand_in_packets : 0; }
+
+/* Memory that is used again would hold the right values from an earlier call. */
+static void keep_dsp_memory(bool keeps) {
+    if (farm_dsp_totals) halide_reuse_device_allocations(NULL, keeps);
+}
+
+/* A call that is measured finds its buffers on the DSP, as a GPU's second call does. */
+static void make_resident(void) {
+    for (Argument *a = arguments; a < end && halide_hexagon_device_interface; a++)
+        if (a->pages) halide_copy_to_device(NULL, &a->buffer, halide_hexagon_device_interface());
+}
+#else
+static uint64_t dsp_calls(void) { return 0; }
+static uint64_t dsp_packets(void) { return 0; }
+static void keep_dsp_memory(bool keeps) { (void)keeps; }
+static void make_resident(void) {}
+#endif
+
 /* A Func that is never computed would pass its check if its memory still held the values of an earlier call. */
 static void *poisoned_malloc(void *user_context, size_t bytes) {
     void *block = halide_default_malloc(user_context, bytes);
@@ -166,10 +194,12 @@ static void tell(enum Event event, uint32_t value) { read(COUNTER, (void *)(uint
 
 /* The first two totals tell what asking for one costs. */
 static int counted_call(void **slots) {
+    const uint64_t packets_before = dsp_packets();
     tell(TOTAL, 0);
     tell(TOTAL, 0);
     const int code = farm_harness_entry(slots);
     tell(TOTAL, 0);
+    send(DSP_PACKETS, &(uint64_t){dsp_packets() - packets_before}, sizeof packets_before);
     return code;
 }
 
@@ -218,11 +248,13 @@ static int copy(void **buffers) {
 
 /* Makes one call for a query and otherwise two, and sends the buffers' shapes or the outputs after each. */
 static int call_and_report(void) {
+    const uint64_t calls_before = dsp_calls();
     int code = 0;
     for (int pass = 0; pass < (request.mode == QUERY ? 1 : 2) && !code; pass++) {
         const bool is_first_run = is_printing = request.mode == RUN && pass == 0;
         for (Argument *a = arguments; a < end; a++)
             if (a->pages) place(a, is_first_run);
+        if (request.mode == COUNT) make_resident();
         halide_set_custom_malloc(is_first_run ? poisoned_malloc : NULL);
         if (is_first_run) poison_stack();
         code = time_batches(request.mode == COUNT ? counted_call : farm_harness_entry);
@@ -235,6 +267,7 @@ static int call_and_report(void) {
         }
     }
     is_printing = false, halide_set_custom_malloc(NULL);
+    send(DSP_CALLS, &(uint64_t){dsp_calls() - calls_before}, sizeof calls_before);
     free_arguments();
     return code;
 }
@@ -259,7 +292,9 @@ int farm_harness_main(void) {
         int code = 0;
         /* A check never has just one thread, so that its parallel loops always go through the pool. */
         halide_set_num_threads(request.mode == RUN && threads < 2 ? 2 : threads);
+        keep_dsp_memory(request.mode != RUN);
         if (request.mode <= HOLD) free_arguments(), receive_arguments();
+        if (request.mode == HOLD) make_resident();
         if (request.mode < HOLD) code = call_and_report();
         if (request.mode == TIME) code = time_batches(farm_harness_entry);
         if (request.mode == COPY) code = time_batches(copy);

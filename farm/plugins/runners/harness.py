@@ -71,7 +71,11 @@ class HarnessRunner(ABC):
     def environment(self) -> dict[str, str]:
         return {}
 
-    def install(self, library: Library) -> HarnessProgram:
+    def companions(self, library: Library) -> dict[str, bytes]:
+        """Gives any further objects that the library needs in order to link."""
+        return {}
+
+    def install(self, library: Library) -> LocalProgram:
         command, variables = partial(self.command, library.target), inherited_variables() | self.environment()
         return LocalProgram(self.program_name, self._linked(library), command, variables)
 
@@ -79,9 +83,9 @@ class HarnessRunner(ABC):
         target, backend = library.target, backend_for(library.target)
         if not isinstance(backend, ElfBackend):
             raise RunError(f"The {target.arch} back end does not make Linux libraries, so this runner cannot run them.")
-        inputs = {"pipeline.a": artifact(library, "static")}
+        inputs = {"pipeline.a": artifact(library, "static"), **self.companions(library)}
         if "no_runtime" in target.features:
-            inputs["runtime.o"] = backend.runtime(target)
+            inputs["runtime.o"] = backend.runtime(library.runtime_target)
         return self.link(backend, target, inputs, library.symbols.argv)
 
     def open_session(self, library: Library) -> HarnessSession:
@@ -150,7 +154,8 @@ class HarnessSession:
         reply = self._ask(Mode.RUN, packed)
         (first, *repeats), printed = reply.outputs(packed), b"".join(reply[Record.PRINTED]).decode(errors="replace")
         seconds = None if self._runner.emulated else min(reply.times)
-        return RunResult(reply.code, reply.message, printed, first, seconds, tuple(repeats))
+        dsp_calls = sum(int.from_bytes(each, "little") for each in reply[Record.DSP_CALLS])
+        return RunResult(reply.code, reply.message, printed, first, seconds, tuple(repeats), dsp_calls)
 
     def close(self) -> None:
         self._stop()

@@ -10,6 +10,7 @@ from farm.plugins import routines
 from farm.plugins.contracts import Library, RunError
 from farm.plugins.discovery import backend_for
 from farm.plugins.elf import ElfBackend, c_library, system_libraries
+from farm.plugins.feature_table import dsp_features
 from farm.plugins.link import apple, toolchain
 from farm.plugins.remote import System
 from farm.plugins.runners.arguments import artifact
@@ -47,10 +48,13 @@ def harness_files(system: System, library: Library) -> dict[str, bytes]:
     else:
         inputs["pipeline.a"] = artifact(library, "static")
     if not is_whole:
+        target = library.runtime_target
         own = replace(
             target, os=system.target.os, triple=system.target.triple, features=target.features - {"simulator"}
         )
         inputs["runtime.o"] = backend_for(own).runtime(own)
+    if library.options.has_dsp:  # its runtime opens a library, which may take one more of the system's
+        system = replace(system, target=replace(system.target, features=dsp_features(library.runtime_target)))
     return {PROGRAM: _program(system, inputs)}
 
 

@@ -13,9 +13,11 @@ from farm.plugins import routines
 from farm.plugins.contracts import Library
 from farm.plugins.discovery import gpu_features
 from farm.plugins.elf import ElfBackend
+from farm.plugins.feature_table import dsp_features
 from farm.plugins.gpus import driver_settings, find_gpu, hardware_name
 from farm.plugins.host import host_target
 from farm.plugins.link import toolchain
+from farm.plugins.remote import FASTRPC_FILES
 from farm.plugins.runners.harness import SOURCES, HarnessRunner, TimedHarnessSession, elf_entry, lacking_features
 from farm.plugins.target_spec import TargetSpec
 
@@ -45,6 +47,8 @@ class NativeRunner(HarnessRunner):
         return host.os == "linux" and (target.arch, target.bits) == (host.arch, host.bits) and same_calls
 
     def missing(self, target: TargetSpec) -> str | None:
+        if dsp_features(target) and not any(map(os.path.exists, FASTRPC_FILES)):
+            return "This machine has no DSP. To emulate one: sudo apt-get install qemu-user"
         return lacking_features(target) or (find_gpu(target).lack if gpu_features(target) else None)
 
     def environment(self) -> dict[str, str]:

@@ -13,7 +13,9 @@ from typing import IO, Protocol
 from farm.host_system import enlarge_pipe
 from farm.plugins.runners.failures import time_limit
 
-Record = IntEnum("Record", "STARTED BUFFER MESSAGE PRINTED NANOSECONDS EXECUTED NAME FIGURES SERVED", start=0)
+Record = IntEnum(
+    "Record", "STARTED BUFFER MESSAGE PRINTED NANOSECONDS EXECUTED NAME FIGURES DSP_CALLS DSP_PACKETS SERVED", start=0
+)
 Request = Sequence[bytes | memoryview]
 
 
@@ -42,11 +44,11 @@ class LocalProgram:
         self.folder = Path(self._scratch.name)
         (path := self.folder / name).write_bytes(contents)
         path.chmod(0o700)
-        self.command, self._environment = command(path), environment
+        self.command, self.environment = command(path), dict(environment)
 
     def start(self, options: Sequence[str], variables: Mapping[str, str]) -> HarnessProcess:
         command = self.command[0], *options, *self.command[1:]
-        return _LocalProcess(command, self.folder, {**self._environment, **variables})
+        return _LocalProcess(command, self.folder, {**self.environment, **variables})
 
     def close(self) -> None:
         self._scratch.cleanup()

@@ -10,11 +10,14 @@ from pathlib import Path
 
 from farm.plugins.contracts import CallArguments, Count, Library
 from farm.plugins.elf import ElfBackend
-from farm.plugins.feature_table import SVE_FEATURES
+from farm.plugins.feature_table import SVE_FEATURES, dsp_target
 from farm.plugins.host import host_target
 from farm.plugins.link import toolchain
 from farm.plugins.routines import link_with_routines
+from farm.plugins.runners import fastrpc
+from farm.plugins.runners.arguments import artifact
 from farm.plugins.runners.harness import SOURCES, HarnessRunner, elf_entry
+from farm.plugins.runners.process import LocalProgram
 from farm.plugins.runners.qemu_session import QemuSession
 from farm.plugins.target_spec import TargetSpec
 
@@ -38,7 +41,7 @@ class QemuRunner(HarnessRunner):
     name = "qemu"
     emulated = True
     emulators: Mapping[tuple[str, int], tuple[str, str]] = _EMULATORS
-    start_up = ""  # assembly that defines `_start`, `trap` and `spawn` as bare_linux.c describes, if that lacks them
+    start_up = ""  # assembly that defines `_start`, `trap` and `spawn` as bare_system.h describes, if that lacks them
 
     def handles(self, target: TargetSpec) -> bool:
         return (
@@ -49,8 +52,22 @@ class QemuRunner(HarnessRunner):
         )
 
     def missing(self, target: TargetSpec) -> str | None:
-        program, _ = self.emulators[target.arch, target.bits]
-        return None if _find(program) else f"{program} is not installed: sudo apt-get install qemu-user"
+        for each in filter(None, (target, dsp_target(target))):
+            if not _find(program := self.emulators[each.arch, each.bits][0]):
+                return f"{program} is not installed: sudo apt-get install qemu-user"
+        return None
+
+    def companions(self, library: Library) -> dict[str, bytes]:
+        has_dsp = b"farm_dsp_" in artifact(library, "static")  # any of its versions may
+        return fastrpc.in_place_of_loader(library.target) if has_dsp else {}
+
+    def install(self, library: Library) -> LocalProgram:
+        program = super().install(library)
+        if own := dsp_target(library.runtime_target):
+            (path := program.folder / "dsp").write_bytes(fastrpc.dsp_program(own))
+            path.chmod(0o700)
+            program.environment |= {fastrpc.COMMAND: "\n".join(self.command(own, path)), "TMPDIR": str(program.folder)}
+        return program
 
     def link(self, backend: ElfBackend, target: TargetSpec, inputs: dict[str, bytes], entry: str) -> bytes:
         flags = ("-static", *elf_entry(entry))

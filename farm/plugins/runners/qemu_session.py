@@ -14,6 +14,7 @@ from farm.plugins.discovery import backend_for
 from farm.plugins.elf import ElfBackend
 from farm.plugins.host import host_target
 from farm.plugins.link import toolchain
+from farm.plugins.runners import fastrpc
 from farm.plugins.runners.arguments import PackedArgument, pack
 from farm.plugins.runners.cycles import estimate, mca
 from farm.plugins.runners.cycles.cores import USUAL, Core, core_named
@@ -33,12 +34,16 @@ class QemuSession(HarnessSession):
             raise RunError("The emulator gave no count.")
         asked, began, ended = (int.from_bytes(total, "little") for total in reply[Record.EXECUTED][-3:])
         unit = "packets" if self._library.target.arch == "hexagon" else "instructions"
-        return Count((ended - began) - (began - asked), unit, reply.outputs(packed)[0])
+        on_dsp = int.from_bytes(b"".join(reply[Record.DSP_PACKETS][-1:]), "little")
+        unit = f"{unit} and packets" if on_dsp else unit
+        return Count((ended - began) - (began - asked) + on_dsp, unit, reply.outputs(packed)[0], on_dsp)
 
     def estimate(self, arguments: CallArguments, core: str | None, threads: int, share: float) -> Estimate:
         target = self._library.target
         if (target.arch, target.bits) not in USUAL:
             raise RunError(f"LLVM has no model of the timings of {target.arch}.")
+        if self._library.offloads:
+            raise RunError("LLVM has no model of the timings of a DSP.")
         name = core or USUAL[target.arch, target.bits]
         model = f"{mca.version()}'s model of {threads} x {name}"
         trace = self.trace(arguments, described := core_named(name, target.arch), threads, share)
@@ -67,7 +72,10 @@ class QemuSession(HarnessSession):
     def _with_plugin(self, name: str, variables: dict[str, str]) -> Iterator[None]:
         assert isinstance(self._program, LocalProgram)
         (self._program.folder / f"{name}.so").write_bytes(_plugin(name))
-        self._start(("-plugin", f"./{name}.so"), {"HL_NUM_THREADS": "1", **variables})
+        options = "-plugin", f"./{name}.so"
+        if name == "counter" and (command := self._program.environment.get(fastrpc.COMMAND)):
+            variables = {**variables, fastrpc.COMMAND: command.replace("\n", "\n".join(("", *options, "")), 1)}
+        self._start(options, {"HL_NUM_THREADS": "1", **variables})
         try:
             yield
         except RunError as error:

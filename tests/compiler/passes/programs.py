@@ -120,6 +120,13 @@ def make_kernels():
     return a
 
 
+def make_routines():
+    a = two_stages()
+    a.out.hexagon()
+    a.f.compute_root().hexagon()
+    return a
+
+
 def choose_vector_loops():
     a = two_stages()
     a.out.split(x, x, xi, 16).split(xi, y, xi, 8).vectorize(xi).vectorize(y)
@@ -308,11 +315,13 @@ def place_transfers():
 outline_stages = at_root
 
 ON_GPU = ("make_kernels", "place_transfers")
+ON_DSP = ("make_routines",)
 
 
 def frozen(name):
     """Gives the program for a pass as the arguments of `lower`, always for the same processor."""
     processor = "arm-64-linux-armv86a" if name == "multiply_matrices" else "x86-64-linux-avx2"
+    processor = "arm-64-linux-hvx" if name in ON_DSP else processor
     a, target = globals()[name](), hl.Target(processor + "-opencl" * (name in ON_GPU))
     made = freeze([a.out], [a.src, a.p], target)
     return made.algorithm, made.schedule, backend_for(target.spec).machine(target.spec), Options()

@@ -65,7 +65,7 @@ def test_a_pass_has_a_picture_and_says_what_it_expects_and_leaves(name):
     assert {"->", "expects", "leaves"} <= set(STEPS[name].__doc__.split())
 
 
-@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize("name", [name for name in STEPS if name not in programs.ON_DSP])  # tests/dsp runs such
 def test_the_program_of_a_golden_matches_the_reference(name, need):
     target = "host-opencl" if name in programs.ON_GPU else "host"
     need(not unavailable(target), target)

@@ -133,6 +133,7 @@ def _add(step: tables.Split, steps: list[tables.Split]) -> None:
 def _dim(loop: Loop, history: _History) -> tables.Dim:
     kind: Any = "Extern" if history.is_left_to_extern else loop.kind.name
     device: Any = (history.device or "Default_GPU") if loop.kind.is_on_gpu else "None"
+    device = "Hexagon" if loop.offload else device
     return tables.Dim(
         history.path, kind, device, "ImpureRVar" if loop.rvars else "PureVar", cast(Any, loop.partition.name)
     )

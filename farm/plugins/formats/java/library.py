@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from farm.plugins.discovery import backend_for, gpu_features
-from farm.plugins.elf import ElfBackend
+from farm.plugins.discovery import backend_for
+from farm.plugins.elf import ElfBackend, opens_driver
+from farm.plugins.formats.dsp_files import runtime_target
 from farm.plugins.formats.java.api import MOST_DIMENSIONS, Api, type_name
 from farm.plugins.formats.java.class_file import NativeMethod, internal_name
 from farm.plugins.link import toolchain
@@ -59,7 +60,7 @@ def _entry(owner: str, method: NativeMethod, library: Built | None) -> str:
 
 def jni_library(api: Api, libraries: Sequence[Built]) -> bytes:
     built = {library.name: library for library in libraries if library.name in api.methods}
-    spec = max((library.spec for library in libraries), key=gpu_features)  # a GPU needs one more system library
+    spec = max(map(runtime_target, libraries), key=opens_driver)  # that needs one more system library
     if not isinstance(backend := backend_for(spec), ElfBackend):
         raise PackageError(f"the back end of {libraries[0].target} cannot link a JNI library.")
     flags = (*backend.c_flags(spec), f"-DMOST_DIMENSIONS={MOST_DIMENSIONS}", "-Wno-unused-parameter")

@@ -99,6 +99,7 @@ class Link:
             needs_warming=found.slows_when_idle(used),
             is_emulated=greeting.is_emulated,
             is_its_host=own_boot.exists() and own_boot.read_text().strip() == found.boot_id,
+            has_dsp=found.has_dsp,
         )
 
     def is_throttled(self) -> bool:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from farm.plugins.remote import System
+from farm.plugins.remote import FASTRPC_FILES, System
 from farm.plugins.target_spec import TargetSpec
 
 _CPUS = "/sys/devices/system/cpu"
@@ -61,7 +61,8 @@ def read_values(text: str) -> dict[str, str]:
 
 SCRIPT = f"""\
 echo "uname=$(uname -sm)"
-for f in {" ".join({each.loader: None for family in _SYSTEMS.values() for each in family})}; do
+for f in {" ".join({each.loader: None for family in _SYSTEMS.values() for each in family})} \\
+    {" ".join(FASTRPC_FILES)}; do
     [ -e $f ] && echo "$f=present"
 done
 [ -e /system/bin/getprop ] && for p in {" ".join(_PROPERTIES)}; do echo "$p=$(/system/bin/getprop $p)"; done
@@ -117,6 +118,10 @@ class Survey:
         machine = self.uname.rpartition(" ")[2]
         family = "x86" if machine == "x86_64" else "arm" if machine.startswith(("aarch64", "arm")) else ""
         return tuple(system for system in _SYSTEMS.get(family, ()) if system.loader in self._values)
+
+    @property
+    def has_dsp(self) -> bool:
+        return any(file in self._values for file in FASTRPC_FILES)
 
     @property
     def model(self) -> str:

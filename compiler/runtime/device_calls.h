@@ -1,4 +1,4 @@
-/* The calls that are the same for every kind of GPU. A program that has several takes one copy of each. */
+/* The calls that are the same for every kind of device. A program that has several takes one copy of each. */
 #pragma once
 
 typedef struct {
@@ -21,16 +21,7 @@ WEAK int farm_bring_to_host(void *user_context, halide_buffer_t *buffer, const c
     return error;
 }
 
-static int chosen_device = -1;
 static bool frees_at_once;
-
-WEAK void halide_set_gpu_device(int number) { STORE(chosen_device, number); }
-
-WEAK int halide_get_gpu_device(void *user_context) {
-    (void)user_context;
-    const char *text = getenv("HL_GPU_DEVICE");
-    return LOAD(chosen_device) < 0 && text && *text ? atoi(text) : LOAD(chosen_device);
-}
 
 WEAK int halide_reuse_device_allocations(void *user_context, bool reuse) {
     STORE(frees_at_once, !reuse);

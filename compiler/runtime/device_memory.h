@@ -1,8 +1,9 @@
 /* A device's memory: keeping freed blocks for reuse, and copying buffers of any shape to and from it. */
 #pragma once
-#include "gpu_driver.h"
+#include "device_driver.h"
 
-enum { MOST_IDLE_BLOCKS = 256, MOST_IDLE_BYTES = 1 << 30 };
+/* Memory that the host reaches is taken from the host's. */
+enum { MOST_IDLE_BLOCKS = 256, MOST_IDLE_BYTES = HOST_REACHES_MEMORY ? 128 << 20 : 1 << 30, SHARED_ALIGNMENT = 128 };
 
 typedef struct Allocation {
     struct Allocation *next; /* the latest to be used comes first */
@@ -131,10 +132,27 @@ static int fetch_span(const halide_buffer_t *buffer, Span span, uint8_t **copy) 
     return driver_read(*copy, start_of(buffer, span), span.bytes);
 }
 
+static uint64_t bytes_copied[2]; /* from memory that the host reaches, and to it */
+
+static void copy_in_reach(const halide_buffer_t *from, bool from_device, const halide_buffer_t *to, bool to_device) {
+    const uint8_t *source = from_device ? (uint8_t *)(uintptr_t)from->device : from->host;
+    uint8_t *target = to_device ? (uint8_t *)(uintptr_t)to->device : to->host;
+    if (source == target) return;
+    uint64_t bytes = element_bytes(to->type);
+    bool is_alike = true;
+    for (int d = 0; d < to->dimensions; d++)
+        bytes *= to->dim[d].extent, is_alike &= from->dim[d].stride == to->dim[d].stride;
+    const Span span = span_of(to);
+    if (is_alike && span.is_dense) memcpy(target - span.below, source - span.below, span.bytes);
+    else copy_elements(target, to, source, from, to->dimensions);
+    if (from_device != to_device) bytes_copied[to_device] += bytes;
+}
+
 /* On both sides, what lies between a buffer's elements may be another's, and is left as it is. */
 static int copy_between(const halide_buffer_t *from, bool from_device, const halide_buffer_t *to, bool to_device) {
     const Span source = span_of(from), target = span_of(to);
     if (!target.bytes) return 0;
+    if (HOST_REACHES_MEMORY) return copy_in_reach(from, from_device, to, to_device), 0;
     bool is_alike = true;
     for (int d = 0; d < to->dimensions; d++) is_alike &= from->dim[d].stride == to->dim[d].stride;
     if (is_alike && (from_device || to_device) && (target.is_dense || (to_device && owns_its_gaps(to, target)))) {

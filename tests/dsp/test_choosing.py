@@ -1,0 +1,50 @@
+"""What the autoscheduler offloads, and what `explain` and `profile` say of it."""
+
+import numpy as np
+import pytest
+
+from farm import hl, measure
+from farm.compiler.errors import HalideError
+from tests.dsp.conftest import TARGET, built, compared
+
+x, y = hl.vars("x y")
+
+
+def mixed(size):
+    """Floats, then a heavy filter in integers, then floats."""
+    src = hl.ImageParam(hl.UInt(8), 2, "src")
+    curved, across, down, out = (hl.Func(name) for name in ("curved", "across", "down", "out"))
+    curved[x, y] = hl.u8(hl.floor(hl.f32(hl.BoundaryConditions.repeat_edge(src)[x, y]) * 0.75))
+    across[x, y] = hl.u8(sum(hl.u16(hl.absd(curved[x + i, y], curved[x, y + i % 3])) * (i + 1) for i in range(5)) >> 7)
+    down[x, y] = hl.u8(sum(hl.u16(hl.absd(across[x, y + i], across[x + 1, y])) * (i + 2) for i in range(5)) >> 7)
+    out[x, y] = hl.f32(down[x, y]) * 0.5
+    out.set_estimates([(0, size[0]), (0, size[1])])
+    hl.Pipeline(out).apply_autoscheduler(hl.Target(TARGET), hl.AutoschedulerParams("farm"))
+    return src, out
+
+
+def test_integer_stages_that_repay_the_call_are_offloaded_and_floats_are_not():
+    src, out = mixed((1920, 1080))
+    said = measure.explain(out, target=TARGET)
+    lines = {line.partition(":")[0]: line for line in said.transformations}
+    assert "down" in lines["On the DSP"] and not any(name in lines["On the DSP"] for name in ("curved", "out"))
+    assert "curved" in lines["On the processor"] and "<Hexagon>" in said.views["nest"]
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 300), np.uint8)
+    assert compared(built(out, [src]), pixels, np.zeros((20, 300), np.float32)).dsp_calls == 2
+
+
+def test_a_small_pipeline_stays_on_the_processor():
+    assert "Nothing is offloaded to the DSP." in measure.explain(mixed((64, 32))[1], target=TARGET).transformations
+
+
+def test_explain_and_profile_give_the_bytes_that_cross():
+    src, f, g = hl.ImageParam(hl.UInt(8), 2, "src"), hl.Func("f"), hl.Func("g")
+    f[x, y] = hl.u16(src[x, y]) * 3
+    g[x, y] = f[x, y] + 1
+    f.compute_root().hexagon()
+    src.set_estimates([(0, 256), (0, 10)]), g.set_estimates([(0, 256), (0, 10)])
+    lines = ["On the DSP: f.", "On the processor: g."]
+    lines.append("1 call of the DSP for f, with 5,120 bytes of f out, 2,560 bytes of src in.")
+    assert measure.explain(g, target=TARGET).transformations[:3] == lines
+    with pytest.raises(HalideError, match="\n".join(["under qemu", *lines])):
+        measure.profile(g, target=TARGET)
