@@ -11,7 +11,7 @@ from farm.compiler.ir.algorithm import Algorithm
 from farm.compiler.ir.offload import map_routines
 from farm.compiler.ir.printer import format_stmt
 from farm.compiler.ir.schedule import Schedule
-from farm.compiler.ir.stmt import Stmt, branch
+from farm.compiler.ir.stmt import NOTHING, Stmt, branch
 from farm.compiler.lower.arguments.entry import EntryChecks, entry_checks
 from farm.compiler.lower.arguments.shapes import applies, with_shapes
 from farm.compiler.lower.context import Lowering
@@ -85,6 +85,7 @@ class Lowered:
     ctx: Lowering
     entry: EntryChecks
     body: Stmt
+    first_nest: Stmt = NOTHING  # before any pass
 
     def __str__(self) -> str:
         return format_stmt(self.body)
@@ -110,7 +111,7 @@ def lower(
         after_pass(name, nest)
         return nest
 
-    nest = passed(build_nest.__name__, build_nest(ctx))
+    nest = first = passed(build_nest.__name__, build_nest(ctx))
     for step in PASSES:
         if machine.dsp:
             nest = map_routines(nest, partial(_on_dsp, step, ctx))
@@ -120,4 +121,4 @@ def lower(
         special = lower(fixed, schedule, machine, replace(options, shapes=()))
         ctx.recomputed |= special.ctx.recomputed
         nest = branch(applies(ctx, special.ctx), special.body, nest)
-    return Lowered(ctx, entry_checks(ctx), nest)
+    return Lowered(ctx, entry_checks(ctx), nest, first)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from farm.build.worker.advice import Advice, advise
 from farm.build.worker.stages import StageInfo, loop_nest, stage_graph
 from farm.compiler.codegen import llvm
 from farm.compiler.compile import compile_to_llvm
@@ -18,7 +19,6 @@ from farm.compiler.lower.passes import PASSES
 from farm.compiler.schedule_text import schedule_source
 from farm.execute.arguments.problem_size import usual_call
 from farm.execute.pipeline import ScheduledPipeline
-from farm.measure.advice import Advice, advise
 from farm.measure.placement import placement
 from farm.plugins.discovery import backend_for
 from farm.project import suggest
@@ -72,7 +72,7 @@ def run_explanation(pipeline: ScheduledPipeline, views: Collection[str], after: 
     }
     smallest = {name: list(extents) for name, extents in smallest_outputs(compiled.lowered.ctx).items()}
     call = usual_call(algorithm, schedule, pipeline.samples.scalars)
-    warnings = advise(compiled.lowered, nests[PASS_NAMES[0]], call)
+    warnings = advise(compiled.lowered, call)
     applied = [*filter(None, map(_in_words, schedule.derived)), *compiled.lowered.ctx.applied]
     applied += placement(compiled.lowered, call)
     return Explanation({view: makers[view]() for view in chosen_views(views, after)}, smallest, warnings, applied)

@@ -1,10 +1,11 @@
-"""Finds what in a schedule costs speed, for the warnings of `farm explain`."""
+"""Finds what in a schedule costs speed, for `farm explain` and the report."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from farm.build.worker.work import WorkEstimate
 from farm.compiler.analysis.lanes import clamped_ramp, lane_pattern, lane_stride, periodic_ramps
 from farm.compiler.ir.algorithm import Function
 from farm.compiler.ir.expr import Expr, Op
@@ -15,7 +16,6 @@ from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.context import Lowering
 from farm.compiler.lower.passes import Lowered
 from farm.execute.arguments.calls import CallSpec
-from farm.measure.work import WorkEstimate
 
 _WORTH_A_WORD = 0.02  # of all the stores
 _WORTH_THREADS, _SERIAL_SHARE = 100_000, 0.2  # stores
@@ -35,10 +35,10 @@ class Advice:
         return f"{self.where}: {self.message}" if self.where else self.message
 
 
-def advise(lowered: Lowered, nest: Stmt, call: CallSpec) -> list[Advice]:
-    """Takes the `nest` as it was before any pass, and works out shares and repetitions for that call."""
+def advise(lowered: Lowered, call: CallSpec) -> list[Advice]:
+    """Works out shares and repetitions for that call."""
     program = lowered.ctx
-    work = WorkEstimate(program, nest, call)
+    work = WorkEstimate(program, lowered.first_nest, call)
     found = [*_scalar_loops(work), *_gathers(lowered), *_recomputation(work), *_serial_work(work)]
     for remark in program.remarks:
         subject = remark.partition(" ")[0]
