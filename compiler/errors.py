@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 
@@ -14,6 +15,18 @@ class Location:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
+
+    def seen_from(self, folder: str) -> Location:
+        """Gives a path that says nothing of this machine: a relative one, or the bare name of a file outside."""
+        path = os.path.relpath(os.path.join(folder, self.file), folder)
+        return Location(os.path.basename(path) if path.startswith(os.pardir + os.sep) else path, self.line)
+
+
+@dataclass(frozen=True, slots=True)
+class StandIn(Location):
+    """Messages name it, so that they can be cached. A line table needs the `real` line."""
+
+    real: Location
 
 
 class HalideError(Exception):

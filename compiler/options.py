@@ -28,6 +28,7 @@ class Options:
     large_buffers: bool = False
     permits_failed_unroll: bool = False  # a loop of no fixed length stays a loop, instead of being refused
     trace_pipeline: bool = False
+    debug: bool = False  # it has line tables
     profile: str = ""  # the sampler, if any: thread or timer
     title: str = ""  # of the profiler's report, if not the name
     # Sizes worth a fast path: (buffer, its extents).

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from farm.compiler.codegen.line_table import LineTable
 from farm.compiler.codegen.spelling import escaped, shaped
 from farm.compiler.machine import Machine
 
@@ -75,8 +76,8 @@ NULL = Value("null", "ptr")
 
 
 class Builder:
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, machine: Machine, line_table: LineTable | None = None) -> None:
+        self.machine, self.line_table = machine, line_table
         self.size_type = f"i{machine.pointer_bits}"
         self.scope = _EVERYWHERE
         self.tied_to_length: set[str] = set()  # the functions that are right at one length of scalable vectors alone
@@ -96,6 +97,7 @@ class Builder:
         for number in self._tags.values():
             metadata.append(f'!{number + 1} = !{{!"{number}", !0, i64 0}}')
             metadata.append(f"!{number} = !{{!{number + 1}, !{number + 1}, i64 0}}")
+        metadata += self.line_table.metadata() if self.line_table else ()
         return "\n".join([*constants, *self._declarations.values(), *self._definitions, *metadata, ""])
 
     def label(self, stem: str) -> str:
@@ -108,11 +110,11 @@ class Builder:
         return value
 
     def line(self, *lines: str) -> None:
-        self.scope.lines += lines
+        self.scope.lines += map(self.line_table.marked, lines) if self.line_table else lines
 
     def here(self, element: str, lanes: int, instruction: str) -> Value:
         value = self.fresh(element, lanes)
-        self.scope.lines.append(f"{value.name} = {instruction}")
+        self.line(f"{value.name} = {instruction}")
         return value
 
     def pure(self, element: str, lanes: int, instruction: str, *operands: Value) -> Value:
@@ -124,7 +126,8 @@ class Builder:
             if operand.scope.depth > scope.depth:
                 scope = operand.scope
         value = shared[instruction] = self.fresh(element, lanes, scope)
-        scope.lines.append(f"{value.name} = {instruction}")
+        line = f"{value.name} = {instruction}"
+        scope.lines.append(self.line_table.marked(line) if self.line_table else line)
         return value
 
     def binary(self, operation: str, a: Value, b: Value) -> Value:
@@ -261,5 +264,8 @@ class Builder:
         attributes += f" {self.machine.function_attributes}"
         if self.machine.vscale and not any_length:
             attributes += f" {self._length_attributes(head, lines)}"
+        if self.line_table:
+            subprogram, lines = self.line_table.function(lines, head.startswith("internal"))
+            attributes += subprogram
         opening = f"define {head} nounwind {attributes} {{"
         self._definitions.append("\n".join([opening, *lines, "}"]))

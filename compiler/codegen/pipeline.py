@@ -8,6 +8,7 @@ from farm.compiler.codegen import abi
 from farm.compiler.codegen.builder import Builder, LlvmFunction, Value, int32
 from farm.compiler.codegen.effects import BUFFER_STRUCT, DIM_FIELD, HOST_FIELD
 from farm.compiler.codegen.launches import FALL_BACK, DeviceCode
+from farm.compiler.codegen.line_table import LineTable
 from farm.compiler.codegen.memory.arguments import argument_info, embed
 from farm.compiler.codegen.profiling import Profiler
 from farm.compiler.codegen.spelling import element, symbol
@@ -31,7 +32,7 @@ def generate(lowered: Lowered, device_code: DeviceCode) -> str:
 class _PipelineEmitter:
     def __init__(self, lowered: Lowered, device_code: DeviceCode) -> None:
         self.lowered, self.ctx = lowered, lowered.ctx
-        self.code = Builder(self.ctx.machine)
+        self.code = Builder(self.ctx.machine, LineTable(self.ctx) if self.ctx.options.debug else None)
         self.has_device = bool(self.ctx.machine.gpu or self.ctx.machine.dsp)
         self.statements = StmtEmitter(self.code, self.ctx.options, Profiler(self.code, self.ctx), device_code)
         self.statements.effects.context = _CONTEXT

@@ -5,6 +5,7 @@ from __future__ import annotations
 from farm.compiler.analysis.intervals import Bounds
 from farm.compiler.codegen.builder import Builder, LlvmFunction, Value
 from farm.compiler.codegen.launches import DSP_ALIGNMENT, DeviceCode, pipeline_inputs
+from farm.compiler.codegen.line_table import LineTable
 from farm.compiler.codegen.memory.arguments import argument_info, embed
 from farm.compiler.codegen.memory.buffers import BufferInfo
 from farm.compiler.codegen.profiling import Profiler
@@ -20,7 +21,7 @@ from farm.compiler.lower.context import Lowering
 def routines_module(ctx: Lowering, routines: list[Routine]) -> str:
     """Defines `farm_routines`, a table of functions that take a context, the buffers' addresses and the scalars."""
     ctx = ctx.on_dsp()
-    code = Builder(ctx.machine)
+    code = Builder(ctx.machine, LineTable(ctx) if ctx.options.debug else None)
     table = ", ".join(f"ptr {_define(code, ctx, routine)}" for routine in routines)
     return f"{code.text()}@farm_routines = constant [{len(routines)} x ptr] [{table}]\n"
 

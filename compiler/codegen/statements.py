@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import groupby
 
 from farm.compiler.codegen import vectors
@@ -54,12 +54,13 @@ class StmtEmitter:
         self._in_loop = False
 
     def emit(self, body: Stmt) -> None:
+        table = self.code.line_table
         for are_stores, run in groupby(statements(body), lambda stmt: isinstance(stmt, s.Store)):
             stmts = list(run)
             if are_stores:
                 self.loads.survey([e for stmt in stmts for e in stmt.exprs()])
             for stmt in stmts:
-                with self.profiler.running(stmt):
+                with table.within(stmt) if table else nullcontext(), self.profiler.running(stmt):
                     self._emit(stmt)
             self.loads.survey(())
 

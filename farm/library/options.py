@@ -27,6 +27,7 @@ def options_for(target: TargetSpec, name: str) -> Options:
         large_buffers="large_buffers" in has,
         permits_failed_unroll=os.environ.get("HL_PERMIT_FAILED_UNROLL") == "1",
         trace_pipeline="trace_pipeline" in has,
+        debug="debug" in has,
         profile="timer" if "profile_by_timer" in has else "thread" if "profile" in has else "",
         gpu=next(iter(gpu_features(target)), ""),
         has_dsp=bool(dsp_features(target)),

@@ -16,8 +16,8 @@ MANGLING = "c_plus_plus_name_mangling"
 # These are accepted whatever the processor.
 PORTABLE_FEATURES = frozenset(
     {"jit", "no_asserts", "no_bounds_query", "no_runtime", "user_context", "strict_float", "large_buffers", MANGLING}
-    | {"trace_loads", "trace_stores", "trace_realizations", "trace_pipeline"}
-    | {"debug", "enable_backtraces", "enable_llvm_loop_opt"}  # these change no result, and here they change no code
+    | {"trace_loads", "trace_stores", "trace_realizations", "trace_pipeline", "debug"}
+    | {"enable_backtraces", "enable_llvm_loop_opt"}  # these change no result, and here they change no code
 )
 PROFILER_FEATURES = frozenset({"profile", "profile_by_timer"})
 _OTHER_GPUS = frozenset({"metal", "vulkan", "d3d12compute", "webgpu"})

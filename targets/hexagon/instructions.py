@@ -21,7 +21,7 @@ WITHOUT_BYTE_ABS = (
         r"%minus.\1 = sub \2 zeroinitializer, \4\n%\1 = call \2 @llvm.umin.\3(\2 \4, \2 %minus.\1)",
     ),
     (
-        rf"%(\S+) = sub {_BYTES} zeroinitializer, (%\S+)",
+        rf"%(\S+) = sub {_BYTES} zeroinitializer, (%[^,\s]+)",
         r"%flipped.\1 = xor \2 \3, splat (i8 128)\n%\1 = sub \2 splat (i8 128), %flipped.\1",
     ),
 )

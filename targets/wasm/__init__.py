@@ -21,7 +21,7 @@ _PLATFORM = Platform("wasm32-freestanding", "mvp")
 _EXPORTS = ("malloc", "free", "farm_take_error", "farm_take_printed")
 _PIXEL_EXPORTS = ("farm_from_pixels", "farm_to_pixels")
 # With the stack first, overflowing it traps and cannot reach the data.
-_MODULE_FLAGS = ("--no-entry", "--stack-first", "-z", f"stack-size={1 << 20}", "--strip-debug")
+_MODULE_FLAGS = ("--no-entry", "--stack-first", "-z", f"stack-size={1 << 20}")
 _THREAD_FEATURES = ("atomics", "bulk-memory", "mutable-globals")
 # Each thread is an instance of the module over the same memory, with a stack pointer of its own.
 _THREAD_FLAGS = (
@@ -74,11 +74,12 @@ class WasmBackend:
         objects = objects_of(target, name, code.object, self.runtime(target))
         exports = [f"--export={symbol}" for symbol in (*code.symbols, *_EXPORTS, *_PIXEL_EXPORTS)]
         threads = _THREAD_FLAGS if "wasm_threads" in target.features else ()
+        strip = () if "debug" in target.features else ("--strip-debug",)
 
         def link_module(inputs: Mapping[str, bytes], is_last_try: bool) -> bytes:
             # What is still undefined then is the pipeline's own extern functions, which the host supplies.
             imports = ("--import-undefined",) if is_last_try else ()
-            return toolchain.link_wasm(inputs, (*_MODULE_FLAGS, *exports, *threads, *imports))
+            return toolchain.link_wasm(inputs, (*_MODULE_FLAGS, *strip, *exports, *threads, *imports))
 
         @cache
         def module() -> bytes:
