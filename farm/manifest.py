@@ -33,6 +33,7 @@ from farm.project import (
     CXX_SUFFIXES,
     CxxOptions,
     Entry,
+    Expectation,
     ManifestTarget,
     Package,
     Project,
@@ -49,6 +50,7 @@ MAX_BYTES = 1 << 20
 MAX_JOBS = 20_000
 MAX_REPORTED = 20
 SAMPLE_SUFFIXES = (".png", ".jpg", ".jpeg", ".npy")
+GOLDEN_SUFFIXES = (".png", ".npy")
 DEFAULT_TIMEOUT = 300.0
 LEAST_MEMORY = 256 << 20
 
@@ -116,6 +118,13 @@ def _tolerance_from_number(value: object) -> object:
     return {"relative": 0, "steps": 0, "outliers": 0} if scalar_sample(value) == 0 else {"relative": value}
 
 
+def _function_or_goldens(value: object) -> object:
+    names_files = isinstance(value, dict) and value and all(isinstance(each, str) for each in value.values())
+    if not (names_files or (isinstance(value, str) and re.fullmatch(r".+\.py:[^\W\d]\w*", value.strip()))):
+        raise ValueError("name a function, as in `checks.py:blur`, or a file for each output: `{dst: golden.png}`.")
+    return value
+
+
 _Url = Annotated[str, AfterValidator(_url)]
 _AnyWords = Annotated[list[str], BeforeValidator(_listed)]
 _Words = Annotated[_AnyWords, Field(min_length=1)]
@@ -161,6 +170,7 @@ class _Generator(_Section):
     schedule: Annotated[str, _one_of("schedules", "manual", "auto", "tuned")] | None = None
     gradient: bool = False
     inputs: dict[str, str] = {}
+    expect: Annotated[str | dict[str, str] | None, BeforeValidator(_function_or_goldens)] = None
     shapes: dict[str, list[Annotated[int, Field(gt=0, lt=2**31)]]] = {}
     depends: _AnyWords = []
     tolerance: _AnyTolerance | None = None
@@ -370,7 +380,22 @@ class _Reader:
             gradient=item.gradient,
             memory=item.memory or manifest.memory,
             cxx=self.cxx(item, (*place, "cxx")),
+            expect=self.expectation(item.expect, (*place, "expect")) if item.expect else None,
         )
+
+    def expectation(self, given: str | dict[str, str], place: Place) -> Expectation:
+        if isinstance(given, str):
+            file, _, function = given.rpartition(":")
+            self.file(file, place, lambda name: name.endswith(".py"))
+            return Expectation(file, function)
+        for output, text in given.items():
+            if text.lower().endswith(GOLDEN_SUFFIXES):
+                self.file(text, (*place, output), lambda name: name.lower().endswith(GOLDEN_SUFFIXES))
+            else:
+                self.refuse(
+                    (*place, output), f"`{text}` cannot be a golden file. Use .png or .npy, which lose nothing."
+                )
+        return Expectation(goldens=given)
 
     def cxx(self, item: _Generator, place: Place) -> CxxOptions:
         options = CxxOptions(tuple(item.cxx.sources), tuple(item.cxx.include_dirs), tuple(item.cxx.flags))

@@ -106,6 +106,22 @@ class SourceFile:
 
 
 @dataclass(frozen=True)
+class Expectation:
+    """What a job's outputs should be: those of a function in a file, or else golden files."""
+
+    file: str = ""
+    function: str = ""
+    goldens: Mapping[str, str] = field(default_factory=dict)  # by output
+
+    @property
+    def files(self) -> list[str]:
+        return [self.file] if self.file else list(self.goldens.values())
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.function}" if self.file else ", ".join(self.files)
+
+
+@dataclass(frozen=True)
 class Entry:
     """One item of `generators`. Values are kept as they were typed: only the generator knows their types."""
 
@@ -125,6 +141,7 @@ class Entry:
     memory: int | None = None  # bytes
     cxx: CxxOptions = CxxOptions()
     gradient: bool = False
+    expect: Expectation | None = None
 
     @property
     def source_file(self) -> SourceFile:
@@ -133,6 +150,11 @@ class Entry:
     @property
     def files(self) -> list[str]:
         """Every file that the entry names."""
+        return [*self.pipeline_files, *(self.expect.files if self.expect else ())]
+
+    @property
+    def pipeline_files(self) -> list[str]:
+        """Those that the outputs come from."""
         samples = (text for text in self.inputs.values() if scalar_sample(text) is None)
         return [self.source, *self.cxx.sources, *samples, *self.depends]
 
@@ -177,6 +199,7 @@ class Project:
 
         def entry(targets: list[dict[str, Any]], tolerance: dict[str, Any], cxx: dict[str, Any], **rest: Any) -> Entry:
             rest["cxx"] = CxxOptions(**{key: tuple(words) for key, words in cxx.items()})
+            rest["expect"] = rest["expect"] and Expectation(**rest["expect"])
             return Entry(targets=tuple(target(**each) for each in targets), tolerance=Tolerance(**tolerance), **rest)
 
         return Project(

@@ -10,6 +10,9 @@ from farm.compiler.errors import Location
 from farm.compiler.ir.expr import BUFFER_FIELDS, TRUE, Expr, Op
 from farm.compiler.ir.types import Type
 
+# The operations that can wrap, lose bits or make a number that is not finite.
+FALLIBLE = frozenset((Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.CAST, Op.DIV, Op.MOD, Op.MATH, Op.LERP))
+
 
 @dataclass(frozen=True)
 class ReductionVar:
@@ -30,6 +33,8 @@ class Definition:
     rvars: tuple[ReductionVar, ...] = ()
     predicate: Expr = TRUE
     where: Location | None = field(default=None, compare=False)
+    # Where each FALLIBLE operation was written, if a front end knows. `map` drops them.
+    lines: tuple[tuple[Expr, Location], ...] = field(default=(), compare=False)
 
     def exprs(self) -> tuple[Expr, ...]:
         return *self.args, *self.values, self.predicate
@@ -59,6 +64,7 @@ class Function:
     extern: ExternDefinition | None = None
     estimates: tuple[tuple[str, Expr, Expr], ...] = ()  # (Var, min, extent)
     where: Location | None = field(default=None, compare=False)
+    debug_file: str = ""  # where `farm run` and the JIT write its values
 
     @property
     def extern_inputs(self) -> list[str]:

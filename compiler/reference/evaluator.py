@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from farm.compiler.errors import HalideError
-from farm.compiler.ir.algorithm import Algorithm, BufferParam, Function
+from farm.compiler.ir.algorithm import Algorithm, BufferParam, Function, Output
 from farm.compiler.ir.expr import Expr
 from farm.compiler.reference.boxes import (
     Box,
@@ -46,6 +46,8 @@ from farm.compiler.reference.stages import StageRunner
 
 # A computation that yields each other one that it must wait for, and is sent its result.
 Computation: TypeAlias = Generator["Computation", Any, Any]
+Inputs: TypeAlias = Mapping[str, float | tuple[NDArray[Any], Sequence[int]]]
+Region: TypeAlias = Sequence[tuple[int, int]]
 
 MAX_POINTS = 1 << 30
 # A pure Func is computed at the points asked for, and not on their box, if that is larger than both of these.
@@ -56,11 +58,11 @@ _EXACT_WIDENINGS = 4
 
 def evaluate(
     algorithm: Algorithm,
-    inputs: Mapping[str, float | tuple[NDArray[Any], Sequence[int]]],
-    regions: Sequence[Sequence[tuple[int, int]]],
+    inputs: Inputs,
+    regions: Sequence[Region],
     initial: Sequence[NDArray[Any]] | None = None,
     *,
-    windows: Sequence[Sequence[tuple[int, int]] | None] | None = None,
+    windows: Sequence[Region | None] | None = None,
     budget: Budget | None = None,
     observer: Observer | None = None,
 ) -> list[NDArray[Any]]:
@@ -72,6 +74,59 @@ def evaluate(
     Input sizes are the compiled code's to check: here a read past an edge gives the value at that edge.
     Raises NotEvaluable for calls to C or past the budget, and HalideError for a failed requirement.
     """
+    evaluator = _evaluator(algorithm, inputs, regions, initial, budget, observer)
+    parts = zip(algorithm.outputs, regions if windows is None else windows, strict=True)
+    boxes = [(output, _box(window)) for output, window in parts if window is not None]
+    with np.errstate(all="ignore"):
+        _finish(evaluator.compute(_wanted(boxes), release=True))
+
+    results = []
+    for output, box in boxes:
+        for element, buffer in enumerate(output.buffers):
+            results.append(_zeros(buffer, box))
+            if volume(box):
+                results[-1][...] = to_storage(evaluator.grids[output.func].window(element, box), buffer.type)
+    return results
+
+
+def evaluate_funcs(
+    algorithm: Algorithm, inputs: Inputs, regions: Sequence[Region], names: Collection[str]
+) -> dict[str, BoxData]:
+    """Gives some Funcs, each on as much of it as the outputs read. One that they do not read is left out."""
+    evaluator = _evaluator(algorithm, inputs, regions, kept=names)
+    wanted = _wanted(list(zip(algorithm.outputs, map(_box, regions), strict=True)))
+    with np.errstate(all="ignore"):
+        if evaluator.may_widen.isdisjoint(names):  # so their consumers need not be computed
+            evaluator.plan(wanted)
+            wanted = {name: wanted[name] for name in names if name in wanted}
+        _finish(evaluator.compute(wanted, release=True))
+    boxes = {name: evaluator.exact[name] for name in names if name in evaluator.exact}
+    return {
+        name: BoxData(box, tuple(evaluator.grids[name].window(at, box) for at in range(len(function.types))))
+        for name, box in boxes.items()
+        for function in [algorithm.by_name[name]]
+    }
+
+
+def forecast(
+    algorithm: Algorithm, inputs: Inputs, regions: Sequence[Region], output: int, window: Region
+) -> tuple[float, int]:
+    """Gives the effort of one window, and the most points that it holds of a Func. Lookups by data are left out."""
+    evaluator, wanted = _evaluator(algorithm, inputs, regions), {algorithm.outputs[output].func: _box(window)}
+    with np.errstate(all="ignore"):
+        evaluator.plan(wanted)
+    return evaluator.budget.spent, max(map(volume, wanted.values()))
+
+
+def _evaluator(
+    algorithm: Algorithm,
+    inputs: Inputs,
+    regions: Sequence[Region],
+    initial: Sequence[NDArray[Any]] | None = None,
+    budget: Budget | None = None,
+    observer: Observer | None = None,
+    kept: Collection[str] = (),
+) -> _Evaluator:
     for function in algorithm.functions:
         if function.extern:
             message = f"The reference cannot compute {function.name}: it calls the C function {function.extern.symbol}."
@@ -87,27 +142,19 @@ def evaluate(
             arrays.append(_grid(buffer, array, [start for start, _ in region], arguments).arrays[0])
         if initial is not None:
             before[output.func] = BoxData(_box(region), tuple(arrays))
-    parts = zip(algorithm.outputs, regions if windows is None else windows, strict=True)
-    boxes = [(output, _box(window)) for output, window in parts if window is not None]
-
     with np.errstate(all="ignore"):
         for requirement in algorithm.requirements:
             condition, *message_parts = ExprTape((requirement.condition, *requirement.message)).values(arguments, {})
             require(condition, message_parts)
-        wanted: dict[str, Box] = {}
-        for output, box in boxes:
-            if volume(box):
-                wanted[output.func] = hull(wanted.get(output.func), box)
-        evaluator = _Evaluator(algorithm, arguments, before, budget or Budget())
-        _finish(evaluator.compute(wanted, release=True))
+        return _Evaluator(algorithm, arguments, before, budget or Budget(), kept)
 
-    results = []
+
+def _wanted(boxes: Sequence[tuple[Output, Box]]) -> dict[str, Box]:
+    wanted: dict[str, Box] = {}
     for output, box in boxes:
-        for element, buffer in enumerate(output.buffers):
-            results.append(_zeros(buffer, box))
-            if volume(box):
-                results[-1][...] = to_storage(evaluator.grids[output.func].window(element, box), buffer.type)
-    return results
+        if volume(box):
+            wanted[output.func] = hull(wanted.get(output.func), box)
+    return wanted
 
 
 def embedded_array(buffer: BufferParam) -> tuple[NDArray[Any], list[int]]:
@@ -120,7 +167,7 @@ def embedded_array(buffer: BufferParam) -> tuple[NDArray[Any], list[int]]:
     return array, [start for start, _, _ in fields]
 
 
-def _box(region: Sequence[tuple[int, int]]) -> Box:
+def _box(region: Region) -> Box:
     return tuple(range(start, start + extent) for start, extent in region)
 
 
@@ -128,7 +175,7 @@ def _zeros(buffer: BufferParam, box: Box) -> NDArray[Any]:
     return np.zeros([len(side) for side in reversed(box)], storage_dtype(buffer.type))
 
 
-def _bind(algorithm: Algorithm, inputs: Mapping[str, float | tuple[NDArray[Any], Sequence[int]]]) -> Arguments:
+def _bind(algorithm: Algorithm, inputs: Inputs) -> Arguments:
     arguments = Arguments()
     for param in algorithm.inputs:
         value = inputs.get(param.name)
@@ -181,7 +228,12 @@ class _ReadsOutside(Exception):
 
 class _Evaluator:
     def __init__(
-        self, algorithm: Algorithm, arguments: Arguments, before: Mapping[str, BoxData], budget: Budget
+        self,
+        algorithm: Algorithm,
+        arguments: Arguments,
+        before: Mapping[str, BoxData],
+        budget: Budget,
+        kept: Collection[str],
     ) -> None:
         self.budget = budget
         self.functions = algorithm.functions
@@ -192,7 +244,8 @@ class _Evaluator:
         self.grids: dict[str, BoxData] = {}  # finished Funcs; right on all of `exact`, which may be less than they hold
         self.exact: dict[str, Box] = {}
         self.widenings: Counter[str] = Counter()
-        self.released_after = self._lifetimes({output.func for output in algorithm.outputs})
+        self.may_widen: set[str] = set()  # the Funcs whose boxes depend on some Func's values
+        self.released_after = self._lifetimes({*(output.func for output in algorithm.outputs), *kept})
 
     def _is_static(self, call: Expr) -> bool:
         return all(name in self.arguments.buffers for arg in call.args for name in arg.reads)
@@ -200,23 +253,22 @@ class _Evaluator:
     def _lifetimes(self, outputs: set[str]) -> dict[str, list[str]]:
         """Lists for each Func those that nothing after it reads. What may be widened later keeps its producers."""
         last = {function.name: index for index, function in enumerate(self.functions)}
-        may_widen: set[str] = set()
         for index, function in reversed(list(enumerate(self.functions))):
             for stage in self.stages[function.name]:
                 for call in stage.calls:
                     if call.name != function.name:
-                        again = function.name in may_widen
+                        again = function.name in self.may_widen
                         last[call.name] = max(last[call.name], last[function.name] if again else index)
                         if again or not self._is_static(call):
-                            may_widen.add(call.name)
+                            self.may_widen.add(call.name)
         released: dict[str, list[str]] = {}
         for name, index in last.items():
             if name not in outputs:
                 released.setdefault(self.functions[index].name, []).append(name)
         return released
 
-    def compute(self, wanted: dict[str, Box], release: bool = False) -> Computation:
-        """Makes `grids` cover the boxes. The boxes of their producers are added to `wanted`."""
+    def plan(self, wanted: dict[str, Box]) -> None:
+        """Adds the boxes of their producers to those that are `wanted`, and spends what they will cost."""
         for function in reversed(self.functions):
             name = function.name
             if name in wanted and name in self.exact and contains(self.exact[name], wanted[name]):
@@ -229,6 +281,10 @@ class _Evaluator:
                         needed = hull(wanted.get(producer), needed)
                         if not self._too_sparse(producer, needed, volume(tuple(s for _, s in stage.domain(box)))):
                             wanted[producer] = needed
+
+    def compute(self, wanted: dict[str, Box], release: bool = False) -> Computation:
+        """Makes `grids` cover the boxes."""
+        self.plan(wanted)
         for function in self.functions:
             name = function.name
             if name in wanted and not (name in self.exact and contains(self.exact[name], wanted[name])):
@@ -300,7 +356,9 @@ class _Evaluator:
         observer, types = self.arguments.observer, self.by_name[stage.func].types
         sums = stage.float_sums if observer.sums_exactly else []
         arrays = tuple(a.astype(np.float64) if at in sums else a for at, a in enumerate(grid.arrays))
-        totals = BoxData(grid.box, arrays)
+        totals, count = BoxData(grid.box, arrays), math.prod(len(side) for _, side in stage.rvars)
+        for e, before in zip(stage.accumulations, arrays, strict=False):
+            observer.accumulating(e, before, 0)
         for variables in stage.steps(box):
             mask = None
             if stage.predicate:
@@ -308,8 +366,10 @@ class _Evaluator:
                 if not mask.any():
                     continue
             results, defined = yield from self._run(stage.tape, variables, mask, (stage, grid, box))
+            for e, terms in zip(stage.accumulations, results[len(box) :], strict=False):
+                observer.accumulating(e, terms, count)
             for element in sums:
-                at, count = len(box) + element, math.prod(len(side) for _, side in stage.rvars)
+                at = len(box) + element
                 results[at] = observer.term(types[element], results[at], count).astype(np.float64)
             stage.store(totals, variables, results, defined, mask)
         for element in sums:

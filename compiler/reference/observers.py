@@ -35,6 +35,12 @@ class Observer:
         """Gives the value that a sum of `count` terms takes for one of them."""
         return value
 
+    def accumulating(self, e: Expr, values: Values, count: int) -> None:
+        """Sees some of the `count` terms of an update that is done all at once, or with 0 the values before it.
+
+        `result` never sees that operation.
+        """
+
 
 class Noise(Observer):
     """Rounds floats differently, as code that fuses and reorders operations does.

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from farm.compiler.ir.algorithm import Function
+from farm.compiler.ir.algorithm import Definition, Function
 from farm.compiler.ir.expr import TRUE, Expr, Op
 from farm.compiler.ir.types import BF16
 from farm.compiler.reference.boxes import Box, BoxData, blocks
@@ -31,6 +31,24 @@ _ACCUMULATORS: dict[Op, np.ufunc] = {
 _SCATTER_EFFORT = 6
 
 
+def accumulated_terms(func: str, definition: Definition) -> list[Expr] | None:
+    """Gives each element's `e`, if all are updated as `f[args] = f[args] OP e` and nothing else reads `f`."""
+
+    def term_of(element: int, value: Expr) -> Expr | None:
+        logical = value.op in (Op.AND, Op.OR, Op.XOR)
+        if value.op not in _ACCUMULATORS or value.type is BF16 or (value.type.is_bool and not logical):
+            return None
+        for old, term in (value.args,) if value.op is Op.SUB else (value.args, value.args[::-1]):
+            is_own = old.op is Op.CALL and (old.name, old.args, old.value) == (func, definition.args, element)
+            if is_own and func not in term.reads:
+                return term
+        return None
+
+    terms = [term for element, value in enumerate(definition.values) if (term := term_of(element, value))]
+    is_apart = all(func not in e.reads for e in (*definition.args, definition.predicate))
+    return terms if is_apart and len(terms) == len(definition.values) else None
+
+
 class StageRunner:
     def __init__(self, function: Function, index: int, arguments: Arguments) -> None:
         definition = function.stages[index]
@@ -47,9 +65,9 @@ class StageRunner:
             self.rvars.append((rvar.name, range(start, start + extent)))
         self.predicate = None if definition.predicate is TRUE else ExprTape((definition.predicate,))
 
-        terms = [self._term(element, value) for element, value in enumerate(definition.values)]
-        accumulates = None not in terms and all(self.func not in e.reads for e in (*self.args, definition.predicate))
-        values = [term for term in terms if term is not None] if accumulates else definition.values
+        terms = accumulated_terms(self.func, definition)
+        accumulates, values = terms is not None, terms or definition.values
+        self.accumulations = definition.values if accumulates else ()
         self.accumulators = [_ACCUMULATORS[value.op] for value in definition.values] if accumulates else None
         self.tape = ExprTape((*self.args, *values))
         self.float_sums = [
@@ -67,16 +85,6 @@ class StageRunner:
             arg.name for d, arg in enumerate(self.args) if arg.op is Op.VAR and all(c.args[d] is arg for c in own)
         }
         self.serial = [name for name, _ in self.rvars if own and name not in sliced]
-
-    def _term(self, element: int, value: Expr) -> Expr | None:
-        """`e`, if this element is updated as `f[args] = f[args] OP e` and `e` does not read `f`."""
-        logical = value.op in (Op.AND, Op.OR, Op.XOR)
-        if value.op not in _ACCUMULATORS or value.type is BF16 or (value.type.is_bool and not logical):
-            return None
-        for old, term in (value.args,) if value.op is Op.SUB else (value.args, value.args[::-1]):
-            if self.reads_own_point(old) and old.value == element and self.func not in term.reads:
-                return term
-        return None
 
     def reads_own_point(self, e: Expr) -> bool:
         return e.op is Op.CALL and e.name == self.func and e.args == self.args

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from farm.build.cache.history import History
 from farm.build.cache.results import Cache
@@ -17,6 +17,7 @@ from farm.build.executors.activity import Activity
 from farm.build.executors.contract import Load, Place
 from farm.build.executors.devices import NO_DEVICES, DeviceRequest
 from farm.build.executors.pool import Executors
+from farm.build.findings import judged
 from farm.build.freeze.freezer import Freezer, PreparedJob
 from farm.build.job import FrozenJob, Job
 from farm.build.locations import with_lines
@@ -26,6 +27,9 @@ from farm.build.report.records import JobReport, Report, TimeSpan, job_report
 from farm.build.tasks import Outcome
 from farm.build.worker.build_task import BuildResult, BuildTask
 from farm.plugins.cache_root import cache_root, shared_cache
+
+if TYPE_CHECKING:
+    from farm.build.expecting import Expectations
 
 _MANY_JOBS = 64
 
@@ -93,7 +97,7 @@ def attach_devices(executors: Executors, request: BuildRequest, planned: Sequenc
         executors.devices.attach(request.devices, executors.local, {each.job.target for each in planned})
 
 
-def _with_devices(executors: Executors, prepared: PreparedJob) -> PreparedJob:
+def with_devices(executors: Executors, prepared: PreparedJob) -> PreparedJob:
     """What was checked on one kind of device, or on none, does not stand in for a check on another."""
     if (job := prepared.frozen) is None or not (devices := executors.devices.best_for(job.target, is_local=True)):
         return prepared
@@ -110,7 +114,7 @@ def prepare(executors: Executors, request: BuildRequest) -> list[PreparedJob]:
     unchanged = freezer.freeze_unchanged(list(filter(history.knows, jobs)), history.is_unchanged)
     by_job = {id(each.job): each for each in unchanged}
     by_job |= {id(each.job): each for each in freezer.freeze([job for job in jobs if id(job) not in by_job])}
-    by_job = {key: _with_devices(executors, each) for key, each in by_job.items()}
+    by_job = {key: with_devices(executors, each) for key, each in by_job.items()}
     return [by_job.get(id(each.job)) or PreparedJob(each.job, None, each.error, each.reads) for each in planned]
 
 
@@ -126,15 +130,35 @@ def build_prepared(
         if not each.frozen
     }
     to_build = {at: each.frozen for at, each in enumerate(prepared) if each.frozen}
+    expecting = {at for at in to_build if request.check and _has_expectation(prepared[at].job)}
+    to_test: dict[int, FrozenJob] = {}  # they are cached, but their `expect` has yet to run
+    expectations = _expectations(executors) if expecting else None
 
     def take_cached() -> None:
         for at, job in list(to_build.items()):
             if found := cache.find(job, output.holder(job)):
                 built, entry = found
-                outcome = Outcome(built, node=entry.record["node"], attempts=0)
-                reports[at] = _delivered(output, prepared[at], to_build.pop(at), outcome)
+                del to_build[at]
+                if at in expecting:
+                    to_test[at] = job
+                else:
+                    outcome = Outcome(built, node=entry.record["node"], attempts=0)
+                    reports[at] = _delivered(output, prepared[at], job, _located(outcome, prepared[at], job))
                 history.note(prepared[at])
                 shared.offer(entry)
+
+    async def concluded(at: int, job: FrozenJob, outcome: Outcome[BuildResult]) -> JobReport:
+        built = (outcome := _located(outcome, prepared[at], job)).result
+        if expectations and at in expecting and built and built.check.status != "failed":
+            outcome = replace(outcome, result=await expectations.tested(prepared[at].job, job, built))
+        return _delivered(output, prepared[at], job, outcome)
+
+    async def test_one(at: int, job: FrozenJob) -> None:
+        if (found := cache.find(job)) is None:  # this time with its files' contents, which may be damaged
+            return await build_one(at, job)
+        progress.started(prepared[at].job)
+        reports[at] = await concluded(at, job, Outcome(found[0], node=found[1].record["node"], attempts=0))
+        progress.finished(reports[at])
 
     async def build_one(at: int, job: FrozenJob) -> None:
         why = history.why_not_cached(prepared[at])
@@ -149,7 +173,7 @@ def build_prepared(
             shared.offer(cache.keep(job, outcome.result, outcome.node))
         history.note(prepared[at], failed=not is_good)
         spans = TimeSpan.of("build", outcome, activity.started)
-        reports[at] = replace(_delivered(output, prepared[at], job, outcome), why=why, spans=spans)
+        reports[at] = replace(await concluded(at, job, outcome), why=why, spans=spans)
         progress.finished(reports[at])
 
     with contextlib.closing(open_shared_cache(request, cache)) as shared:
@@ -157,12 +181,13 @@ def build_prepared(
         if shared.fetch(list(to_build.values())):
             take_cached()
         try:
-            if to_build:
+            if pending := to_build | to_test:
                 output.sweep()
-                progress.running(len(to_build))
+                progress.running(len(pending))
                 if request.check:
-                    executors.gather_devices({job.target for job in to_build.values()}, progress.loaded)
-                executors.complete(itertools.starmap(build_one, to_build.items()), progress.loaded)
+                    executors.gather_devices({job.target for job in pending.values()}, progress.loaded)
+                work = ((test_one if at in to_test else build_one)(at, job) for at, job in pending.items())
+                executors.complete(work, progress.loaded)
         finally:
             history.save()
         shared.finish()
@@ -173,6 +198,26 @@ def build_prepared(
     return report
 
 
+def _has_expectation(job: Job) -> bool:
+    return job.entry.expect is not None and job.gradient_of is None
+
+
+def _expectations(executors: Executors) -> Expectations:
+    from farm.build.expecting import Expectations  # it needs asyncio, which a cached build is quicker without
+
+    return Expectations(executors)
+
+
+def _located(outcome: Outcome[BuildResult], prepared: PreparedJob, job: FrozenJob) -> Outcome[BuildResult]:
+    """Puts in today's lines, whose comments decide which findings count."""
+    if (built := outcome.result) is None:
+        return outcome
+    check, remarks, warnings = with_lines((built.check, built.remarks, built.warnings), job.locations)
+    return replace(
+        outcome, result=replace(built, check=judged(check, prepared.job), remarks=remarks, warnings=warnings)
+    )
+
+
 def _delivered(output: OutputFolder, prepared: PreparedJob, job: FrozenJob, outcome: Outcome[BuildResult]) -> JobReport:
     """Writes a job's artifacts, unless it failed, and gives its report."""
     built, delivery = outcome.result, Delivery(error=outcome.error)
@@ -181,7 +226,6 @@ def _delivered(output: OutputFolder, prepared: PreparedJob, job: FrozenJob, outc
     elif built:
         delivery = output.deliver(job, built.files)
     if built:
-        check, remarks, warnings = with_lines((built.check, built.remarks, built.warnings), job.locations)
-        built = replace(built, check=check, remarks=remarks, warnings=(*warnings, *delivery.warnings))
+        built = replace(built, warnings=(*built.warnings, *delivery.warnings))
     error = with_lines(delivery.error, job.locations)
     return job_report(prepared, replace(outcome, result=built, error=error), delivery.artifacts)

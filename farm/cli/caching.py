@@ -11,7 +11,8 @@ from typing import Any
 from farm.build import upkeep
 from farm.build.cache.sharing import shown
 from farm.build.run import BuildRequest
-from farm.cli.display import MAX_ROWS, new_console, new_table, printable
+from farm.cli.display import MAX_ROWS, new_console, new_table
+from farm.cli.text import printable
 from farm.plugins.cache_root import cache_root, shared_cache
 from farm.project import UsageError
 from farm.units import scaled

@@ -24,6 +24,7 @@ from farm.project import CxxOptions, UsageError
 if TYPE_CHECKING:
     from farm.build.report.records import Report
     from farm.build.run import BuildRequest
+    from farm.running.run import RunReport
 
 JOB_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -103,7 +104,7 @@ def _plain_errors(
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{Path(frame.filename).name}:{frame.lineno}"
         message, status = f"farm itself failed, at {place}: {error!r}. Please report it.", JOB_FAILED
-    from farm.cli.display import printable
+    from farm.cli.text import printable
 
     print(printable(message), file=sys.stderr)
     if as_json:
@@ -111,7 +112,7 @@ def _plain_errors(
     raise typer.Exit(status)
 
 
-def _finish(report: Report, as_json: bool) -> NoReturn:
+def _finish(report: Report | RunReport, as_json: bool) -> NoReturn:
     if as_json:
         print(report.to_json())
     raise typer.Exit(0 if report.ok else JOB_FAILED)
@@ -190,13 +191,45 @@ def bench(
 ) -> None:
     """Build, and then time each pipeline. Sizes come from --size, the samples or the estimates."""
     with _plain_errors(as_json):
-        from farm.cli.measuring import MeasurementDisplay, check_seconds, parse_sizes
+        from farm.cli.measuring import MeasurementDisplay, check_seconds
+        from farm.cli.text import parse_sizes
         from farm.measure.run import bench_jobs
 
         request = _request(manifest, output, generators, targets, cluster, devices)
         with contextlib.closing(MeasurementDisplay()) as display:
             report = bench_jobs(request, display, parse_sizes(sizes or ()), func, check_seconds(seconds), compare)
         display.show_benchmarks(report, output)
+    _finish(report, as_json)
+
+
+@app.command("run")
+def run_once(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[MANIFEST] ARGUMENT=VALUE...", help="A number, or a PNG, JPEG or .npy file, for each."),
+    ] = None,
+    generators: Generators = None,
+    targets: Annotated[
+        list[str] | None, typer.Option("-t", "--target", metavar="TARGET", help="By default, this machine's.")
+    ] = None,
+    devices: Devices = None,
+    func: Annotated[str | None, typer.Option(metavar="NAME", help="Write this inner Func, as NAME=FILE.")] = None,
+    sizes: Sizes = None,
+    no_findings: Annotated[bool, typer.Option("--no-findings", help="Only write the outputs.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run one pipeline on your files and write its outputs. Then report what wrapped, overflowed or became NaN."""
+    with _plain_errors(as_json, "Each output is either written whole or as it was."):
+        from farm.cli.running import RunDisplay
+        from farm.cli.text import parse_sizes
+        from farm.running.run import RunRequest, run
+
+        words, manifest = list(words or ()), Path("pipeline.yaml")
+        if words and (os.path.isdir(words[0]) or words[0].lower().endswith((".yaml", ".yml", ".json"))):
+            manifest = Path(words.pop(0))
+        asked, display = RunRequest(words, func, parse_sizes(sizes or ()), not no_findings), RunDisplay()
+        report = run(_request(manifest, Path(), generators, targets, None, devices), asked, display)
+        display.conclude(report)
     _finish(report, as_json)
 
 
@@ -223,7 +256,7 @@ def tune(
 ) -> None:
     """Search for faster schedules by measuring them, write farm.lock, and build. A later run carries on."""
     with _plain_errors(as_json, "Finished trials are kept, and the next `farm tune` carries on from them."):
-        from farm.cli.measuring import parse_sizes
+        from farm.cli.text import parse_sizes
         from farm.cli.tuning import TuningDisplay, check_budget, probe_for
         from farm.tune import run
 
@@ -351,7 +384,8 @@ def profile(
 ) -> None:
     """Build, and then find each Func's share of the time and memory. Sizes are chosen as for bench."""
     with _plain_errors(as_json):
-        from farm.cli.measuring import MeasurementDisplay, check_seconds, parse_sizes
+        from farm.cli.measuring import MeasurementDisplay, check_seconds
+        from farm.cli.text import parse_sizes
         from farm.measure.run import profile_jobs
 
         request = _request(manifest, output, generators, targets, cluster, devices)
@@ -451,7 +485,7 @@ def init(
 ) -> None:
     """Start a project that builds: a generator, its manifest and a schema for editors."""
     with _plain_errors(as_json):
-        from farm.cli.display import printable
+        from farm.cli.text import printable
         from farm.starter import start_project
 
         path = manifest if manifest.suffix.lower() in (".yaml", ".yml") else manifest / "pipeline.yaml"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 import time
 from collections import Counter
@@ -18,10 +17,12 @@ from rich.text import Text
 
 from farm.build.executors.activity import Activity, NodeWork, described
 from farm.build.executors.contract import Load
+from farm.build.findings import described as described_findings
 from farm.build.job import Job
 from farm.build.report.output import PAGE_NAME, REPORT_NAME
 from farm.build.report.records import JobReport, Report
 from farm.build.run import BuildProgress, BuildRequest
+from farm.cli.text import printable
 from farm.execute.check.result import Check
 
 if TYPE_CHECKING:
@@ -32,11 +33,6 @@ if TYPE_CHECKING:
 MAX_ROWS = 100  # past this the table shows only the jobs that need attention
 _MOST_NODES, _QUEUE_EVERY_S = 10, 10
 _STYLES = {"built": "green", "passed": "green", "cached": "dim", "skipped": "yellow", "failed": "bold red"}
-
-
-def printable(text: str) -> str:
-    """Users' text, without the control characters that would drive a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def new_console(stderr: bool = False) -> Console:
@@ -177,6 +173,9 @@ class BuildDisplay(BuildProgress):
         self.conclude(report, output)
 
     def conclude(self, report: Report, output: Path) -> None:
+        # An undefined one is in its job's error.
+        found = [[each for each in job.check.findings or () if not each["undefined"]] for job in report.jobs]
+        self.tell(report, "found", [described_findings(own) if own else None for own in found])
         self.tell(report, "warning", ["\n".join(job.warnings) for job in report.jobs])
         self.tell(report, "failed", [job.error for job in report.jobs], "bold red")
         for warning in report.warnings:

@@ -13,7 +13,7 @@ from pathlib import Path
 from farm.build.executors.pool import Executors
 from farm.build.generate import GenerateSettings, Generation
 from farm.build.report.records import shortened
-from farm.cli.display import printable
+from farm.cli.text import printable
 from farm.compiler.errors import HalideError
 from farm.hl.generators.flags import parse_flags, time_limit, write_outputs
 from farm.installed import is_users

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 from rich.text import Text
 
 from farm.build.report.records import Report
-from farm.cli.display import BuildDisplay, new_console, new_table, printable
+from farm.cli.display import BuildDisplay, new_console, new_table
+from farm.cli.text import printable
 from farm.project import UsageError
 from farm.units import difference, duration, scaled
 
@@ -20,18 +20,6 @@ _HEADINGS = {
     "counted": ("count (emulated, so not timed)",),
 }
 _CHANGE_STYLES = {"faster": "green", "slower": "bold red", "same": "dim"}
-
-
-def parse_sizes(texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    """By buffer name, and the outputs' under the empty name."""
-    sizes = {}
-    for text in texts:
-        name, _, extents = text.rpartition("=")
-        words = re.split(r"\s*[xX*,\N{MULTIPLICATION SIGN}]\s*", extents.strip())
-        if not all(re.fullmatch(r"[0-9]{1,10}", word) and 0 < int(word) < 2**31 for word in words):
-            raise UsageError(f"--size {text} is not a size. Give extents from 1 up, as in 1920x1080 or src=640x480x3.")
-        sizes[name.strip()] = tuple(map(int, words))
-    return sizes
 
 
 def check_seconds(seconds: float) -> float:

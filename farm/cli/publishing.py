@@ -7,7 +7,8 @@ from pathlib import Path
 from rich.text import Text
 
 from farm.build.report.records import Report
-from farm.cli.display import BuildDisplay, new_console, new_table, printable
+from farm.cli.display import BuildDisplay, new_console, new_table
+from farm.cli.text import printable
 from farm.publish.run import PublishingProgress, Upload
 from farm.units import scaled
 

@@ -11,7 +11,8 @@ from rich.text import Text
 
 from farm.build.job import Job
 from farm.build.report.records import Report
-from farm.cli.display import BuildDisplay, new_console, new_table, printable, progress_line
+from farm.cli.display import BuildDisplay, new_console, new_table, progress_line
+from farm.cli.text import printable
 from farm.project import UsageError
 from farm.tune.ranking import MEASURES, Probe
 from farm.tune.run import TuningProgress

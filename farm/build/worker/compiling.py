@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 
 # A sandbox imports this module before it forks. This would otherwise be imported by every job.
 import numpy.random  # noqa: F401
@@ -32,6 +33,10 @@ def compile_and_check(job: LoadedJob, is_checked: bool) -> BuildResult:
     if is_checked:
         schedules = [each.schedule for each in versions]
         checked = check_build(library, parts, schedules, job.samples, job.frozen.tolerance, job.fittings)
+    if is_checked and last.samples.given and not job.fittings:  # a gradient's samples are its pipeline's
+        from farm.execute.findings.samples import with_findings
+
+        checked = replace(checked, check=with_findings(checked.check, last))
     timings = {"compile_s": library.compile_s, "link_s": library.link_s, "check_s": time.perf_counter() - started}
     stages, machine = stage_graph(last.algorithm, last.schedule), backend_for(last.target).machine(last.target)
     is_shown = len(stages) <= _MOST_STAGES_IN_A_SHOWN_NEST

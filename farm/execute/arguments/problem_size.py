@@ -34,7 +34,7 @@ def choose_size(
     solver: SizeSolver, samples: Samples, asked: Mapping[str, Extents], shapes: Mapping[str, Extents]
 ) -> ProblemSize:
     """Takes extents by buffer from `asked`, or else `shapes`. Raises HalideError, with the fix, if none will do."""
-    problem = ProblemSizer(solver, samples.scalars, samples.extents(), _by_buffer(solver, asked or shapes))
+    problem = ProblemSizer(solver, samples.scalars, samples.extents(), by_buffer(solver, asked or shapes))
     try:
         call = problem.solve(samples.given).call
     except Refused as refusal:
@@ -66,7 +66,7 @@ def call_over(
     return solver.solve(replace(usual, extents=extents, least=frozenset(sides), mins=mins), kept=usual.scalars).call
 
 
-def _by_buffer(solver: SizeSolver, asked: Mapping[str, Extents]) -> dict[str, Extents]:
+def by_buffer(solver: SizeSolver, asked: Mapping[str, Extents]) -> dict[str, Extents]:
     ranks = {name: len(buffer.dims) for name, buffer in solver.proportions.buffers.items()}
     outputs = [buffer.name for buffer in solver.algorithm.output_buffers]
     buffers = {name: [name] for name in ranks}

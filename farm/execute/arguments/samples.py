@@ -120,8 +120,15 @@ def _scalar(param: ScalarParam, text: str) -> float:
 
 
 def _array(buffer: BufferParam, path: str) -> NDArray[Any]:
+    return _fitted(buffer, read_array(path))
+
+
+def read_array(path: str) -> NDArray[Any]:
     with open(path, "rb") as file:
-        return _fitted(buffer, np.lib.format.read_array(file, allow_pickle=False))
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise ValueError(f"it is not a whole .npy file of numbers ({error}). Save it with numpy.save.") from None
 
 
 def _fitted(buffer: BufferParam, array: NDArray[Any]) -> NDArray[Any]:
@@ -136,9 +143,13 @@ def _fitted(buffer: BufferParam, array: NDArray[Any]) -> NDArray[Any]:
     return values
 
 
-def _fixed_extent(buffer: BufferParam, index: int) -> int | None:
+def fixed_extent(buffer: BufferParam, index: int) -> int | None:
     dim = buffer.dims[index]
     return dim.extent.value if dim.extent is not None and dim.extent.op is Op.CONST else dim.extent_estimate
+
+
+def is_interleaved(buffer: BufferParam) -> bool:
+    return len(buffer.dims) == 3 and fixed_extent(buffer, 0) in (1, 2, 3, 4)
 
 
 def _with_channels(pixels: NDArray[Any], channels: int | None) -> NDArray[Any]:
@@ -155,16 +166,18 @@ def _with_channels(pixels: NDArray[Any], channels: int | None) -> NDArray[Any]:
 
 
 def _image(buffer: BufferParam, path: str) -> NDArray[Any]:
-    """Loads an image as grey (x, y), as (x, y, c), or as (c, x, y) if dimension 0 is that small. Floats get 0 to 1."""
     from farm.hl.buffers.image_files import decode_image  # slow to import, and most jobs have no image
 
-    rank = len(buffer.dims)
-    if rank not in (2, 3):
+    if (rank := len(buffer.dims)) not in (2, 3):
         raise ValueError(f"an image has 2 or 3 dimensions, but the input has {rank}. Use a .npy file.")
-    is_interleaved = rank == 3 and _fixed_extent(buffer, 0) in (1, 2, 3, 4)
-    channels = 1 if rank == 2 else _fixed_extent(buffer, 0 if is_interleaved else 2)
-    pixels = _with_channels(decode_image(Path(path).read_bytes()), channels)
-    pixels = pixels[..., 0] if rank == 2 else pixels if is_interleaved else np.moveaxis(pixels, 2, 0)
+    return image_for(buffer, decode_image(Path(path).read_bytes()))
+
+
+def image_for(buffer: BufferParam, pixels: NDArray[Any]) -> NDArray[Any]:
+    """Gives an image as grey (x, y), as (x, y, c), or as (c, x, y) if dimension 0 is that small. Floats get 0 to 1."""
+    rank, has_channels_first = len(buffer.dims), is_interleaved(buffer)
+    pixels = _with_channels(pixels, 1 if rank == 2 else fixed_extent(buffer, 0 if has_channels_first else 2))
+    pixels = pixels[..., 0] if rank == 2 else pixels if has_channels_first else np.moveaxis(pixels, 2, 0)
     white = int(np.iinfo(pixels.dtype).max)
     if buffer.type.is_float:
         return stored(pixels / white, buffer.type)

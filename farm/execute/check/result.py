@@ -24,6 +24,30 @@ class DifferencesRecord(TypedDict):
     max_relative_error: float
 
 
+class Finding(TypedDict):
+    """Something that the algorithm did with the user's inputs, and that is probably a mistake."""
+
+    kind: Literal["wrap", "narrowing", "overflow", "nan", "infinity"]
+    func: str
+    stage: int  # 0 for the pure definition, and then each update
+    location: str
+    at: list[int]
+    what: str
+    fix: str
+    undefined: bool  # so it fails a check
+
+
+def finding_text(finding: Finding) -> str:
+    point = ", ".join(map(str, finding["at"]))
+    return f"{finding['location']}: in {finding['func']} at ({point}), {finding['what']}. {finding['fix']}"
+
+
+class ExpectRecord(TypedDict):
+    status: Literal["passed", "failed", "skipped"]
+    against: str
+    reason: str | None
+
+
 class CheckRecord(TypedDict, total=False):
     """The fields of a Check that are not None."""
 
@@ -39,6 +63,8 @@ class CheckRecord(TypedDict, total=False):
     count: CountRecord
     differences: DifferencesRecord
     versions: dict[str, CheckRecord]
+    findings: list[Finding]
+    expect: ExpectRecord
 
 
 @dataclass(frozen=True)
@@ -55,6 +81,8 @@ class Check:
     count: CountRecord | None = None  # at the first of `sizes`
     differences: DifferencesRecord | None = None  # of a gradient: how it compared with finite differences
     versions: dict[str, CheckRecord] | None = None  # of a library for several targets, each one's own check
+    findings: list[Finding] | None = None
+    expect: ExpectRecord | None = None
 
     def stated(self) -> CheckRecord:
         return cast(CheckRecord, {key: value for key, value in vars(self).items() if value is not None})

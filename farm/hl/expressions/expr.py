@@ -13,6 +13,7 @@ from farm.hl.expressions import operators
 from farm.hl.expressions.coercion import holds_every_value, literal, literal_beside, python_number, require_integers
 from farm.hl.expressions.enums import TypeCode
 from farm.hl.expressions.expr_text import brief_text, expr_text
+from farm.hl.expressions.source_lines import note_line
 from farm.hl.location import mistake
 
 ExprLike: TypeAlias = "ExprBase | float"
@@ -153,6 +154,7 @@ class Expr(ExprBase):
 def wrap(node: Node) -> Expr:
     e = Expr.__new__(Expr)
     e.ir = node
+    note_line(node)
     return e
 
 

@@ -14,6 +14,7 @@ from farm.compiler.ir.types import Type
 from farm.compiler.ir.walk import fold, nodes
 from farm.hl.expressions.operators import RANDOM, SCATTER, SUGAR
 from farm.hl.expressions.random_numbers import expand_random, next_definition_number
+from farm.hl.expressions.source_lines import lines_of
 from farm.hl.expressions.tuples import PLACEHOLDER, call_arguments, expand_placeholder
 from farm.hl.expressions.variables import ReductionDomain, implicit_index, rvar_node
 from farm.hl.functions.state import ExternState, FuncState, StageState, changed
@@ -100,6 +101,7 @@ def _finish(func: FuncState, definition: Definition, references: _References, lo
             return expand_random(node.type, (*below, *keys))
         return with_args(node, tuple(below))
 
+    lines = lines_of(definition.exprs(), definition.where or user_line())
     if references.placeholders:
         memo: dict[Node, Node] = {}
         definition = replace(
@@ -108,10 +110,12 @@ def _finish(func: FuncState, definition: Definition, references: _References, lo
             values=tuple(fold(value, resolve, memo) for value in definition.values),
             predicate=fold(definition.predicate, resolve, memo),
         )
+        kept = set(nodes(definition.exprs())) if lines else set()
+        lines = [(memo[node], where) for node, where in lines if memo[node] in kept]
     for call in references.calls:
         if isinstance(call.origin, FuncState) and call.origin is not func:
             call.origin.allows_updates = False
-    add_stage(func, definition)
+    add_stage(func, replace(definition, lines=tuple(lines)) if lines else definition)
 
 
 def _check_signature(func: FuncState, names: Sequence[str], types: tuple[Type, ...]) -> None:

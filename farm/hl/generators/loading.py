@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
+from farm.hl.expressions.source_lines import recording_lines
 from farm.hl.frozen.freeze import FrozenPipeline
 from farm.hl.generators.generator import LOADED_MODULE, Generator, GeneratorContext, registry
 from farm.hl.target.target import Target
@@ -94,7 +95,9 @@ def instantiate(
     """Runs a generator. If the context names an autoscheduler, the generator is told so, and the caller applies it."""
     with context if isinstance(context, GeneratorContext) else GeneratorContext(Target.from_spec(context)) as entered:
         instance = generator_class(params)
-        return instance._build_pipeline()._freeze(instance._inputs(), entered.target(), embed=True)
+        with recording_lines():
+            pipeline = instance._build_pipeline()
+        return pipeline._freeze(instance._inputs(), entered.target(), embed=True)
 
 
 def is_loading() -> bool:
