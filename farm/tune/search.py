@@ -33,6 +33,7 @@ STORE_NAME = "trials.sqlite"
 _STATUSES = {"time": "timed", "cycles": "estimated", "count": "counted"}
 _FINALISTS, _FEWEST_ROUNDS = 4, 7
 _LEAST_GAIN, _SIGMAS = 0.985, 2.3
+_LEAST_ESTIMATED_GAIN = 0.92  # a smaller one is within the model's error
 _PARENTS, _PROPOSED_AT_ONCE, _MOST_EXAMPLES = 5, 6, 600
 _BARREN_ROUNDS = 5
 _MOST_IN_FLIGHT = 256  # more would be chosen with too little known of the others
@@ -253,7 +254,9 @@ class Search:
         compiled = await asyncio.gather(*map(self._runner.compile, rivals))
         runners = [held.candidate, *(each for each, outcome in zip(rivals, compiled, strict=True) if outcome.result)]
         if not self._is_timed:
-            winner = min(runners, key=lambda each: self._store.trials[each.key].cost or math.inf)
+            bar = start * (_LEAST_ESTIMATED_GAIN if self._meter.kind.by == "cycles" else 1)
+            costs = [bar, *(self._store.trials[each.key].cost or math.inf for each in runners[1:])]
+            winner = runners[costs.index(min(costs))]
             return winner, start, self._store.trials[winner.key].cost or start
         seconds = self._budget.race_s
         race = await self._runner.measure(runners, lambda *built: Race(built, seconds, _FEWEST_ROUNDS))

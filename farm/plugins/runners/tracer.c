@@ -6,9 +6,10 @@
 long strtol(const char *, char **, int);
 void *calloc(size_t, size_t);
 
-/* A miss is STREAMED if it continues a run of neighbouring lines, which a prefetcher would follow. */
+/* A miss is STREAMED if it continues a run of neighbouring lines, which a prefetcher would follow. From memory, that
+   takes RAMP lines to get ahead. */
 enum { RUNS, ENTRIES, FIRST_STREAMED, FIRST_SCATTERED, SECOND_STREAMED, SECOND_SCATTERED, STORED, TALLIES };
-enum { LINE_BITS = 6, MOST_STREAMS = 64 };
+enum { LINE_BITS = 6, MOST_STREAMS = 64, RAMP = 12 };
 
 typedef struct Block {
     struct Block *next, *next_touched;
@@ -37,30 +38,40 @@ static struct {
     double loops, tasks, fetched; /* the lines that all the cores fetch from beyond their own caches */
 } totals;
 
-/* Moves `value` to the front, in place of one within `reach` of it if there is one, and otherwise of the last. */
-static inline bool promote(uint64_t *values, uint32_t count, uint64_t value, uint64_t reach) {
+/* Moves `value` to the front, in place of one within `reach` of it, which it gives; or else of the last. */
+static inline uint64_t promote(uint64_t *values, uint32_t count, uint64_t value, uint64_t reach) {
     uint64_t moved = value;
     for (uint32_t i = 0; i < count; i++) {
         const uint64_t here = values[i];
         values[i] = moved, moved = here;
-        if (here - value + reach <= 2 * reach) return true;
+        if (here - value + reach <= 2 * reach) return here;
     }
-    return false;
+    return 0;
 }
 
 static inline bool holds(Cache *cache, uint64_t line) {
     return promote(cache->lines + (uint32_t)line % cache->sets * cache->ways, cache->ways, line, 0);
 }
 
+/* Counts the lines before this one in its run, up to RAMP. A stream holds that count below its last line. */
+static inline unsigned run_before(uint64_t line) {
+    const uint64_t found = promote(streams, stream_count, line << 8, (2 << 8) + RAMP);
+    const unsigned length = !found ? 0 : (found & 0xff) + ((found & 0xff) < RAMP);
+    return streams[0] += length, length;
+}
+
 static void on_access(unsigned processor, uint32_t access, uint64_t address, void *data) {
     (void)processor;
     const uint64_t line = address >> LINE_BITS;
     if (line == last_line || holds(&first, last_line = line)) return;
-    const bool is_scattered = !promote(streams, stream_count, line, 2), is_near = holds(&second, line);
+    const unsigned before = run_before(line);
     double *tallies = ((Block *)data)->pending;
-    tallies[(is_near ? FIRST_STREAMED : SECOND_STREAMED) + is_scattered] += weight;
-    if (is_near) return;
+    if (holds(&second, line)) {
+        tallies[before ? FIRST_STREAMED : FIRST_SCATTERED] += weight;
+        return;
+    }
     const bool is_store = qemu_plugin_mem_is_store(access);
+    tallies[before == RAMP ? SECOND_STREAMED : SECOND_SCATTERED] += weight;
     tallies[STORED] += weight * is_store, fetched += weight * (1 + is_store);
 }
 
