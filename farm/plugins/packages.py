@@ -36,6 +36,9 @@ class Built:
     arguments: Sequence[Mapping[str, Any]]  # see `farm.plugins.wrappers.signature`
     provenance: Mapping[str, Any]
     symbols: Sequence[str]  # of the function, its `_argv` and its `_metadata`
+    doc: str = ""  # the generator's docstring
+    gradient_of: str | None = None  # the library whose gradient this is
+    family: str | None = None  # the name that it shares with the builds of its matrix for other types
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from farm import __version__
 from farm.build.report.output import folder_name
-from farm.build.report.records import JobReport
+from farm.build.report.records import JobReport, Report
+from farm.build.run import BuildRequest
 from farm.build.toolchain import toolchain
 from farm.digests import digest
 from farm.plugins.contracts import Artifact
 from farm.plugins.packages import Built, Release
 from farm.plugins.target_names import format_target
-from farm.project import ManifestTarget, Package, UsageError
+from farm.project import ManifestTarget, Package, Project, UsageError
+from farm.publish.families import families
 
 _LICENCE_FILES = ("LICENSE", "LICENSE.txt", "LICENSE.md", "LICENCE", "LICENCE.txt", "COPYING")
 
@@ -28,7 +31,15 @@ def release_of(package: Package, folder: Path) -> Release:
     return Release(**{**vars(package), "license": name}, libraries=(), license_text=text)
 
 
-def read_library(job: JobReport, output: Path, root: str) -> Built:
+def read_libraries(project: Project, report: Report, request: BuildRequest) -> list[Built]:
+    family_of = families(project.entries, report.jobs)
+    return [
+        replace(_read_library(job, request.output, request.root), family=family_of.get((job.name, job.target)))
+        for job in report.jobs
+    ]
+
+
+def _read_library(job: JobReport, output: Path, root: str) -> Built:
     target, artifacts = ManifestTarget.parse(job.target), {}
     for each in job.artifacts:
         contents = (output / each.path).read_bytes()

@@ -22,7 +22,7 @@ from farm.project import Project, RegistrySettings, UsageError
 from farm.publish.checks import cannot_be_checked, why_unchecked
 from farm.publish.folder import write_packages
 from farm.publish.packing import PARTIAL_VERSION, FormatPackages, pack, plugin_errors
-from farm.publish.release import read_library, release_of
+from farm.publish.release import read_libraries, release_of
 from farm.publish.secrets import redacted, shown_url
 
 FOLDER = "packages"
@@ -103,7 +103,7 @@ def _build_and_pack(
     if not report.ok:
         return replace(report, error="nothing was packed or published, since a job failed."), {}
     about = release_of(project.package, request.manifest.parent)
-    built = [read_library(job, request.output, request.root) for job in report.jobs]
+    built = read_libraries(project, report, request)
     left_out = _left_out(request, report)
     listed, packed, warnings = {registry.type: registry for registry in project.publish}, {}, []
     for type_ in dict.fromkeys([*package_types(), *listed]):

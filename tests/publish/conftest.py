@@ -1,10 +1,12 @@
 import contextlib
+import importlib
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from tests.publish import servers
 from tests.publish.servers import PASSWORD, USER
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+GRADIENT = {}
 TARGETS = [
     *("x86-64-linux-avx2", "x86-64-linux", "arm-64-linux", "x86_64-linux-musl", "wasm-32-wasmrt-wasm_simd128"),
     *("arm-64-android", "armv7a-linux-androideabi24", "hexagon-32-qurt-hvx"),
@@ -52,6 +55,31 @@ class Project:
 
     def packages(self, pattern):
         return sorted((self.folder / "farm-out/packages").glob(pattern))
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="session")
+def kernels(tmp_path_factory):
+    """The wheel of kernels.py, unpacked and imported."""
+    entries = [
+        {"generator": "blend", "matrix": {"type": ["float32", "float64"]}, **GRADIENT},
+        {"generator": "blend", "name": "mix", "matrix": {"type": ["uint8", "float32"], "power": [1, 2]}},
+        *({"generator": name, **GRADIENT} for name in ("halve", "several")),
+        *({"generator": name} for name in ("mark", "negate")),
+    ]
+    generators = [{"source": str(Path(__file__).with_name("kernels.py")), **entry} for entry in entries]
+    package = {"name": "lab.kernels", "version": "1"}
+    project = Project(tmp_path_factory.mktemp("lab"), targets=["x86-64-linux"], generators=generators, package=package)
+    project.farm("package")
+    zipfile.ZipFile(project.packages("pypi/*.whl")[0]).extractall(project.folder / "site")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(project.folder / "site")
+        yield importlib.import_module("lab.kernels")
 
 
 @pytest.fixture(scope="session")

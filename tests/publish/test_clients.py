@@ -20,17 +20,11 @@ from oras.client import OrasClient
 
 from tests.browser import posted_by
 from tests.publish import servers
-from tests.publish.conftest import EXAMPLES, TARGETS
+from tests.publish.conftest import EXAMPLES, TARGETS, run
 from tests.publish.servers import PASSWORD, USER
 
 HERE = Path(__file__).parent
 GREY = f"{(77 * 200 + 150 * 100 + 29 * 50 + 128) >> 8} 0\n"
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_pip(published, registries, tmp_path, need):
@@ -56,7 +50,7 @@ def test_pip(published, registries, tmp_path, need):
         capture_output=True,
         text=True,
     )
-    assert 'Argument 2 to "vignette"' in checked.stdout and "Found 1 error" in checked.stdout
+    assert 'No overload variant of "vignette"' in checked.stdout and "Found 1 error" in checked.stdout
 
 
 def test_the_wheels_pass_twine_and_auditwheel(published):

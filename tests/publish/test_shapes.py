@@ -46,7 +46,7 @@ def colour(value, *updates):
     return func((x, y, c), value, *updates)
 
 
-def arrays_for(define, inputs, outputs=None):
+def arguments_and_values(define, inputs):
     """An input is a NumPy shape, an array or an integer. Every estimate is the same, and proves nothing."""
     values = [np.zeros(each, np.int32) if isinstance(each, tuple) else np.asarray(each, np.int32) for each in inputs]
     params = [hl.ImageParam(hl.Int(32), value.ndim) if value.ndim else hl.Param(hl.Int(32)) for value in values]
@@ -54,7 +54,11 @@ def arrays_for(define, inputs, outputs=None):
     for each in (*funcs, *(param for param in params if isinstance(param, hl.ImageParam))):
         each.set_estimates([(0, 64)] * each.dimensions())
     frozen = freeze(funcs, params, hl.Target("host"), embed=True)
-    arguments = json.loads(json.dumps(signature(frozen.algorithm, frozen.schedule)))
+    return json.loads(json.dumps(signature(frozen.algorithm, frozen.schedule))), values
+
+
+def arrays_for(define, inputs, outputs=None):
+    arguments, values = arguments_and_values(define, inputs)
     return Arrays(arguments, values + (outputs or [None] * (len(arguments) - len(values))))
 
 

@@ -21,7 +21,7 @@ from farm.plugins.contracts import BufferArgument
 from farm.plugins.discovery import backend_for
 from farm.plugins.feature_table import EXTENSIONS, extension_mask
 from farm.plugins.features import feature_words
-from farm.plugins.formats import wheels
+from farm.plugins.formats import python_module
 from farm.plugins.link import toolchain
 from farm.plugins.runners import qemu
 from farm.plugins.runners.arguments import artifact
@@ -139,7 +139,7 @@ def test_the_words_that_a_wheel_asks_with_hold_the_length(run):
 def test_a_wheel_tries_the_widest_build_first_and_then_the_one_with_most_extensions():
     best = [sve2(256), "arm-64-linux-armv86a-sve2-vector_bits_128", "arm-64-linux-armv86a", sve2(128), NEON]
     builds = [SimpleNamespace(target=target, spec=parse_target(target)) for target in reversed(best)]
-    assert [each.target for each in sorted(builds, key=wheels._best_first)] == best
+    assert [each.target for each in sorted(builds, key=python_module._best_first)] == best
 
 
 def test_the_runtimes_bits_keep_their_places():

@@ -8,6 +8,7 @@ from farm.compiler.ir.algorithm import Algorithm, BufferParam
 from farm.compiler.ir.expr import Expr, Op
 from farm.compiler.ir.schedule import Schedule
 from farm.compiler.ir.types import BF16, HANDLE
+from farm.compiler.ir.walk import nodes
 from farm.plugins.wrappers.shapes import Formula, LengthInfo, Shapes
 
 _STORED_AS = {BF16: "uint16", HANDLE: "uint64"}
@@ -31,6 +32,7 @@ class ArgumentInfo(TypedDict):
     alignment: NotRequired[int]  # these are of a buffer alone
     dims: NotRequired[list[DimensionInfo]]
     func: NotRequired[str]  # that an output belongs to
+    filled: NotRequired[bool]  # the pipeline writes every element of the output
 
 
 def signature(algorithm: Algorithm, schedule: Schedule | None = None) -> list[ArgumentInfo]:
@@ -54,15 +56,23 @@ def signature(algorithm: Algorithm, schedule: Schedule | None = None) -> list[Ar
                 }
                 for at, dim in enumerate(param.dims)
             ]
+    filled = _fills_its_outputs(algorithm)
     for output in algorithm.outputs:
         lengths = shapes.lengths(output)
         for buffer in output.buffers:
-            described[buffer.name]["func"] = output.func
+            described[buffer.name]["func"], described[buffer.name]["filled"] = output.func, filled
             for at, (dim, length) in enumerate(zip(described[buffer.name]["dims"], lengths, strict=True)):
                 sizes = length["sizes"] if length else ()
                 like = (index for index in range(len(algorithm.inputs)) if ["extent", index, at] in sizes)
                 dim["length"], dim["like"] = length, next(like, None)
     return list(described.values())
+
+
+def _fills_its_outputs(algorithm: Algorithm) -> bool:
+    """An `undef` in any Func may be inlined into an output."""
+    exprs = [e for function in algorithm.functions for e in function.exprs()]
+    is_extern = any(algorithm.by_name[output.func].extern for output in algorithm.outputs)
+    return not is_extern and not any(e.op is Op.UNDEF for e in nodes(exprs))
 
 
 def _constant(e: Expr | None) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,14 +16,19 @@ _SEARCH = 4096  # how far to look for a stride that a constraint such as `stride
 
 
 class Arrays:
-    """`values` has each argument's array or scalar, and None for an output until it is made."""
+    """`values` has each argument's array or scalar, and None for an output until it is made.
+
+    Up to `output_layouts`, extents may be PyTorch's symbolic integers, so they are never converted or hashed.
+    """
+
+    _evaluate = staticmethod(evaluate)
 
     def __init__(self, arguments: Sequence[ArgumentInfo], values: Sequence[Any]) -> None:
         self._arguments, self.values = arguments, list(values)
         self._leaves: dict[tuple[Any, ...], Any] = {}
         for place, (argument, value) in enumerate(zip(arguments, values, strict=True)):
             if "dims" not in argument:
-                self._leaves["scalar", place] = value.item()
+                self._leaves["scalar", place] = value.item() if isinstance(value, np.ndarray) else value
             elif value is not None:
                 self._note(place, "extent", value.shape[::-1])
 
@@ -52,13 +58,16 @@ class Arrays:
                     raise self._unknown(place) if isinstance(failures[place], KeyError) else failures[place]
                 shapes[place], is_shape_used = self._asked(place, shape), True
         if shape is not None and not is_shape_used:
-            if len({tuple(each) for each in shapes.values()}) > 1:
+            if any(shapes[place] != shapes[missing[0]] for place in missing):
                 raise TypeError("The outputs differ in shape. Leave shape out, or pass an array for each.")
             shapes = {place: self._asked(place, shape) for place in missing}
         return shapes
 
     def _asked(self, place: int, shape: Sequence[int]) -> Sequence[int]:
         name, rank = self._arguments[place]["name"], len(self._arguments[place]["dims"])
+        require_shape(shape)
+        if any(extent < 0 for extent in shape):
+            raise ValueError(f"shape is {tuple(shape)}, and no axis of {name} can have a negative length.")
         if len(shape) != rank:
             raise TypeError(f"{name} has {rank} axes, and shape has {len(shape)}.")
         self._note(place, "extent", shape[::-1])
@@ -78,9 +87,9 @@ class Arrays:
             raise self._unknown(place)
         return [self._extent(place, dim) for dim in reversed(dims)]
 
-    def _extent(self, place: int, dim: int) -> int:
+    def _extent(self, place: int, dim: int) -> Any:
         length = self._arguments[place]["dims"][dim]["length"]
-        first, *others = [evaluate(size, self._leaves) for size in length["sizes"]]
+        first, *others = [self._evaluate(size, self._leaves) for size in length["sizes"]]
         for size, other in zip(length["sizes"][1:], others, strict=True):
             if other != first:
                 raise ValueError(
@@ -89,7 +98,7 @@ class Arrays:
                 )
         if first <= length["above"]:
             raise self._unknown(place)
-        return int(first)
+        return first
 
     def _axis(self, place: int, dim: int) -> str:
         return f"{self._arguments[place]['name']}.shape[{len(self._arguments[place]['dims']) - 1 - dim}]"
@@ -100,12 +109,12 @@ class Arrays:
     def mins(self, place: int) -> list[int]:
         return [self._value(dim["min_is"], 0) for dim in self._arguments[place]["dims"]]
 
-    def _value(self, formula: Formula, otherwise: int) -> int:
+    def _value(self, formula: Formula, otherwise: int) -> Any:
         """Where a formula waits on a later argument, the pipeline is left to check its constraint."""
         if not isinstance(formula, list):
             return otherwise if formula is None else formula
         try:
-            return int(evaluate(formula, self._leaves))
+            return self._evaluate(formula, self._leaves)
         except KeyError:
             return otherwise
 
@@ -125,6 +134,17 @@ class Arrays:
                 passed[place] = self._allocate(place, value.shape)
                 passed[place][...] = value
         return passed
+
+    def output_layouts(self, shape: Sequence[int] | None) -> list[tuple[list[int], list[int]]]:
+        """Gives each output a shape, and strides that are positive and apart. It reads only the values' shapes."""
+        shapes, layouts = self._output_shapes(shape), []
+        for place in (place for place, argument in enumerate(self._arguments) if argument["output"]):
+            extents = list(shapes[place] if place in shapes else self.values[place].shape)[::-1]
+            strides = self._dense_strides(place, extents)
+            if any(stride <= 0 for stride in strides) or _overlaps(extents, strides):
+                strides = [math.prod(extents[:dim]) for dim in range(len(extents))]
+            layouts.append((extents[::-1], strides[::-1]))
+        return layouts
 
     def strides(self, place: int) -> list[int]:
         """Gives the strides of an array that has been laid out, in elements, from dimension 0."""
@@ -147,8 +167,8 @@ class Arrays:
         is_free = [formula is None or mentions(formula, "stride", place) for formula in formulas]
         for dim in sorted(range(len(formulas)), key=is_free.__getitem__):
             own = ("stride", place, dim)
-            for tried in range(span, span + (_SEARCH if mentions(formulas[dim], *own) else 1)):
-                self._leaves[own] = tried
+            for padding in range(_SEARCH if mentions(formulas[dim], *own) else 1):
+                self._leaves[own] = tried = span + padding
                 if (stride := self._value(formulas[dim], tried)) == tried:
                     break
             self._leaves[own], span = stride, max(span, abs(stride) * extents[dim])
@@ -168,6 +188,13 @@ class Arrays:
         before, alignment = -sum(min(reach, 0) for reach in reaches), max(_ALIGNMENT, argument["alignment"])
         memory = np.zeros(sum(map(abs, reaches)) + dtype.itemsize + alignment, np.uint8)
         return np.ndarray(tuple(shape), dtype, memory, before + -(memory.ctypes.data + before) % alignment, steps[::-1])
+
+
+def require_shape(shape: Any) -> None:
+    if not isinstance(shape, (tuple, list)) and not hasattr(shape, "__len__"):
+        raise TypeError(f"shape must be a tuple of integers, not {shape!r}.")
+    if not all(isinstance(extent, int) or hasattr(extent, "__index__") for extent in shape):
+        raise TypeError(f"shape must hold only integers, not {shape!r}.")
 
 
 def _overlaps(extents: Sequence[int], strides: Sequence[int]) -> bool:
