@@ -38,7 +38,7 @@ const char *const *HALIDE_REGISTER_EXTRA_KEY_VALUE_PAIRS_FUNC();
 """
 
 
-def _c_string(text: str) -> str:
+def c_string(text: str) -> str:
     return '"' + "".join(chr(b) if chr(b).isalnum() and b < 128 else f"\\{b:03o}" for b in text.encode()) + '"'
 
 
@@ -52,7 +52,7 @@ def function_info(algorithm: Algorithm, options: Options) -> str:
             is_output = index >= len(arguments) - len(algorithm.output_buffers)
             kind, dimensions = "OutputBuffer" if is_output else "InputBuffer", len(argument.dims)
         type_ = f"halide_type_t(halide_type_{argument.type.code.name.lower()}, {argument.type.bits})"
-        rows += f"        {{{_c_string(argument.name)}, HalideFunctionInfo::{kind}, {dimensions}, {type_}}},\n"
+        rows += f"        {{{c_string(argument.name)}, HalideFunctionInfo::{kind}, {dimensions}, {type_}}},\n"
     table = f"std::array<HalideFunctionInfo::ArgumentInfo, {len(arguments)}>"
     function = f"""constexpr {table} {options.name}_argument_info() {{
     return {{{{

@@ -11,6 +11,7 @@ from farm.compiler.codegen.abi import entry_points
 from farm.compiler.errors import HalideError
 from farm.hl.aot import companions
 from farm.hl.aot.output_files import FileName, OutputFileType, suffix_of
+from farm.hl.aot.python_extension import python_extension
 from farm.hl.location import mistake
 from farm.library.functions import CFunction, VersionSource, compile_functions
 from farm.library.module import CompiledModule
@@ -18,7 +19,8 @@ from farm.library.options import options_for
 from farm.plugins.discovery import backend_for
 
 _Kind = OutputFileType
-_ONE_FOR_ALL_VERSIONS = (_Kind.c_header, _Kind.registration, _Kind.function_info_header, _Kind.static_library)
+_ONE_FOR_ALL_VERSIONS = {_Kind.c_header, _Kind.registration, _Kind.function_info_header, _Kind.static_library}
+_ONE_FOR_ALL_VERSIONS |= {_Kind.python_extension}
 
 
 def compile_module(versions: Sequence[VersionSource], name: str) -> CompiledModule:
@@ -59,6 +61,8 @@ def contents_of(module: CompiledModule, kind: OutputFileType, title: str) -> byt
             text = "".join(companions.registration(each.options) for each in module.public)
         case _Kind.function_info_header:
             text = "".join(companions.function_info(each.algorithm, each.options) for each in module.public)
+        case _Kind.python_extension:
+            text = python_extension(module.public)
         case _:
             text = "".join(f"func {each.options.name}:\n{each.lowered}\n" for each in module.functions)
     is_page = kind in (_Kind.stmt_html, _Kind.conceptual_stmt_html)

@@ -116,7 +116,7 @@ def compile_standalone_runtime(
 ) -> dict[OutputFileType, FileName] | None:
     """Writes the runtime alone, for pipelines built with `no_runtime`, as an object file or as a mapping says.
 
-    Given a mapping, it returns the entries that it wrote, which are the object and the static library.
+    Given a mapping, it returns the entries that it wrote, of the kinds that a runtime has.
     """
     spec, asked = chosen_target(target, jit=False).spec, outputs or filename
     write_files(files := runtime_files(asked if isinstance(asked, Mapping) else {OutputFileType.object: asked}, spec))
@@ -124,12 +124,14 @@ def compile_standalone_runtime(
 
 
 def runtime_files(outputs: Mapping[OutputFileType, FileName], spec: TargetSpec) -> dict[FileName, bytes]:
+    from farm.hl.aot.python_extension import python_extension
     from farm.plugins.link import toolchain
 
     backend = backend_for(spec)
     backend.machine(spec)  # refuses what it cannot build
     code = backend.runtime(spec)
     kinds = {OutputFileType.object: code, OutputFileType.static_library: toolchain.archive({"farm-runtime.o": code})}
+    kinds[OutputFileType.python_extension] = python_extension([]).encode()
     if not (files := {path: kinds[kind] for kind, path in outputs.items() if kind in kinds}):
-        raise mistake("A standalone runtime can be written as an object or a static_library. Ask for one of them.")
+        raise mistake("A standalone runtime can be written as an object, a static_library or a python_extension.")
     return files

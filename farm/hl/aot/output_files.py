@@ -37,7 +37,7 @@ class OutputFileType(HalideEnum):
     hlpipe = 8
     llvm_assembly = 9, ".ll"
     object = 10, ".o"
-    python_extension = 11
+    python_extension = 11, ".py.cpp"
     pytorch_wrapper = 12
     registration = 13, ".registration.cpp"
     schedule = 14
