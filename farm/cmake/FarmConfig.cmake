@@ -136,3 +136,22 @@ function(farm_add_library name)
     target_link_libraries("${name}" INTERFACE pthread m ${CMAKE_DL_LIBS})
   endif()
 endfunction()
+
+# Builds a manifest's pipelines as the module `name` of a Python package, and installs that.
+function(farm_add_python_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "MANIFEST" "")
+  if(ARG_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "farm_add_python_module(${name}) does not take ${ARG_UNPARSED_ARGUMENTS}.")
+  endif()
+  if(NOT ARG_MANIFEST)
+    set(ARG_MANIFEST pipeline.yaml)
+  endif()
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  set(root "${CMAKE_CURRENT_BINARY_DIR}/${name}.module")
+  # It runs at every build, and farm's cache knows what has changed.
+  add_custom_target("${name}" ALL
+    COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/write_module.py" "${name}" "${root}" "${ARG_MANIFEST}"
+    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+    VERBATIM)
+  install(DIRECTORY "${root}/" DESTINATION .)
+endfunction()
