@@ -20,6 +20,7 @@ COMMANDS = """\
 python -m benchmarks [NAME ...]          run time, compile time and peak memory of the pipelines
 python -m benchmarks boundaries          each boundary condition against an input that needs none
 python -m benchmarks calls               the cost of one call from Python
+python -m benchmarks wheel-calls         the same for a wheel's function, beside np.add (has its own --help)
 python -m benchmarks library [NAME ...]  a static library from the command line (default: blur)
 python -m benchmarks shapes [NAME ...]   the gain from knowing the sizes at build time
 python -m benchmarks profiler [NAME ...] what each of the profiler's samplers costs
@@ -33,6 +34,7 @@ python -m benchmarks everyday [NAME ...] no schedule, beside OpenCV, OpenBLAS an
 """
 # These import farm, which the other commands time.
 _MODULES = {
+    "wheel-calls": "wheel_calls",
     "emulated": "emulated",
     "race": "race.command",
     "auto": "auto",

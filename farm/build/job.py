@@ -55,6 +55,7 @@ class Job:
     autoscheduler: Mapping[str, str] = field(default_factory=dict)  # as in an Invocation
     namespaces: tuple[str, ...] = ()  # of its function, if that has C++ linkage
     gradient_of: str | None = None  # it builds the gradient of its generator, whose own job has this name
+    doc: str = ""  # its generator's docstring
 
     @property
     def origin(self) -> Origin:

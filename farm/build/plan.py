@@ -99,8 +99,9 @@ def plan(
         found = surveys[entry.source_file]
         listed = None if found.result is None else _choose(manifest, entry, found.result)
         generator = listed.name if listed else entry.generator or Path(entry.source).stem
+        doc = listed.doc if listed else ""
         *namespaces, stem = (entry.name or generator).split("::")
-        for name, params, gradient_of in _variants(stem, entry):
+        for name, params, gradient_of in variants(stem, entry):
             # A gradient has no schedule of its own, whatever its generator has.
             own = replace(entry, schedule=None) if gradient_of and entry.schedule == "manual" else entry
             names = [
@@ -115,7 +116,7 @@ def plan(
             is_wanted = not generators or any(fnmatchcase(each, pattern) for each in names for pattern in generators)
             for target in entry.targets:
                 job = Job(str(manifest), root, own, generator, name, params, target, _locked(lock, own, name, target))
-                job = replace(job, namespaces=tuple(namespaces), gradient_of=gradient_of)
+                job = replace(job, namespaces=tuple(namespaces), gradient_of=gradient_of, doc=doc)
                 if listed:
                     _claim_name(job, taken)
                 if is_wanted and target.text in wanted_targets:
@@ -162,7 +163,7 @@ def _choose(manifest: Path, entry: Entry, found: Sequence[GeneratorInfo]) -> Gen
     return chosen
 
 
-def _variants(name: str, entry: Entry) -> Iterator[tuple[str, Mapping[str, str], str | None]]:
+def variants(name: str, entry: Entry) -> Iterator[tuple[str, Mapping[str, str], str | None]]:
     """Gives the name and params of each build, and the name of the build that it is the gradient of, if any."""
     for values in itertools.product(*entry.matrix.values()):
         chosen = dict(zip(entry.matrix, values, strict=True))

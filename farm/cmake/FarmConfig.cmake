@@ -1,12 +1,10 @@
 # farm_add_library(), which builds a generator inside a CMake project. See docs/publishing.md.
+# farm_add_python_module(), which builds a manifest into a Python package. See docs/wheels.md.
 include_guard(GLOBAL)
 if(CMAKE_VERSION VERSION_LESS 3.20)
   message(FATAL_ERROR "farm_add_library needs CMake 3.20 or later.")
 endif()
 cmake_policy(VERSION 3.20)
-
-# This file lies in ENVIRONMENT/lib/pythonX.Y/site-packages/farm/cmake.
-find_program(FARM_EXECUTABLE farm HINTS "${CMAKE_CURRENT_LIST_DIR}/../../../../../bin" NO_CMAKE_FIND_ROOT_PATH REQUIRED)
 
 # The Halide target for what CMake is building for, with no features.
 function(_farm_platform result)
@@ -45,6 +43,9 @@ function(farm_add_library name)
       message(FATAL_ERROR "farm_add_library(${name}) does not take ${word}.")
     endif()
   endforeach()
+  # This file lies in ENVIRONMENT/lib/pythonX.Y/site-packages/farm/cmake.
+  find_program(FARM_EXECUTABLE farm HINTS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../../../../../bin"
+               NO_CMAKE_FIND_ROOT_PATH REQUIRED)
   get_filename_component(source "${ARG_FROM}" ABSOLUTE)
   if(NOT EXISTS "${source}" OR IS_DIRECTORY "${source}")
     message(FATAL_ERROR "farm_add_library(${name}) needs FROM and a generator's source file, not '${ARG_FROM}'.")

@@ -21,6 +21,7 @@ class GeneratorInfo:
     class_name: str
     is_alias: bool
     params: tuple[str, ...]
+    doc: str = ""
 
 
 @dataclass(frozen=True)

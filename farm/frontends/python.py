@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from inspect import cleandoc
 
 from farm.frontends.contracts import GeneratorInfo, Instance, Invocation
 from farm.frontends.reads import Reads
@@ -45,7 +46,9 @@ class PythonSource:
 
     def generators(self) -> Sequence[GeneratorInfo]:
         return [
-            GeneratorInfo(name, found.__name__, "_preset" in vars(found), _params_of(found))
+            GeneratorInfo(
+                name, found.__name__, "_preset" in vars(found), _params_of(found), cleandoc(found.__doc__ or "")
+            )
             for name, found in self._classes.items()
         ]
 

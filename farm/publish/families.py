@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from farm.build.plan import _variants as variants
+from farm.build.plan import variants
 from farm.build.report.records import JobReport
 from farm.project import Entry
 
@@ -15,10 +15,11 @@ def families(entries: Sequence[Entry], jobs: Sequence[JobReport]) -> dict[tuple[
     """By a job's name and target. A family has the name that the matrix would give without the keys that set types."""
     found: dict[tuple[str, str], str] = {}
     for entry in (entry for entry in entries if entry.matrix):
-        suffixes = {frozenset(params.items()): suffix for suffix, params in variants("", entry)}
+        suffixes = {(frozenset(params.items()), bool(of)): suffix for suffix, params, of in variants("", entry)}
         matrices: dict[tuple[str, str], list[JobReport]] = {}
         for job in (job for job in jobs if job.source == entry.source):
-            if (suffix := suffixes.get(frozenset(job.params.items()))) and job.name.endswith(suffix):
+            suffix = suffixes.get((frozenset(job.params.items()), bool(job.gradient_of)))
+            if suffix and job.name.endswith(suffix):
                 matrices.setdefault((job.name.removesuffix(suffix), job.target), []).append(job)
         for (stem, target), builds in matrices.items():
             for name, family in _by_other_keys(stem, entry, builds).items():
@@ -29,13 +30,15 @@ def families(entries: Sequence[Entry], jobs: Sequence[JobReport]) -> dict[tuple[
 
 def _by_other_keys(stem: str, entry: Entry, builds: Sequence[JobReport]) -> Mapping[str, list[JobReport]]:
     types, others = {job.name: _input_types(job) for job in builds}, list(entry.matrix)
-    for first, second in combinations(builds, 2) if len(set(types.values())) > 1 else ():
+    forward = [job for job in builds if not job.gradient_of]
+    for first, second in combinations(forward, 2) if len(set(types.values())) > 1 else ():
         changed = [key for key in entry.matrix if first.params[key] != second.params[key]]
         if len(changed) == 1 and changed[0] in others and types[first.name] != types[second.name]:
             others.remove(changed[0])
     groups: dict[str, list[JobReport]] = {}
     for job in builds:
-        ((name, _),) = variants(stem, replace(entry, matrix={key: [job.params[key]] for key in others}))
+        named = variants(stem, replace(entry, matrix={key: [job.params[key]] for key in others}))
+        name = next(name for name, _, of in named if bool(of) == bool(job.gradient_of))
         groups.setdefault(name, []).append(job)
     return groups
 

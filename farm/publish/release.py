@@ -34,12 +34,11 @@ def release_of(package: Package, folder: Path) -> Release:
 def read_libraries(project: Project, report: Report, request: BuildRequest) -> list[Built]:
     family_of = families(project.entries, report.jobs)
     return [
-        replace(_read_library(job, request.output, request.root), family=family_of.get((job.name, job.target)))
-        for job in report.jobs
+        _read_library(job, request.output, request.root, family_of.get((job.name, job.target))) for job in report.jobs
     ]
 
 
-def _read_library(job: JobReport, output: Path, root: str) -> Built:
+def _read_library(job: JobReport, output: Path, root: str, family: str | None) -> Built:
     target, artifacts = ManifestTarget.parse(job.target), {}
     for each in job.artifacts:
         contents = (output / each.path).read_bytes()
@@ -59,4 +58,5 @@ def _read_library(job: JobReport, output: Path, root: str) -> Built:
         "check": {key: value for key, value in job.check.stated().items() if key in ("status", "runner", "emulated")},
         "artifacts": {each.kind: each.sha256 for each in job.artifacts},
     }
-    return Built(job.name, folder_name(job.target), target.spec, artifacts, job.arguments, provenance, job.symbols)
+    built = Built(job.name, folder_name(job.target), target.spec, artifacts, job.arguments, provenance, job.symbols)
+    return replace(built, doc=job.doc, gradient_of=job.gradient_of, family=family)

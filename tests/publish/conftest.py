@@ -16,7 +16,6 @@ from tests.publish import servers
 from tests.publish.servers import PASSWORD, USER
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-GRADIENT = {}
 TARGETS = [
     *("x86-64-linux-avx2", "x86-64-linux", "arm-64-linux", "x86_64-linux-musl", "wasm-32-wasmrt-wasm_simd128"),
     *("arm-64-android", "armv7a-linux-androideabi24", "hexagon-32-qurt-hvx"),
@@ -67,9 +66,9 @@ def run(*command, **options):
 def kernels(tmp_path_factory):
     """The wheel of kernels.py, unpacked and imported."""
     entries = [
-        {"generator": "blend", "matrix": {"type": ["float32", "float64"]}, **GRADIENT},
+        {"generator": "blend", "matrix": {"type": ["float32", "float64"]}, "gradient": True},
         {"generator": "blend", "name": "mix", "matrix": {"type": ["uint8", "float32"], "power": [1, 2]}},
-        *({"generator": name, **GRADIENT} for name in ("halve", "several")),
+        *({"generator": name, "gradient": True} for name in ("halve", "several")),
         *({"generator": name} for name in ("mark", "negate")),
     ]
     generators = [{"source": str(Path(__file__).with_name("kernels.py")), **entry} for entry in entries]

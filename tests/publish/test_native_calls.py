@@ -112,7 +112,7 @@ def test_layouts(natively, strides):
     strides = {dim: hl.Expr() if stride is None else stride for dim, stride in strides.items()}
     arguments, _ = arguments_and_values(with_strides(**strides), [(3, 5, 9)])
     for _ in range(300):
-        shape = tuple(rng.choice([1, 2, 3, 4, 8, 30]) for _ in range(3))
+        shape = tuple(rng.choice([1, 2, 3, 4, 8, 30] * 4 + [0]) for _ in range(3))
         values = [scrambled(rng, shape), rng.choice([None, scrambled(rng, shape)])]
         taken += agree(
             natively, arguments, values, rng.choice([None, None, None, shape, [2, 3, 4], (2, 3), (1, -1, 1)])

@@ -73,7 +73,8 @@ def test_gradcheck(kernels):
     assert check(kernels.blend, (doubles(3, 4), doubles(4, 3).T, 1.5))
     assert check(lambda src: kernels.halve(src, shape=(4,)), (doubles(7),))
     assert check(lambda src: kernels.halve(src, torch.zeros(2, dtype=torch.float64)), (doubles(7),))
-    assert check(kernels.several, several_inputs())
+    assert check(lambda *inputs: kernels.several(*inputs)[::2], several_inputs())
+    assert not torch.autograd.grad(kernels.halve(src := doubles(7), shape=(0,)).sum(), src)[0].any()
 
 
 def test_a_gradient_takes_numpy_arrays_too(kernels):

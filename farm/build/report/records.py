@@ -71,6 +71,7 @@ class JobReport:
     attempts: int = 0  # none if it was cached
     why: str | None = None  # it was not taken from the cache
     gradient_of: str | None = None  # the name of the job, for the same target, whose gradient it is
+    doc: str = ""  # its generator's docstring
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,7 @@ def job_report(
         symbols=built.symbols if built else (),
         sources=prepared.reads.digests(job.root),
         gradient_of=job.gradient_of,
+        doc=job.doc,
         attempts=outcome.attempts and max(outcome.attempts, prepared.attempts),
     )
 

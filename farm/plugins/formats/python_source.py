@@ -74,7 +74,8 @@ class PythonFunction:
             kind = f"a {len(argument['dims'])}-D array of " if "dims" in argument else "a "
             dtypes = " or ".join(dict.fromkeys(build.arguments[place]["dtype"] for build in self.builds))
             lines.append(f"{name}: {kind}{dtypes}{', the output' if argument['output'] else ''}")
-        about = f"The gradient of {first.gradient_of}." if first.gradient_of else first.doc
+        forward = " or ".join(build.gradient_of for build in self.builds if build.gradient_of)
+        about = f"The gradient of {forward}." if forward else first.doc
         return "\n\n".join(filter(None, (about, "\n".join(lines))))
 
 

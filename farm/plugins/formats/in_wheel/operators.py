@@ -40,7 +40,7 @@ def _schema_type(argument: ArgumentInfo) -> str:
 
 def _require_fit(argument: ArgumentInfo, tensor: Any) -> None:
     name, rank = argument["name"], len(argument["dims"])
-    if tensor.device.type != "cpu":
+    if not tensor.is_cpu:
         raise TypeError(f"{name} must be on the CPU, not on {tensor.device}. Pass {name}.cpu().")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one.")
@@ -52,8 +52,8 @@ def _require_fit(argument: ArgumentInfo, tensor: Any) -> None:
 def _for_numpy(argument: ArgumentInfo, value: Any) -> Any:
     if "dims" not in argument:
         return value % 2**64 if argument["dtype"] == "uint64" else value  # an operator's integers are signed
-    _require_fit(argument, value)
-    return (value.detach().view(torch.uint16) if value.dtype == torch.bfloat16 else value.detach()).numpy()
+    tensor = value.detach() if value.requires_grad else value
+    return (tensor.view(torch.uint16) if argument["type"][0] == BFLOAT else tensor).numpy()
 
 
 def _define(name: str, parameters: Sequence[str], results: int, kernel: Callable[..., Any], **more: Any) -> Any:
@@ -86,7 +86,7 @@ class Operator:
         self.functional = _define(name, inputs + optional, len(outputs), self._forward)
         self.functional.register_fake(lambda *values: _returned(self._new_outputs(values, self._layouts)))
         written = [f"Tensor(a{at}!) {each}" for at, each in enumerate(outputs)]
-        self.in_place = _define(f"_{name}_out", inputs + written, 0, self._run, mutates_args=outputs)
+        self.in_place = _define(f"_{name}_out", inputs + written, 0, self._write, mutates_args=outputs)
         self.in_place.register_fake(self._require_fits)
         if self._learnable:
             adjoints = [f"Tensor _{each}" for each in outputs]
@@ -97,6 +97,10 @@ class Operator:
 
     def _run(self, *values: Any) -> None:
         self._function.call_with_arrays(list(map(_for_numpy, self.arguments, values)), None)
+
+    def _write(self, *values: Any) -> None:
+        self._require_fits(*values)
+        self._run(*values)
 
     def _require_fits(self, *values: Any) -> None:
         for argument, value in zip(self.arguments, values, strict=False):
@@ -158,6 +162,8 @@ class Operator:
                 f"{self.name} was built with no gradient. Add `gradient: true` to its entry in the manifest, "
                 "or detach its inputs."
             )
+        if not any(adjoint.numel() for adjoint in values[len(self.inputs) :]):
+            return _returned([values[place].new_zeros(values[place].shape) for place in self._learnable])
         arguments, count = builds()[self._gradient.pipelines[0]][0]["arguments"], len(self.inputs)
         # An integer output's adjoint is a float that is never read.
         adjoints = [adjoint.to(_dtype(arguments[place])) for place, adjoint in enumerate(values[count:], count)]

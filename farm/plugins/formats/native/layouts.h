@@ -7,8 +7,15 @@ enum { ALIGNMENT = 128, WORTH_ALIGNING = 16 << 10 };
 static int item_shift(const Argument *argument) { return __builtin_ctz((argument->wanted->bits + 7) / 8); }
 static int64_t size_of(int64_t stride) { return stride < 0 ? -stride : stride; }
 
+static bool is_empty(const halide_buffer_t *buffer) {
+    for (int d = 0; d < buffer->dimensions; d++)
+        if (!buffer->dim[d].extent) return true;
+    return false;
+}
+
 // Elements are taken to overlap unless each dimension steps over all those with smaller strides.
 static bool overlaps_itself(const halide_buffer_t *buffer) {
+    if (is_empty(buffer)) return false;
     const halide_dimension_t *dim = buffer->dim;
     for (int d = 0; d < buffer->dimensions; d++) {
         const int64_t stride = size_of(dim[d].stride);
@@ -35,6 +42,7 @@ static Addresses addresses_of(const Argument *argument) {
 }
 
 static bool may_share_memory(const Argument *one, const Argument *other) {
+    if (is_empty(&one->buffer) || is_empty(&other->buffer)) return false;
     const Addresses p = addresses_of(one), q = addresses_of(other);
     return p.first < q.past && q.first < p.past;
 }
@@ -95,11 +103,12 @@ static PyObject *axes_tuple(const halide_buffer_t *buffer, Py_ssize_t step) {
     return tuple;
 }
 
+// Whether NumPy would choose the same strides. Those that it gives to an empty array are all 0.
 static bool is_dense(const halide_buffer_t *buffer) {
     int64_t span = 1;
     for (int d = 0; d < buffer->dimensions; span *= buffer->dim[d++].extent)
         if (buffer->dim[d].stride != span) return false;
-    return true;
+    return span > 0;
 }
 
 static PyObject *aligned_view(const Call *call, const Argument *argument, PyObject *make, PyObject *shape,

@@ -37,7 +37,7 @@ static bool read_array(const Call *call, Argument *argument, PyObject *given) {
     if (PyObject_RichCompareBool(array->dtype, kind_of(call, argument), Py_EQ) != 1) return false;
     for (int d = 0; d < array->rank; d++) {
         const Py_ssize_t extent = array->shape[array->rank - 1 - d];
-        if (!extent || !fits_int32(extent)) return false;
+        if (!fits_int32(extent)) return false;
         argument->buffer.dim[d].extent = (int32_t)extent;
     }
     argument->has_extents = true;
@@ -52,9 +52,9 @@ static bool take_shape(const Call *call, Argument *output, PyObject *shape) {
     if (!is_one_of(shape, item(call, SEQUENCES)) || PySequence_Size(shape) != rank) return false;
     for (int d = 0; d < rank; d++) {
         PyObject *number = PySequence_GetItem(shape, rank - 1 - d);
-        const int64_t extent = number && is_one_of(number, item(call, INTEGERS)) ? PyLong_AsLongLong(number) : 0;
+        const int64_t extent = number && is_one_of(number, item(call, INTEGERS)) ? PyLong_AsLongLong(number) : -1;
         Py_DecRef(number);
-        if (extent <= 0 || !fits_int32(extent)) return false;
+        if (extent < 0 || !fits_int32(extent)) return false;
         output->buffer.dim[d].extent = (int32_t)extent;
     }
     return true;
@@ -67,7 +67,7 @@ static bool infer_shape(const Call *call, Argument *output) {
     for (int d = 0; d < output->wanted->rank; d++) {
         int32_t *extent = &output->buffer.dim[d].extent;
         if (sibling) *extent = sibling->buffer.dim[d].extent;
-        else if (!apply(call, output->axes[d].length, extent) || *extent <= 0) return false;
+        else if (!apply(call, output->axes[d].length, extent) || *extent < 0) return false;
     }
     return true;
 }
