@@ -1,12 +1,10 @@
 # farm_add_library(), which builds a generator inside a CMake project. See docs/publishing.md.
+# farm_add_python_module(), which builds a manifest into a Python package. See docs/wheels.md.
 include_guard(GLOBAL)
 if(CMAKE_VERSION VERSION_LESS 3.20)
   message(FATAL_ERROR "farm_add_library needs CMake 3.20 or later.")
 endif()
 cmake_policy(VERSION 3.20)
-
-# This file lies in ENVIRONMENT/lib/pythonX.Y/site-packages/farm/cmake.
-find_program(FARM_EXECUTABLE farm HINTS "${CMAKE_CURRENT_LIST_DIR}/../../../../../bin" NO_CMAKE_FIND_ROOT_PATH REQUIRED)
 
 # The Halide target for what CMake is building for, with no features.
 function(_farm_platform result)
@@ -45,6 +43,9 @@ function(farm_add_library name)
       message(FATAL_ERROR "farm_add_library(${name}) does not take ${word}.")
     endif()
   endforeach()
+  # This file lies in ENVIRONMENT/lib/pythonX.Y/site-packages/farm/cmake.
+  find_program(FARM_EXECUTABLE farm HINTS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../../../../../bin"
+               NO_CMAKE_FIND_ROOT_PATH REQUIRED)
   get_filename_component(source "${ARG_FROM}" ABSOLUTE)
   if(NOT EXISTS "${source}" OR IS_DIRECTORY "${source}")
     message(FATAL_ERROR "farm_add_library(${name}) needs FROM and a generator's source file, not '${ARG_FROM}'.")
@@ -135,4 +136,23 @@ function(farm_add_library name)
   elseif(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     target_link_libraries("${name}" INTERFACE pthread m ${CMAKE_DL_LIBS})
   endif()
+endfunction()
+
+# Builds a manifest's pipelines as the module `name` of a Python package, and installs that.
+function(farm_add_python_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "MANIFEST" "")
+  if(ARG_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "farm_add_python_module(${name}) does not take ${ARG_UNPARSED_ARGUMENTS}.")
+  endif()
+  if(NOT ARG_MANIFEST)
+    set(ARG_MANIFEST pipeline.yaml)
+  endif()
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  set(root "${CMAKE_CURRENT_BINARY_DIR}/${name}.module")
+  # It runs at every build, and farm's cache knows what has changed.
+  add_custom_target("${name}" ALL
+    COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/write_module.py" "${name}" "${root}" "${ARG_MANIFEST}"
+    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+    VERBATIM)
+  install(DIRECTORY "${root}/" DESTINATION .)
 endfunction()
