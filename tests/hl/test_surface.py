@@ -31,7 +31,6 @@ PROGRAMS = [
 MANUAL = Path(__file__).parents[2] / "docs" / "language.md"
 
 OUT_OF_SCOPE = {"Func.compile_to_c", "Pipeline.compile_to_c"}
-REFUSED = OUT_OF_SCOPE | {"Func.debug_to_file"}
 NEEDS_A_GPU = {"Buffer.copy_to_device", "Buffer.device_malloc"}  # tests/gpu calls them
 # These can only raise, here as in Halide, since a variable is no bool.
 NEVER_VALID = {"Var.logical_not", "RVar.logical_not", "RDom.logical_not"}
@@ -146,14 +145,14 @@ def test_what_is_not_refused_has_been_called(names):
     called = set().union(*(_run_ours(program)[1] for program in PROGRAMS))
     # The user writes these two, and a generator calls them.
     assert names - called - {"Generator.configure", "Generator.generate"} == names & (
-        REFUSED | NEVER_VALID | NEEDS_A_GPU
+        OUT_OF_SCOPE | NEVER_VALID | NEEDS_A_GPU
     )
     in_scope = names - OUT_OF_SCOPE
     print(f"{len(in_scope & called)} of {len(in_scope)} called, besides {len(names - in_scope)} out of scope")
     assert len(in_scope & called) >= 0.95 * len(in_scope)
 
 
-@pytest.mark.parametrize("name", sorted(REFUSED))
+@pytest.mark.parametrize("name", sorted(OUT_OF_SCOPE))
 def test_the_rest_raise_their_name_and_are_in_the_manual(name):
     f = hl.lambda_func(hl.Var("x"), 0)
     owner, _, method = name.rpartition(".")

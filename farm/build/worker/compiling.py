@@ -40,6 +40,11 @@ def compile_and_check(job: LoadedJob, is_checked: bool) -> BuildResult:
     timings = {"compile_s": library.compile_s, "link_s": library.link_s, "check_s": time.perf_counter() - started}
     stages, machine = stage_graph(last.algorithm, last.schedule), backend_for(last.target).machine(last.target)
     is_shown = len(stages) <= _MOST_STAGES_IN_A_SHOWN_NEST
+    job.warnings += [
+        f"{each.where}: the library does not write {each.name} for debug_to_file. `farm run` does."
+        for each in last.algorithm.functions
+        if each.debug_file
+    ]
     kinds = [version.kind for version in job.frozen.versions]
     return BuildResult(
         files=tuple(

@@ -274,9 +274,8 @@ class _Translator:
             symbol = func.extern.symbol if self.is_for_any_target else extern_symbol(func, self._target.spec)
             extern = ExternDefinition(symbol, tuple(passed))
         estimates = self.record(tuple((name, *ends) for name, ends in self._estimates(func).items()))
-        return Function(
-            self.name(func), args, func.types, self.record(tuple(func.written)), extern, estimates, func.where
-        )
+        stages = self.record(tuple(func.written))
+        return Function(self.name(func), args, func.types, stages, extern, estimates, func.where, func.debug_file)
 
     def _estimates(self, func: FuncState) -> dict[str, tuple[Node, Node]]:
         """An output may have estimates on the Func or on its buffer, and a constant bound fills a gap in them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -26,7 +27,7 @@ from farm.hl.functions.params import OutputImageParam, buffer_state
 from farm.hl.functions.stage import StageRef, listed
 from farm.hl.functions.state import ExternState, FuncHandle, LevelUse, changed
 from farm.hl.location import mistake, user_line
-from farm.hl.unsupported import known_memory, refusal
+from farm.hl.unsupported import known_memory
 
 
 def scalar_types(types: Type | Sequence[Type]) -> tuple[Any, ...]:
@@ -332,4 +333,9 @@ class FuncBase(FuncHandle, GpuScheduling):
     def copy_to_host(self) -> Self:
         return self.copy_to_device(DeviceAPI.Host)
 
-    debug_to_file = refusal("debug_to_file", "generated code opens no files. Realize the Func, or use trace_stores()")
+    def debug_to_file(self, filename: str) -> None:
+        """Have `realize` and `farm run` write this Func's values. A built library opens no files."""
+        if len(self.state.types) > 1:
+            raise mistake(f"debug_to_file cannot write {self.name()}, a Tuple. Give each element a Func of its own.")
+        self.state.debug_file = os.fspath(filename)
+        changed()

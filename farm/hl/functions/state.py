@@ -139,6 +139,7 @@ class FuncState:
     written: list[Definition] = field(default_factory=list)
     stages: list[Definition] = field(default_factory=list)  # `written`, after rfactor and rewrites
     extern: ExternState | None = None
+    debug_file: str = ""
     allows_updates: bool = True  # until another Func calls it, or it is compiled
     is_imported: bool = False  # from an .hlpipe, which has its own wrappers of the inputs
     wants_storage: bool = False  # it is part of a derivative, and too costly to inline if nobody places it

@@ -16,6 +16,7 @@ from farm.hl.functions.state import revision
 from farm.hl.jit.callable import Callable, make_callable
 from farm.hl.jit.function import JitFunction
 from farm.hl.jit.realization import Realizer
+from farm.hl.location import warn
 from farm.hl.target.enums import TargetFeature
 from farm.hl.target.target import Target, chosen_target
 from farm.plugins.features import PROFILER_FEATURES
@@ -72,6 +73,8 @@ class JitMethods(Compilable):
         target = chosen_target(target, jit=True)
         names = [Argument(state).name for state in self._inputs(arguments)]
         frozen = self._freeze(arguments, target)
+        if any(function.debug_file for function in frozen.algorithm.functions):
+            warn("A Callable writes no file for debug_to_file. Use realize().")
         for output in self._pipeline().outputs:
             # A keyword is the name as it was asked for, without what keeps it apart from other Funcs' names.
             name, count = output.state.wanted_name, output.outputs()

@@ -11,6 +11,7 @@ from farm.hl.buffers.elements import to_bytes
 from farm.hl.buffers.memref import MemRef, MemRefDim, RawBuffer, dense_dims
 from farm.hl.frozen.freeze import FrozenPipeline
 from farm.hl.functions.state import InputState, ParameterState
+from farm.hl.jit.debug_files import writing_debug_files
 from farm.hl.jit.function import JitFunction
 from farm.hl.location import mistake
 
@@ -34,7 +35,9 @@ class Realizer:
 
     def fill(self, outputs: Sequence[Buffer]) -> None:
         self._check_count(outputs)
-        self._function.run_on(self._values, outputs)
+        regions = [[(0, 0)] * len(each.memref.dims) if _is_query(each) else each.memref.region for each in outputs]
+        with writing_debug_files(self._frozen, regions):
+            self._function.run_on(self._values, outputs)
 
     def unallocated_outputs(self, sizes: Sequence[int]) -> list[MemRef]:
         for output in self._frozen.algorithm.outputs:
@@ -61,7 +64,8 @@ class Realizer:
         outputs = [Buffer.from_memref(memref.allocated(zeroed=False)) for memref in needed]
         # An input with no memory makes this a query too, and must be left as it is.
         inputs = [_shape_of(each) if _is_query(each) else each for each in self._values]
-        self._function.run_on(inputs, outputs)
+        with writing_debug_files(self._frozen, [region] * len(outputs)):
+            self._function.run_on(inputs, outputs)
         for output in outputs:
             output.memref = output.on_host().cropped(region)
         return outputs

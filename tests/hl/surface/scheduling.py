@@ -195,6 +195,14 @@ def traces(hl):
     return g.trace_realizations().realize([1, 2])
 
 
+def debug_files(hl):
+    f, g, _, _ = _stencil(hl)
+    f.compute_root().debug_to_file("f.tmp")
+    g.realize([3, 2])
+    with open("f.tmp", "rb") as file:
+        return file.read()
+
+
 def vector_traces(hl):
     _, g, x, _ = _stencil(hl)
     return g.vectorize(x, 4).trace_stores().realize([6, 2])

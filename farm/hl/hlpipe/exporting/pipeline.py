@@ -94,7 +94,7 @@ class _Exporter:
             schedule=self._func_schedule(function, schedule),
             init=init,
             updates=updates,
-            debug_file="",
+            debug_file=function.debug_file,
             output_buffer_names=[buffer.name for buffer in self._buffers(function)],
             extern_arguments=list(map(self._extern_argument, extern.args if extern else ())),
             extern_function_name=extern.symbol if extern else "",
