@@ -340,6 +340,7 @@ class _Evaluator:
                     wider = tuple(wider[d] if d in pure else side for d, side in enumerate(padded(wider)))
                 found[index], index = wider, 0
         self.grids[function.name], self.exact[function.name] = grid, box
+        self.arguments.observer.finished(function.name, grid, box)
 
     def _allocate(self, function: Function, box: Box) -> BoxData:
         if volume(box) > MAX_POINTS:

@@ -9,6 +9,7 @@ import numpy as np
 
 from farm.compiler.ir.expr import Expr, Op
 from farm.compiler.ir.types import BF16, F16, F32, F64, Type
+from farm.compiler.reference.boxes import Box, BoxData
 from farm.compiler.reference.conversions import Values, cast, round_to, scalar
 from farm.compiler.reference.operations import apply
 
@@ -40,6 +41,9 @@ class Observer:
 
         `result` never sees that operation.
         """
+
+    def finished(self, func: str, values: BoxData, box: Box) -> None:
+        """Sees a Func once it is right on `box`, and again whenever more of it is needed."""
 
 
 class Noise(Observer):

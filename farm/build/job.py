@@ -95,6 +95,7 @@ class FrozenJob:
     origin: Origin
     namespaces: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()  # the names of those that may check it
+    table_lines: Mapping[str, tuple[Location, ...]] = field(default_factory=dict)  # `locations`, as `debug` ships them
 
     @property
     def full_name(self) -> str:
@@ -112,6 +113,7 @@ class FrozenJob:
             "its inputs": {name: self.sample_files.get(text, text) for name, text in self.inputs.items()},
             "its tolerance": vars(self.tolerance),
             "its devices": self.devices,
+            "its source lines": {sha256: list(map(str, lines)) for sha256, lines in self.table_lines.items()},
         }
 
     @cached_property

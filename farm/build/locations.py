@@ -7,15 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
-from farm.compiler.errors import Location
+from farm.compiler.errors import Location, StandIn
 
 Value = TypeVar("Value")
 
 _PLACEHOLDER = re.compile(r"<pipeline ([0-9a-f]{64})>:([0-9]+)")
 
 
-def placeholder(pipeline: str, number: int) -> Location:
-    return Location(f"<pipeline {pipeline}>", number)
+def placeholder(pipeline: str, table_lines: Sequence[Location] | None, number: int) -> Location:
+    name = f"<pipeline {pipeline}>"
+    return StandIn(name, number, table_lines[number]) if table_lines else Location(name, number)
 
 
 def with_lines(value: Value, locations: Mapping[str, Sequence[Location]]) -> Value:

@@ -132,7 +132,13 @@ def plan(
 
 def _locked(lock: Lock, entry: Entry, name: str, target: ManifestTarget) -> dict[str, LockEntry]:
     known = lock.get(name, {}) if entry.schedule in (None, "tuned") else {}
-    return {key: known[key] for key in map(format_target, target.specs) if key in known}
+    found = {}
+    for spec in target.specs:
+        # Line tables are for looking at the code that ships, so `debug` takes that code's schedule.
+        key, plain = format_target(spec), format_target(replace(spec, features=spec.features - {"debug"}))
+        if locked := known.get(key) or known.get(plain):
+            found[key] = locked
+    return found
 
 
 def _choose(manifest: Path, entry: Entry, found: Sequence[GeneratorInfo]) -> GeneratorInfo:

@@ -169,8 +169,9 @@ def build_prepared(
         outcome = await executor.run(task, replace(job, locations={}), place)
         activity.note(outcome)
         is_good = outcome.result is not None and outcome.result.check.status != "failed"
-        if outcome.result and is_good:
-            shared.offer(cache.keep(job, outcome.result, outcome.node))
+        if outcome.result and is_good and (entry := cache.keep(job, outcome.result, outcome.node)):
+            shared.offer(entry)
+            outcome = replace(outcome, result=replace(outcome.result, pictures=cache.pictures_in(entry)))
         history.note(prepared[at], failed=not is_good)
         spans = TimeSpan.of("build", outcome, activity.started)
         reports[at] = replace(await concluded(at, job, outcome), why=why, spans=spans)
@@ -193,7 +194,8 @@ def build_prepared(
         shared.finish()
 
     warnings = tuple(filter(None, (cache.trouble, shared.trouble, *executors.warnings)))
-    report = Report(activity.seconds(), tuple(reports[at] for at in sorted(reports)), warnings, activity.summary())
+    jobs = output.with_earlier_results([reports[at] for at in sorted(reports)])
+    report = Report(activity.seconds(), jobs, warnings, activity.summary())
     output.write_report(report)
     return report
 
@@ -212,9 +214,11 @@ def _located(outcome: Outcome[BuildResult], prepared: PreparedJob, job: FrozenJo
     """Puts in today's lines, whose comments decide which findings count."""
     if (built := outcome.result) is None:
         return outcome
-    check, remarks, warnings = with_lines((built.check, built.remarks, built.warnings), job.locations)
+    texts = built.check, built.remarks, built.warnings, built.advice
+    check, remarks, warnings, advice = with_lines(texts, job.locations)
     return replace(
-        outcome, result=replace(built, check=judged(check, prepared.job), remarks=remarks, warnings=warnings)
+        outcome,
+        result=replace(built, check=judged(check, prepared.job), remarks=remarks, warnings=warnings, advice=advice),
     )
 
 

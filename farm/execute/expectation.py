@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from farm.compiler.ir.algorithm import Algorithm, BufferParam
 from farm.execute.arguments.samples import is_interleaved, read_array
 from farm.execute.check.compare import allowance_for, errors_between
+from farm.execute.check.evidence import Mismatch
 from farm.hl.buffers.array_files import as_pixels
 from farm.hl.buffers.image_files import decode_image
 from farm.project import Tolerance, suggest
@@ -22,6 +23,10 @@ Arrays = Mapping[str, NDArray[Any]]
 
 class Unmet(Exception):
     """The outputs are not as expected, or nothing that they can be compared with was given."""
+
+    def __init__(self, message: str, mismatch: Mismatch | None = None) -> None:
+        super().__init__(message)
+        self.mismatch = mismatch
 
 
 def compare_with_function(
@@ -120,8 +125,11 @@ def _compare(
     (wrong,) = np.nonzero(errors > allowed)
     if wrong.size > (asked.outliers or 0) * got.size:
         worst = wrong[np.argmax(errors[wrong])]
-        point = ", ".join(str(at) for at in reversed(np.unravel_index(worst, shape)))
+        offsets = tuple(map(int, reversed(np.unravel_index(worst, shape))))
+        point, arrays = ", ".join(map(str, offsets)), (got, right, errors > allowed, np.ones(got.size, bool))
+        got_whole, right_whole, is_wrong, is_compared = (array.reshape(shape) for array in arrays)
         raise Unmet(
             f"{wrong.size:,} of {got.size:,} values of {name} differ. The worst is at ({point}), where it is "
-            f"{got[worst]} and should be {right[worst]}. If that is near enough, set `tolerance`."
+            f"{got[worst]} and should be {right[worst]}. If that is near enough, set `tolerance`.",
+            Mismatch(got_whole, right_whole, is_wrong, is_compared, offsets),
         )

@@ -17,10 +17,11 @@ _LEAST_NOISE = 0.03
 
 
 def read_benchmarks(path: Path) -> dict[tuple[str, str], _BenchRecord]:
-    """Gives a report's benchmarks by job name and target."""
+    """Gives a report's benchmarks by job name and target, with those that it kept from earlier commands."""
     try:
         jobs = json.loads(path.read_bytes())["jobs"]
-        found = {(job["name"], job["target"]): job["bench"] for job in jobs if "sizes" in job.get("bench", ())}
+        held = {(job["name"], job["target"]): {**job, **job.get("earlier", {})}.get("bench", ()) for job in jobs}
+        found = {key: record for key, record in held.items() if "sizes" in record}
         for record in found.values():
             change(record, record)
     except OSError as error:

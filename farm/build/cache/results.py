@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 from farm.build.cache.stores import WHOLE, CacheStore, Entry, FolderStore, Record
@@ -71,19 +72,27 @@ class Cache:
                 pairs = zip(listed, contents, strict=True)
                 stored = {each.name: record[each.name] for each in fields(BuildResult)}
                 stored["files"] = tuple(
-                    BuiltFile(kind, suffix, sha256, held) for (kind, suffix, sha256, _), held in pairs
+                    BuiltFile(kind, suffix, sha256, size, held) for (kind, suffix, sha256, size), held in pairs
                 )
                 stored["check"] = Check(**record["check"]) if self._checks else NOT_CHECKED
+                stored["pictures"] = self.pictures_in(entry)
                 return BuildResult(**stored), entry
         return None
+
+    def pictures_in(self, entry: Entry) -> Callable[[], bytes] | None:
+        """They are read only for the few jobs that the page has room for."""
+        if not (self.local and entry.record["pictures"]):
+            return None
+        return partial(self.local.private_part, entry.name, sum(size for *_, size in entry.record["files"]))
 
     def keep(self, job: FrozenJob, built: BuildResult, node: str) -> Entry | None:
         if self.local is None:
             return None
-        record = vars(built) | {"key": job.key, "node": node}
-        record["files"] = [(file.kind, file.suffix, file.sha256, len(file.contents)) for file in built.files]
+        record = vars(built) | {"key": job.key, "node": node, "pictures": built.pictures is not None}
+        record["files"] = [(file.kind, file.suffix, file.sha256, file.size) for file in built.files]
         # A machine that could check less must not replace what another checked in a shared cache.
         record["variant"] = WHOLE if self._checks and built.runnable is None else ["ran", built.runnable]
         with self.writing():
-            return self.local.add(record, [file.contents for file in built.files])
+            private = built.pictures() if built.pictures else b""  # since they show the user's samples
+            return self.local.add(record, [file.contents for file in built.files], private)
         return None

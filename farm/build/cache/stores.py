@@ -4,6 +4,7 @@
     partly/KEY/VARIANT    one for each lesser extent to which it was checked
 
 An entry is one file: the digest of its record, the record as a line of JSON, and then the artifacts that it lists.
+It may end with a private part, after that part's digest. A copy to another store leaves that behind.
 Everything is verified as it is read, so damage costs a rebuild and never gives a wrong result.
 """
 
@@ -90,10 +91,16 @@ class CacheStore(ABC):
                 return None
         return found
 
-    def add(self, record: Record, artifacts: Sequence[bytes] = ()) -> Entry:
+    def private_part(self, name: str, artifact_bytes: int) -> bytes:
+        """Empty if the entry has none, or it is damaged."""
+        sha256, _, part = (self.get(name) or b"").split(b"\n", 2)[-1][artifact_bytes:].partition(b"\n")
+        return part if digest(part).encode() == sha256 else b""
+
+    def add(self, record: Record, artifacts: Sequence[bytes] = (), private: bytes = b"") -> Entry:
+        tail = [f"{digest(private)}\n".encode(), private] if private else []
         line = _as_json(record).encode()
         entry = Entry(_name_of(record), digest(line), record)
-        self.put({entry.name: b"".join([f"{entry.sha256}\n".encode(), line, b"\n", *artifacts])})
+        self.put({entry.name: b"".join([f"{entry.sha256}\n".encode(), line, b"\n", *artifacts, *tail])})
         return entry
 
     def copy(self, entry: Entry, to: CacheStore) -> bool:

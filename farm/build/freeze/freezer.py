@@ -156,7 +156,11 @@ class Freezer:
         blobs = {*pipelines, *files.values(), *(sha256 for each in pipelines.values() for sha256 in each.buffers)}
         locations = {sha256: each.locations for sha256, each in pipelines.items()}
         described = entry.inputs, files, entry.shapes, entry.tolerance, tuple(blobs), locations
-        return FrozenJob(job.name, job.target, versions, *described, job.limits, job.origin, job.namespaces)
+        frozen = FrozenJob(job.name, job.target, versions, *described, job.limits, job.origin, job.namespaces)
+        if any("debug" in spec.features for spec in job.target.specs):
+            lines = {sha256: tuple(each.seen_from(job.root) for each in own) for sha256, own in locations.items()}
+            return replace(frozen, table_lines=lines)
+        return frozen
 
     def _sample(self, job: Job, name: str) -> str:
         if (path := _path(job, text := job.entry.inputs[name])) not in self._samples:

@@ -6,24 +6,35 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from farm.build.report.markup import extents, text
 from farm.units import duration
 
 if TYPE_CHECKING:
     from farm.build.report.records import JobReport, TimeSpan
+    from farm.build.worker.pictures import Picture
     from farm.build.worker.stages import StageInfo
 
 _LETTER = 6.5  # pixels, on average
 _NAMES, _PLOT, _LANE = 150, 1000, 22
 _MOST_BARS, _STEPS, _HALF = 400, 250, 56
-_BOX_WIDTH, _BOX_HEIGHT, _COLUMN, _ROW = 150, 38, 166, 66
+_MOST_NODES = 64
 _BOW = 60  # of an edge that passes other rows
+_THUMBNAIL = 96
 
 
-def _cut(text: str, width: float) -> str:
+class _Box(NamedTuple):
+    width: int
+    height: int
+
+
+_PLAIN_BOX, _ILLUSTRATED_BOX = _Box(150, 38), _Box(250, 72)
+
+
+def _cut(words: str, width: float) -> str:
     letters = int(width / _LETTER)
-    return escape(text if len(text) <= letters else f"{text[: letters - 1]}\N{HORIZONTAL ELLIPSIS}" * (letters > 3))
+    return escape(words if len(words) <= letters else f"{words[: letters - 1]}\N{HORIZONTAL ELLIPSIS}" * (letters > 3))
 
 
 def timeline(jobs: Sequence[JobReport], seconds: float) -> str:
@@ -36,8 +47,9 @@ def timeline(jobs: Sequence[JobReport], seconds: float) -> str:
         nodes.setdefault(span.node, []).append((span, index))
     total = max(seconds, *(span.end_s for span, _ in spans), 1e-3)
     top, parts = 0, []
-    for node, own in sorted(nodes.items()):
-        parts.append(f'<text x="0" y="{top + 15}"><title>{escape(node)}</title>{_cut(node, _NAMES - 8)}</text>')
+    busiest = sorted(nodes.items(), key=lambda each: -len(each[1]))[:_MOST_NODES]
+    for node, own in sorted(busiest):
+        parts.append(f'<text x="0" y="{top + 15}"><title>{text(node)}</title>{_cut(node, _NAMES - 8)}</text>')
         if len(spans) > _MOST_BARS:
             parts.append(_load_of([span for span, _ in own], total, top))
             top += _LANE
@@ -45,6 +57,8 @@ def timeline(jobs: Sequence[JobReport], seconds: float) -> str:
             parts += [_bar(span, jobs[index], index, total, top) for span, index in lane]
             top += _LANE
         top += 8
+    if len(nodes) > _MOST_NODES:
+        parts.append(f'<text class="faint" y="{(top := top + _LANE) - 7}">and {len(nodes) - _MOST_NODES:,} more</text>')
     return _over_time(parts, total, top)
 
 
@@ -63,7 +77,7 @@ def _bar(span: TimeSpan, job: JobReport, index: int, total: float, top: int) -> 
     left, width = _NAMES + span.start_s * _PLOT / total, taken * _PLOT / total
     kind = "failed" if job.status == "failed" and span is job.spans[-1] else span.step
     return (
-        f'<a href="#job{index}"><title>{escape(label)}: {span.step}, {duration(taken)}</title>'
+        f'<a href="#job{index}"><title>{text(label)}: {span.step}, {duration(taken)}</title>'
         f'<rect class="{kind}" x="{left:.1f}" y="{top}" width="{max(width, 2):.1f}" height="{_LANE - 2}"/>'
         f'<text class="label" x="{left + 3:.1f}" y="{top + 14}">{_cut(label, width - 4)}</text></a>'
     )
@@ -124,12 +138,16 @@ def _rows(stages: Sequence[StageInfo]) -> list[list[str]]:
     return rows[::-1]
 
 
-def stage_graph(stages: Sequence[StageInfo], funcs: Sequence[Mapping[str, Any]]) -> str:
+def stage_graph(
+    stages: Sequence[StageInfo], funcs: Sequence[Mapping[str, Any]], thumbnails: Mapping[str, Picture]
+) -> str:
     """`funcs` are those of a profile, if there is one. Each box is filled by its share of the time."""
     rows, timed = _rows(stages), {func["name"]: func for func in funcs[1:]}
-    width = max(map(len, rows)) * _COLUMN + 2 * _BOW
+    box = _ILLUSTRATED_BOX if thumbnails else _PLAIN_BOX
+    column, pitch = box.width + 16, box.height + 26
+    width = max(map(len, rows)) * column + 2 * _BOW
     places: dict[str, tuple[float, float]] = {
-        name: (width / 2 + (at - (len(row) - 1) / 2) * _COLUMN, 2 + depth * _ROW)
+        name: (width / 2 + (at - (len(row) - 1) / 2) * column, 2 + depth * pitch)
         for depth, row in enumerate(rows)
         for at, name in enumerate(row)
     }
@@ -138,22 +156,38 @@ def stage_graph(stages: Sequence[StageInfo], funcs: Sequence[Mapping[str, Any]])
         x, y = places[stage["name"]]
         for name in stage["reads"]:
             (x0, y0), side = places[name], 1 if places[name][0] + x >= width else -1
-            if y - y0 > _ROW:
-                x0, y0, x1, y1 = x0 + side * _BOX_WIDTH / 2, y0 + _BOX_HEIGHT / 2, x + side * _BOX_WIDTH / 2, y + 10
+            if y - y0 > pitch:
+                x0, y0, x1, y1 = x0 + side * box.width / 2, y0 + box.height / 2, x + side * box.width / 2, y + 10
                 bow = side * min(_BOW + 20, 15 + (y - y0) / 6)
                 edges.append(f'<path d="M{x0} {y0}C{x0 + bow:.0f} {y0 + 20} {x1 + bow:.0f} {y1 - 20} {x1} {y1}"/>')
             else:
-                edges.append(f'<path d="M{x0} {y0 + _BOX_HEIGHT}C{x0} {y - 12} {x} {y - 16} {x} {y}"/>')
-        func, frame = timed.get(stage["name"]), f'x="{x - _BOX_WIDTH / 2}" y="{y}" height="{_BOX_HEIGHT}" rx="4"'
-        detail = f"{duration(func['seconds'])}, {func['share']:.0%}" if func else stage["place"]
-        boxes.append(
-            f'<g class="{stage["place"].partition(" ")[0]}">'
-            f"<title>{escape('{name}: {type}; {place}'.format(**stage))}</title>"
-            f'<rect {frame} width="{_BOX_WIDTH}"/>'
-            + (f'<rect class="share" {frame} width="{_BOX_WIDTH * func["share"]:.1f}"/>' if func else "")
-            + f'<text x="{x}" y="{y + 16}">{_cut(stage["name"], _BOX_WIDTH - 6)}</text>'
-            f'<text class="{"" if func else "faint"}" x="{x}" y="{y + 31}">{_cut(detail, _BOX_WIDTH - 6)}</text></g>'
-        )
-    height = len(rows) * _ROW - (_ROW - _BOX_HEIGHT) + 4
+                edges.append(f'<path d="M{x0} {y0 + box.height}C{x0} {y - 12} {x} {y - 16} {x} {y}"/>')
+        boxes.append(_stage(stage, x - box.width / 2, y, box, timed.get(stage["name"]), thumbnails.get(stage["name"])))
+    height = (len(rows) - 1) * pitch + box.height + 4
     size = f'viewBox="0 0 {width} {height}" width="{width}" style="min-width: {0.7 * width:.0f}px"'
     return f'<svg class="graph" {size}>{"".join(edges + boxes)}</svg>'
+
+
+def _stage(
+    stage: StageInfo, left: float, top: float, box: _Box, func: Mapping[str, Any] | None, thumbnail: Picture | None
+) -> str:
+    about = "{name}: {type}; {place}".format(**stage)
+    lines = [("name", stage["name"]), ("faint", stage["place"])]
+    if func:
+        lines[1] = "", f"{duration(func['seconds'])}, {func['share']:.0%}"
+    frame, image, indent = f'x="{left}" y="{top}" height="{box.height}" rx="4"', "", 0
+    if thumbnail:
+        lines += [("faint", stage["type"]), ("", thumbnail["range"])]
+        about = "; ".join(filter(None, (about, extents(thumbnail["extents"]), thumbnail["range"], thumbnail["note"])))
+    if thumbnail and thumbnail["url"]:
+        place = f'x="{left + 4}" y="{top + 4}" width="{_THUMBNAIL}" height="{box.height - 8}"'
+        image, indent = f'<image {place} href="{escape(thumbnail["url"])}"/>', _THUMBNAIL + 4
+    middle, first = left + (indent + box.width) / 2, top + box.height / 2 - 7.5 * len(lines) + 12
+    texts = "".join(
+        f'<text class="{style}" x="{middle}" y="{first + 15 * at}">{_cut(words, box.width - indent - 6)}</text>'
+        for at, (style, words) in enumerate(lines)
+    )
+    share = f'<rect class="share" {frame} width="{box.width * func["share"]:.1f}"/>' if func else ""
+    kind = stage["place"].partition(" ")[0]
+    outline = f'<title>{text(about, 600)}</title><rect {frame} width="{box.width}"/>'
+    return f'<g class="{kind}">{outline}{share}{image}{texts}</g>'

@@ -7,14 +7,16 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from farm.atomic import sweep, write_files
 from farm.build.job import FrozenJob
+from farm.build.report.earlier import EarlierResults
 from farm.build.report.page import page
-from farm.build.report.records import ArtifactReport, Report
+from farm.build.report.records import ArtifactReport, JobReport, Report
 from farm.build.worker.build_task import BuiltFile
 from farm.digests import digest, digest_of_file
 from farm.project import UsageError
@@ -54,6 +56,7 @@ class OutputFolder:
     def __init__(self, path: Path) -> None:
         """Raises UsageError if the folder cannot be made, or holds a report that is not farm's."""
         self._path = path
+        self._earlier = EarlierResults(path / _LEDGERS / ".measurements")
         self._in_place: set[tuple[str, str]] = set()
         self._require_own_reports()
         try:
@@ -66,8 +69,13 @@ class OutputFolder:
             if os.path.lexists(self._path / name) and not begins_as(self._path / name, start):
                 raise UsageError(_in_the_way(self._path / name))
 
+    def with_earlier_results(self, jobs: Sequence[JobReport]) -> tuple[JobReport, ...]:
+        found = zip(jobs, self._earlier.of(jobs), strict=True)
+        return tuple(replace(job, kept=results) if results else job for job, results in found)
+
     def write_report(self, report: Report) -> None:
         self._require_own_reports()
+        self._earlier.add(report.jobs)
         texts = {REPORT_NAME: f"{report.to_json()}\n", PAGE_NAME: page(report)}
         write_files({self._path / name: text.encode(errors="backslashreplace") for name, text in texts.items()})
 
@@ -93,7 +101,7 @@ class OutputFolder:
     def deliver(self, job: FrozenJob, files: Sequence[BuiltFile]) -> Delivery:
         """Writes a job's artifacts. Those that have not changed keep their dates, so that `make` has nothing to do."""
         stem = _artifact_name(job, "")
-        artifacts = tuple(ArtifactReport(file.kind, stem + file.suffix, file.sha256) for file in files)
+        artifacts = tuple(ArtifactReport(file.kind, stem + file.suffix, file.sha256, file.size) for file in files)
         changes, old = {}, {}
         for file, artifact in zip(files, artifacts, strict=True):
             if (artifact.path, file.sha256) not in self._in_place:

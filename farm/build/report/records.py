@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from farm.build.executors.activity import Summary
 from farm.build.freeze.freezer import PreparedJob
 from farm.build.tasks import Outcome
-from farm.build.worker.build_task import BuildResult
+from farm.build.worker.build_task import AdviceRecord, BuildResult
 from farm.execute.check.result import NOT_BUILT, Check
 
 if TYPE_CHECKING:
+    from farm.build.worker.pictures import Picture
     from farm.build.worker.stages import StageInfo
     from farm.plugins.wrappers.signature import ArgumentInfo
 
@@ -26,6 +27,7 @@ class ArtifactReport:
     kind: str
     path: str
     sha256: str
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,10 @@ class JobReport:
     loop_nest: str
     spans: tuple[TimeSpan, ...] = ()
     findings: dict[str, Any] = field(default_factory=dict)  # in JSON, fields of the job itself
+    kept: Mapping[str, Any] = field(default_factory=dict)  # what earlier commands found of the same library
+    advice: Sequence[AdviceRecord] = ()
+    pictures: Callable[[], bytes] | None = None  # these two are as in a BuildResult, and only for the page
+    difference: Sequence[Picture] = ()
     warnings: tuple[str, ...] = ()
     arguments: Sequence[ArgumentInfo] = ()
     symbols: Sequence[str] = ()  # of the function, its `_argv` and its `_metadata`
@@ -72,6 +78,17 @@ class JobReport:
     why: str | None = None  # it was not taken from the cache
     gradient_of: str | None = None  # the name of the job, for the same target, whose gradient it is
     doc: str = ""  # its generator's docstring
+
+    @property
+    def earlier(self) -> dict[str, Any]:
+        """The kept results that this command has not measured again."""
+        fresh = {kind for kind, record in self.findings.items() if record["status"] != "skipped"}
+        return {kind: record for kind, record in self.kept.items() if kind not in fresh}
+
+    def stated(self) -> dict[str, Any]:
+        fields = {**vars(self), "check": self.check.stated(), **self.findings}
+        del fields["findings"], fields["kept"], fields["pictures"], fields["difference"]
+        return fields | {"earlier": earlier} if self.kept and (earlier := self.earlier) else fields
 
 
 @dataclass(frozen=True)
@@ -92,10 +109,7 @@ class Report:
         head = {"version": 1, "ok": self.ok, "seconds": self.seconds, "warnings": self.warnings, **self.more}
         head |= {"activity": self.activity.stated()} if self.activity.queue else {}
         head |= {"error": self.error} if self.error else {}
-        jobs = [{**vars(job), "check": job.check.stated()} for job in self.jobs]
-        for job in jobs:
-            job.update(job.pop("findings"))
-        lines = ",\n".join(json.dumps(job, default=vars) for job in jobs)
+        lines = ",\n".join(json.dumps(job.stated(), default=vars) for job in self.jobs)
         return f'{json.dumps(head)[:-1]}, "jobs": [\n{lines}\n]}}'
 
 
@@ -120,6 +134,9 @@ def job_report(
         printed="\n".join(filter(None, (prepared.printed, outcome.printed))),
         stages=built.stages if built else (),
         loop_nest=built.loop_nest if built else "",
+        advice=[_shortened_advice(each) for each in built.advice] if built else (),
+        pictures=built.pictures if built else None,
+        difference=built.difference if built else (),
         warnings=tuple(map(shortened, (*prepared.warnings, *(built.warnings if built else ())))),
         arguments=built.arguments if built else (),
         symbols=built.symbols if built else (),
@@ -128,6 +145,10 @@ def job_report(
         doc=job.doc,
         attempts=outcome.attempts and max(outcome.attempts, prepared.attempts),
     )
+
+
+def _shortened_advice(advice: AdviceRecord) -> AdviceRecord:
+    return advice | {"where": advice["where"] and shortened(advice["where"]), "message": shortened(advice["message"])}
 
 
 def shortened(text: str) -> str:

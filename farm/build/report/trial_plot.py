@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from html import escape
+from itertools import starmap
 
-from farm.units import cost_text
+from farm.units import duration, scaled
 
-_LEFT, _TOP, _WIDTH, _HEIGHT = 150, 10, 520, 180
+_LEFT, _TOP, _WIDTH, _HEIGHT = 64, 10, 470, 140
 _TALLEST = 2.0  # times the first cost; slower trials lie along the top
 
 
@@ -24,13 +24,15 @@ def trial_plot(costs: Sequence[float | None], unit: str) -> str:
     best, steps = passed[0][1], []
     for at, cost in passed:
         steps += [point(at, best), point(at, best := min(best, cost))]
-    dots = "".join('<circle cx="{}" cy="{}" r="2" opacity="0.4"/>'.format(*point(*each)) for each in passed)
-    labels = [(_LEFT - 8, point(0, cost)[1] + 4, cost_text(cost, unit)) for cost in (least, most)]
-    labels.append((_LEFT + _WIDTH, _TOP + _HEIGHT + 22, f"{len(costs)} trials"))
-    texts = "".join(f'<text x="{x}" y="{y}" text-anchor="end">{escape(text)}</text>' for x, y, text in labels)
-    line = " ".join(f"{x},{y}" for x, y in steps)
+    dots = "".join('<circle cx="{}" cy="{}" r="2.5"/>'.format(*each) for each in dict.fromkeys(starmap(point, passed)))
+    levels = [(point(0, cost)[1], duration(cost) if unit == "s" else scaled(cost)) for cost in (least, most)]
+    rules = "".join(f'<line x1="{_LEFT}" x2="{_LEFT + _WIDTH}" y1="{y}" y2="{y}"/>' for y, _ in levels)
+    labels = [(_LEFT - 8, y + 4, words) for y, words in levels]
+    labels.append((_LEFT + _WIDTH, _TOP + _HEIGHT + 20, "each trial in order, and the best so far"))
+    texts = "".join(f'<text class="faint" x="{x}" y="{y}" text-anchor="end">{words}</text>' for x, y, words in labels)
+    line = " ".join(f"{x},{y}" for x, y in dict.fromkeys(steps))
     return (
-        f'<svg role="img" aria-label="The best cost against trials" width="{_LEFT + _WIDTH + 10}" '
-        f'height="{_TOP + _HEIGHT + 30}" fill="currentColor" font-size="12">{dots}{texts}'
-        f'<polyline points="{line}" fill="none" stroke="#2a9d55" stroke-width="2"/></svg>'
+        f'<svg class="trials" role="img" aria-label="The best cost against trials" '
+        f'viewBox="0 0 {_LEFT + _WIDTH + 10} {_TOP + _HEIGHT + 26}">'
+        f'{rules}{dots}{texts}<polyline points="{line}"/></svg>'
     )

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from farm.build.job import ScheduleKind
 from farm.execute.check.result import Check
 
 if TYPE_CHECKING:
     from farm.build.worker.loaded_job import LoadedJob
+    from farm.build.worker.pictures import Picture
     from farm.build.worker.stages import StageInfo
     from farm.plugins.wrappers.signature import ArgumentInfo
 
@@ -20,7 +21,17 @@ class BuiltFile:
     kind: str
     suffix: str
     sha256: str
+    size: int
     contents: bytes = field(repr=False)
+
+
+class AdviceRecord(TypedDict):
+    """An `Advice`, as plain data."""
+
+    kind: str
+    func: str | None
+    where: str | None
+    message: str
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,9 @@ class BuildResult:
     loop_nest: str
     arguments: Sequence[ArgumentInfo]
     symbols: Sequence[str]
+    advice: Sequence[AdviceRecord]
+    pictures: Callable[[], bytes] | None  # gives `Pictures` as JSON, or nothing if they are lost; None with no samples
+    difference: Sequence[Picture]  # of a failed check
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import os
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from farm.build.worker.build_task import BuiltFile
+from farm.build.worker.pictures import Picture
 from farm.execute.check.result import ExpectRecord
 from farm.project import Expectation
 
@@ -22,6 +24,12 @@ if TYPE_CHECKING:
 class Sampled:
     arrays: bytes = field(default=b"", repr=False)  # the inputs and the outputs, by name
     skipped: str | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    record: ExpectRecord
+    difference: Sequence[Picture] = ()
 
 
 @dataclass(frozen=True)
@@ -68,7 +76,7 @@ class Judge:
     sampled: Sampled
     modules = ("farm.execute.expectation", "farm.frontends.python")
 
-    def perform(self, job: LoadedJob) -> ExpectRecord:
+    def perform(self, job: LoadedJob) -> Verdict:
         from farm.execute.expectation import Unmet, compare_with_file, compare_with_function
         from farm.frontends.python_function import load_function
 
@@ -87,5 +95,8 @@ class Judge:
             for name, against in expectation.goldens.items():
                 compare_with_file(algorithm, name, against, outputs, tolerance)
         except Unmet as error:
-            return {"status": "failed", "against": str(expectation), "reason": f"{place}: against {against}, {error}"}
-        return {"status": "passed", "against": str(expectation), "reason": None}
+            from farm.build.worker.imaging import difference
+
+            reason, drawn = f"{place}: against {against}, {error}", difference(error.mismatch) if error.mismatch else ()
+            return Verdict({"status": "failed", "against": str(expectation), "reason": reason}, drawn)
+        return Verdict({"status": "passed", "against": str(expectation), "reason": None})

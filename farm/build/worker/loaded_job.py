@@ -68,7 +68,8 @@ class LoadedJob:
 
     def pipeline(self, sha256: str) -> tuple[Algorithm, Schedule]:
         lines = self.frozen.locations.get(sha256)
-        location = partial(placeholder, sha256) if lines is None else lines.__getitem__
+        stand_in = partial(placeholder, sha256, self.frozen.table_lines.get(sha256))
+        location = stand_in if lines is None else lines.__getitem__
         return deserialise(self.blobs[sha256], self.blobs.__getitem__, location)
 
     def _open(self, version: LibraryVersion) -> tuple[Algorithm, Schedule]:

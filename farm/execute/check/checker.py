@@ -36,6 +36,7 @@ from farm.execute.check.compare import (
     errors_between,
     telling_share,
 )
+from farm.execute.check.evidence import Mismatch, SampleRun, mismatch_of
 from farm.execute.check.expected import Expected
 from farm.execute.check.result import Check, CountRecord, OutputErrors
 from farm.host_system import memory_limit
@@ -57,6 +58,10 @@ _DECLINED = (
 
 class CheckFailure(Exception):
     """The library gave a wrong result, returned an error or crashed."""
+
+    def __init__(self, message: str, mismatch: Mismatch | None = None) -> None:
+        super().__init__(message)
+        self.mismatch = mismatch
 
 
 class _Mismatch(CheckFailure):
@@ -106,6 +111,7 @@ class Checker:
         self.trusted: tuple[CallSpec, InputData] | None = None  # inputs that are known to be valid, as samples are
         self.unvaried = {buffer.name for buffer in algorithm.output_buffers}  # no run has made these vary yet
         self._dsp_calls = 0
+        self.sample_run: SampleRun | None = None  # the first on the whole of every sample
         self._first: _Prepared | None = None
         self._compared: list[tuple[CallSpec, list[tuple[_OutputBuffer, Difference]]]] = []
 
@@ -334,6 +340,9 @@ class Checker:
             raise Refused(result.message, result.code)
         if result.code:
             raise CheckFailure(f"it returned error {result.code} for {call}: {result.message.strip()}")
+        sampled = {name: tuple(call.extents()[name]) for name in prepared.contents.sampled}
+        if sampled and sampled == self.samples.extents() and call.scalars == self.samples.scalars:
+            self.sample_run = self.sample_run or SampleRun(call, result.outputs)
         for at, buffer in enumerate(self._buffers):
             arrays = [result.outputs[at]]
             for repeat in result.repeats:
@@ -365,7 +374,8 @@ class Checker:
             raise _Mismatch(
                 f"{name} does not match the reference: {found.outliers} of {right.size} values differ; at ({point}) it"
                 f" is {got[found.worst]} and should be {right[found.worst]}. The call had {prepared.call}."
-                + (advice if allowance else "")
+                + (advice if allowance else ""),
+                mismatch_of(expected, output, element, param, array, found),
             )
         if defined < _TELLING:
             raise Inconclusive(f"with farm's inputs {next(iter(undefined.values()))}")

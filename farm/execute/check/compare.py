@@ -7,7 +7,7 @@ alone can move that far, as where terms cancel or where a float lies right at a 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,7 @@ class Difference:
     outliers: int = 0  # points beyond `relative` and `steps`
     worst: int | None = None  # the index of a wrong point, if the output is wrong
     is_undecided: bool = False  # rounding accounts for it all, but for so much that the output shows nothing
+    beyond: NDArray[Any] | None = field(default=None, compare=False)  # with `worst`, the indices of the outliers
 
 
 def _floats_feeding(algorithm: Algorithm, func: str, element: int) -> list[Expr]:
@@ -140,10 +141,10 @@ def compare(
 
     is_far = errors > widest
     if not allowance.rounding or (is_far.any() and not allowance.rounding_may_jump):
-        return Difference(*figures, worst=int(beyond[np.argmax(errors)]))
+        return Difference(*figures, worst=int(beyond[np.argmax(errors)]), beyond=beyond)
     wrong = unexplained(beyond, errors, allowance.rounding)
     if wrong.size > allowance.outliers * telling:
-        return Difference(*figures, worst=int(wrong[0]))
+        return Difference(*figures, worst=int(wrong[0]), beyond=beyond)
     return Difference(
         *figures, is_undecided=is_far.sum() > max(_FEW, max(_MOST_UNDECIDED, allowance.outliers) * telling)
     )

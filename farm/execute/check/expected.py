@@ -74,11 +74,20 @@ class Expected:
 
     def taken_from(self, array: NDArray[Any], output: int, element: int) -> NDArray[Any]:
         """Takes from a whole buffer the points that `right` gives."""
+        return self._joined(output, element, self._parts(array, output))
+
+    def places(self, output: int, shape: Sequence[int]) -> NDArray[Any]:
+        """Gives the flat index, in a whole buffer, of each point that `right` gives."""
+        return np.concatenate(
+            [part.ravel() for part in self._parts(np.arange(math.prod(shape)).reshape(shape), output)]
+        )
+
+    def _parts(self, array: NDArray[Any], output: int) -> list[NDArray[Any]]:
         starts, parts = [start for start, _ in self._regions[output]], []
         for window in self._of(output):
             cuts = [slice(at - start, at - start + n) for start, (at, n) in zip(starts, window.region, strict=True)]
             parts.append(array[(*reversed(cuts), ...)])
-        return self._joined(output, element, parts)
+        return parts
 
     def point(self, output: int, index: int) -> tuple[int, ...]:
         """Gives the coordinates of one of the values that `right` gives."""

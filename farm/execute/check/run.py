@@ -15,6 +15,7 @@ from farm.execute.arguments.samples import Samples
 from farm.execute.arguments.solver import Refused, SizeSolver, Solution, TooLarge, lowered_for_paths, lowered_for_sizes
 from farm.execute.check.checker import Checker, CheckFailure, Inconclusive, Undecided
 from farm.execute.check.coverage import Coverage
+from farm.execute.check.evidence import Mismatch, SampleRun
 from farm.execute.check.gradients import Findings, against_differences
 from farm.execute.check.result import Check
 from farm.plugins.contracts import Library, RunError
@@ -30,6 +31,8 @@ class CheckOutcome:
     check: Check
     awaits_tools: bool = False  # installing something could change it
     warnings: tuple[str, ...] = ()
+    sample_run: SampleRun | None = None
+    mismatch: Mismatch | None = None
 
 
 def check_build(
@@ -65,6 +68,8 @@ def check_build(
         combined({name: result.check for name, result in results.items()}),
         any(result.awaits_tools for result in results.values()),
         tuple(dict.fromkeys(warning for result in results.values() for warning in result.warnings)),
+        next((result.sample_run for result in results.values() if result.sample_run), None),
+        next((result.mismatch for result in results.values() if result.check.status == "failed"), None),
     )
 
 
@@ -129,7 +134,9 @@ def check_library(
     except Refused as error:
         return CheckOutcome(_refused(base, error, samples))
     except (CheckFailure, RunError) as error:
-        return CheckOutcome(checker.record(replace(base, status="failed", reason=str(error))))
+        failed = checker.record(replace(base, status="failed", reason=str(error)))
+        mismatch = error.mismatch if isinstance(error, CheckFailure) else None
+        return CheckOutcome(failed, sample_run=checker.sample_run, mismatch=mismatch)
     is_complete = quick or not coverage.unrun
     check = replace(
         base,
@@ -138,7 +145,9 @@ def check_library(
         note="\n".join(coverage.notes) or None,
         count=count,
     )
-    return CheckOutcome(checker.record(check), warnings=tuple(dict.fromkeys(coverage.warnings)))
+    return CheckOutcome(
+        checker.record(check), warnings=tuple(dict.fromkeys(coverage.warnings)), sample_run=checker.sample_run
+    )
 
 
 def _refused(base: Check, refusal: Refused, samples: Samples) -> Check:
