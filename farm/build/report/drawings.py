@@ -187,7 +187,8 @@ def _stage(
         f'<text class="{style}" x="{middle}" y="{first + 15 * at}">{_cut(words, box.width - indent - 6)}</text>'
         for at, (style, words) in enumerate(lines)
     )
-    share = f'<rect class="share" {frame} width="{box.width * func["share"]:.1f}"/>' if func else ""
+    filled = f'x="{left + indent}" y="{top}" width="{(box.width - indent) * func["share"]:.1f}"' if func else ""
+    share = filled and f'<rect class="share" {filled} height="{box.height}" rx="4"/>'
     kind = stage["place"].partition(" ")[0]
     outline = f'<title>{text(about, 600)}</title><rect {frame} width="{box.width}"/>'
     return f'<g class="{kind}">{outline}{share}{image}{texts}</g>'

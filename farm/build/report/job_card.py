@@ -119,7 +119,7 @@ def _check(job: JobReport) -> str:
     calls = dict.fromkeys(tuple(map(extents, sizes.values())) for sizes in check.sizes)
     facts.append(f"{counted(len(check.sizes), 'call')} ({check.device or check.runner})")
     if check.max_error is not None:
-        facts.append(f"at most {check.max_error:.2g} from the evaluator")
+        facts.append(f"largest error against the evaluator {check.max_error:.2g}")
     if check.count and "executed" in check.count:
         facts.append("{executed:,} {unit} in the first".format(**check.count))
     sizes = table(list(check.sizes[0])[:12], [call[:12] for call in calls], most=12)

@@ -52,7 +52,8 @@ def measurements(job: JobReport) -> str:
         if when := record.get("measured_at"):
             title += f' <span class="tag">earlier: {text(when[:16].replace("T", " "))} UTC</span>'
         parts.append(section(title, (body(record) if "sizes" in record else "") + notes(said)))
-    return f'<div class="columns">{"".join(parts)}</div>'
+    columns = (f"<div>{column}</div>" for column in (parts[0] + parts[1], parts[2]) if column)
+    return f'<div class="columns">{"".join(columns)}</div>'
 
 
 def _tiles(figures: Mapping[str, str]) -> str:

@@ -52,7 +52,7 @@ def difference(mismatch: Mismatch) -> list[Picture]:
     ImageDraw.Draw(image).circle(centre, 12, outline=(0, 0, 0), width=2)
     counts = f"{np.count_nonzero(is_wrong):,} of {np.count_nonzero(is_compared):,} values"
     note = f"red is wrong{' in any slice' * bool(note)}, and the ring is the point named"
-    note += "; blue was not compared" * (not np.all(compared))
+    note += "; blue was not compared" * (not np.asarray(compared).all())
     url = _url(image.quantize(16, dither=Image.Dither.NONE), is_exact=True)
     extents = list(got.shape[::-1])
     return [
