@@ -17,7 +17,7 @@ SHARE, BUILD, MEASURE, FAILURE = (0xFF, 0x9A, 0x4D), (0x2F, 0x66, 0xC4), (0x17, 
 def drawn(page, tmp_path):
     """The document, and the longest row of pixels of a colour."""
     shot = tmp_path / "page.png"
-    options = [f"--user-data-dir={tmp_path / 'browser'}", "--window-size=1200,1200", f"--screenshot={shot}"]
+    options = [f"--user-data-dir={tmp_path / 'browser'}", "--window-size=1200,2000", f"--screenshot={shot}"]
     command = ["chromium", *CHROMIUM_FLAGS, *options, "--dump-dom", page.as_uri()]
     document = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     pixels = np.asarray(Image.open(shot).convert("RGB"))

@@ -3,10 +3,13 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import lief
+import numpy as np
 import pytest
 
+from farm import hl
 from tests.build.conftest import new_workspace, qemu, workspace  # noqa: F401
 
 HELPER = """\
@@ -132,6 +135,12 @@ def test_a_moved_line_rebuilds_only_debug_and_a_moved_project_nothing(need, buil
     assert f"sums.py:{line_of(GENERATOR, 'update') + 100}" in lines_in(moved.folder / "farm-out/host-debug/sums.so")
 
 
+def test_it_takes_the_schedule_that_was_tuned_without_it(workspace):  # noqa: F811
+    shutil.copytree(Path(__file__).parents[1] / "released/first", workspace.folder, dirs_exist_ok=True)
+    workspace.manifest("dot", targets=["x86-64-linux-avx2-debug"])
+    assert workspace.build("--no-check")["dot"]["schedule"] == "tuned"
+
+
 def test_other_targets_pass_their_checks_with_lines(need, workspace, qemu):  # noqa: F811
     need(shutil.which("llvm-dwarfdump"), "llvm")
     targets = ["arm-64-linux-debug", "hexagon-32-noos-hvx-debug", "wasm-32-wasmrt-wasm_simd128-debug"]
@@ -140,3 +149,13 @@ def test_other_targets_pass_their_checks_with_lines(need, workspace, qemu):  # n
         for path in (each["path"] for each in job["artifacts"] if each["kind"] in ("static", "shared", "wasm")):
             table = run(workspace.folder / "farm-out", "llvm-dwarfdump", "--debug-line", path)
             assert "helper.py" in table and re.search(rf"^0x\w+ +{line_of(GENERATOR, 'update')} ", table, re.M)
+
+
+def test_the_jit_and_compile_to_take_it_too(tmp_path):
+    x, doubled = hl.Var("x"), hl.Func("doubled")
+    doubled[x] = 2 * x  # direct
+    assert np.asarray(doubled.realize([3], hl.Target("host-debug"))).tolist() == [0, 2, 4]
+    doubled.compile_to_assembly(str(tmp_path / "doubled.s"), [], "doubled", hl.Target("host-debug"))
+    text, here = (tmp_path / "doubled.s").read_text(), Path(__file__)
+    assert re.search(rf"\.loc\s+1 {line_of(here.read_text(), 'direct')} ", text)
+    assert here.name in text and str(here.parent) not in text
