@@ -4,13 +4,19 @@ import json
 import os
 import signal
 import time
+from contextlib import closing
 
 import pytest
 
 from benchmarks.devices.ssh_server import free_port
+from farm.build.executors.attaching import attach, private_folder
+from farm.conformance import RunnerChecks
+from farm.plugins.discovery import runner_for
+from farm.plugins.remote import using
+from farm.plugins.target_names import parse_target
 from tests.devices.conftest import until
 
-LINUX = "x86-64-linux"
+LINUX, COOLER = "x86-64-linux", "sys/class/thermal/cooling_device3"
 SIZED = "self.dst.set_estimates([(0, 512), (0, 512)]); self.src.set_estimates([(0, 512), (0, 512)])"
 
 
@@ -45,11 +51,17 @@ def test_a_check_elsewhere_does_not_stand_in_for_one_on_the_device(project, boar
     assert project.build(FARM_DEVICES=board.url)["one"]["status"] == "cached"
 
 
-def test_a_stray_read_on_the_device_fails_the_check(project, board):
-    project.generator("one", value="self.src[hl.unsafe_promise_clamped(x + 200000, 0, 0), y]")
-    job = project.build("--device", board.url, status=None)["one"]
-    assert job["check"]["status"] != "passed" and job["check"]["runner"] == "ssh"
-    assert is_tidy(board)
+class TestTheRunner(RunnerChecks):
+    target = LINUX
+    test_counting_if_it_can = None
+
+    @pytest.fixture(autouse=True)
+    def on_the_board(self, board):
+        (connection,), _ = attach([board.url], private_folder(), is_owner=True)
+        with closing(connection), using(connection.device):
+            assert runner_for(parse_target(LINUX)).name == "ssh"
+            yield
+        assert is_tidy(board)
 
 
 def test_bench_and_profile_name_the_device(project, board):
@@ -73,9 +85,12 @@ def test_targets_says_what_fits(workspace, board):
 
 def test_like_devices_tune_together_and_the_work_outlives_one(project, new_board):
     first, second, other = new_board("first"), new_board("second"), new_board("other", model="Other Board")
-    tuning = project.start("--budget", "10", verb="tune", FARM_DEVICES=f"{other.url}, {first.url} {second.url}")
+    first.write(f"{COOLER}/type", "cpufreq-cpu0\n"), first.write(f"{COOLER}/cur_state", "0\n")
+    tuning = project.start("--budget", "15", verb="tune", FARM_DEVICES=f"{other.url}, {first.url} {second.url}")
     seen = set()
     until(lambda: seen.update(each.pid for each in first.processes("harness")) or len(seen) > 4, 60)
+    first.write(f"{COOLER}/cur_state", "1\n")  # so it holds on to its next measurement
+    until(lambda: first.processes("harness") and second.processes("harness"))
     first.processes("agent")[0].kill()
     found = project.finish(tuning)["one"]["tune"]
     assert second.url in found["measured_on"] and other.url not in found["measured_on"] and not found["failures"]
@@ -120,14 +135,14 @@ def test_timing_keeps_to_the_chosen_cores(project, board, need):
 def test_timing_waits_for_a_throttled_device_off_the_jobs_clock(project, board):
     project.manifest({"source": "one.py", "timeout": 5}, targets=[LINUX])
     project.build("--device", board.url, "--no-check")
-    board.write("sys/class/thermal/cooling_device3/type", "cpufreq-cpu0\n")
-    board.write("sys/class/thermal/cooling_device3/cur_state", "2\n")
+    board.write(f"{COOLER}/type", "cpufreq-cpu0\n")
+    board.write(f"{COOLER}/cur_state", "2\n")
     assert project.build("--device", board.url)["one"]["check"]["status"] == "passed", "a check need not wait"
     process = project.start("--device", board.url, "--seconds", "0.1", verb="bench")
     (harness,) = until(lambda: board.processes("harness"))
     time.sleep(7.5)
     assert sum(harness.cpu_times()[:2]) < 0.05
-    board.write("sys/class/thermal/cooling_device3/cur_state", "0\n")
+    board.write(f"{COOLER}/cur_state", "0\n")
     assert project.finish(process)["one"]["bench"]["status"] == "timed"
 
 

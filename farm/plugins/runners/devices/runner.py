@@ -9,8 +9,8 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from typing import IO
+from weakref import WeakValueDictionary
 
 from farm.digests import digest
 from farm.plugins.contracts import CallArguments, DeviceConnection, Library, RunError, Stopwatch
@@ -28,10 +28,13 @@ _WORTH_KEEPING = 1 << 14
 _IDLE_S, _WARM_UP_S = 0.05, 0.1  # a governor lowers the clock within the one, and has raised it after the other
 
 
-@cache
-def _client(url: str, folder: str, process: int) -> LinkClient:
+_clients: WeakValueDictionary[tuple[RemoteDevice, int], LinkClient] = WeakValueDictionary()
+
+
+def _client(device: RemoteDevice) -> LinkClient:
     """All of a process's sessions share one, so that they can take turns within one lease."""
-    return LinkClient(url, folder)
+    key = device, os.getpid()
+    return _clients.get(key) or _clients.setdefault(key, LinkClient(device.url, device.folder))
 
 
 class DeviceRunner:
@@ -64,13 +67,12 @@ class DeviceRunner:
 
     def open_session(self, library: Library) -> _DeviceSession:
         assert self._device
-        return _DeviceSession(self, library, _client(self._device.url, self._device.folder, os.getpid()))
+        return _DeviceSession(self, library, _client(self._device))
 
     def install(self, library: Library) -> HarnessProgram:
         system = self._device and self._device.system_for(library.target)
         assert self._device and system
-        client = _client(self._device.url, self._device.folder, os.getpid())
-        return _DeviceProgram(client, harness_files(system, library))
+        return _DeviceProgram(_client(self._device), harness_files(system, library))
 
 
 class _DeviceSession(TimedHarnessSession):
