@@ -93,7 +93,7 @@ def _laid_out(pixels: NDArray[Any], like: NDArray[Any], buffer: BufferParam) -> 
     ):
         pixels = pixels[..., :-1]  # many programs add an alpha that hides nothing
     if pixels.shape != view.shape:
-        has, needs = ("{1}x{0} with {2} channels".format(*each.shape) for each in (pixels, view))
+        has, needs = (f"{w}x{h} with {c} channel{'s' * (c > 1)}" for h, w, c in (pixels.shape, view.shape))
         raise ValueError(f"it is {has}, but {buffer.name} is {needs}. Write it again with `farm run`.")
     view[...] = pixels
     return result

@@ -61,7 +61,7 @@ def _unsuitable(port: Port, text: str) -> str | None:
     if not text:
         return "it has no value."
     if port.kind == "scalar":
-        return None if scalar_sample(text) is not None else f"it is a {port.type} scalar. Give it a number."
+        return None if scalar_sample(text) is not None else f"it is {_scalar(port)}. Give it a number."
     suffixes = (*_PICTURES, ".npy") if port.rank in (2, 3) else (".npy",)
     if not text.lower().endswith(suffixes):
         return f"it is a buffer of {_dimensions(port)}. Give it a file that ends in {' or '.join(suffixes)}."
@@ -71,6 +71,10 @@ def _unsuitable(port: Port, text: str) -> str | None:
     names = sorted(os.listdir(folder or ".")) if os.path.isdir(folder or ".") else []
     beside = [os.path.join(folder, name) for name in names if name.lower().endswith(suffixes)]
     return f"there is no such file. {suggest(text, beside, 'such files there')}"
+
+
+def _scalar(port: Port) -> str:
+    return f"a scalar of {port.type}"
 
 
 def _dimensions(port: Port) -> str:
@@ -87,7 +91,7 @@ def _listed(ports: Collection[Port], samples: Mapping[str, str]) -> str:
     rows = []
     for port in ports:
         word = f"{port.name}={'NUMBER' if port.kind == 'scalar' else 'FILE'}"
-        what = f"a {port.type}" if port.kind == "scalar" else f"an {port.kind} of {_dimensions(port)}"
+        what = _scalar(port) if port.kind == "scalar" else f"an {port.kind} of {_dimensions(port)}"
         fallback = port.kind != "output" and _fallback(port, samples)
         rows.append((word, f"{what}; by default {fallback}" if fallback else what))
     width = max(len(word) for word, _ in rows)

@@ -35,7 +35,7 @@ class Intent:
     def _scrambles(self, e: Expr, func: str) -> bool:
         if not is_number(e.type) or is_narrowing(e) or _is_bounded(e):
             return False
-        if e.op is Op.XOR or any(arg in self._hashes for arg in e.args):
+        if (e.op is Op.XOR and e.type.bits >= _HASH_BITS) or any(arg in self._hashes for arg in e.args):
             return True
         if e.op not in (Op.MUL, Op.SHL) or e.type.is_signed or e.type.bits < _HASH_BITS:
             return False
@@ -47,7 +47,7 @@ class Intent:
 
     def is_meant(self, e: Expr) -> bool:
         """Whether an integer operation is part of a hash, or takes one byte or word of a value that is split up."""
-        if e in self._hashes or any(arg in self._hashes for arg in e.args):
+        if e in self._hashes or any(arg in self._hashes or arg.op is Op.XOR for arg in e.args):
             return True
         if not is_narrowing(e) or (whole := e.args[0]).type.is_float:
             return False
@@ -78,11 +78,19 @@ class Intent:
         return "a division" if e.op in _DIVIDING else "a comparison" if e.op in _COMPARING else None
 
 
+def field_of(e: Expr) -> tuple[Expr, int] | None:
+    """Gives the value and the amount, if a cast keeps none of the bits that a right shift has brought in."""
+    if is_narrowing(e) and (shift := _shift_of(e.args[0])) and shift[0] is Op.SHR:
+        return shift[1:] if 0 <= shift[2] <= shift[1].type.bits - e.type.bits else None
+    return None
+
+
 def _shift_of(e: Expr) -> tuple[Op, Expr, int] | None:
     if e.op not in (Op.SHL, Op.SHR, Op.DIV) or not is_number(e.type) or (amount := e.args[1]).op is not Op.CONST:
         return None
     if e.op is Op.DIV:
-        return (Op.SHR, e.args[0], amount.value.bit_length() - 1) if amount.value.bit_count() == 1 else None
+        is_power = amount.value > 0 and amount.value.bit_count() == 1
+        return (Op.SHR, e.args[0], amount.value.bit_length() - 1) if is_power else None
     return e.op, e.args[0], amount.value
 
 

@@ -21,7 +21,7 @@ from farm.compiler.ir.walk import fold
 from farm.compiler.reference.operations import TRANSPARENT
 from farm.compiler.reference.stages import accumulated_terms
 from farm.execute.findings.events import RING, half_turn, is_narrowing, is_number, is_undefined
-from farm.execute.findings.intent import Intent
+from farm.execute.findings.intent import Intent, field_of
 from farm.execute.findings.probes import VISIBLE, Site, event_probe, use_probe
 
 _ORDERING = (Op.MIN, Op.MAX, Op.LT, Op.LE, Op.GT, Op.GE, Op.SATURATING_CAST)
@@ -96,8 +96,14 @@ class ShadowedAlgorithm:
             self.sites.append(Site(function.name, index, e, is_total))
             return event_probe(len(self.sites) - 1, operands, at)
 
+        def combine(e: Expr, below: list[_Shadow]) -> _Shadow:
+            key = probe(e, (e, *e.args), definition.args)
+            if (field := field_of(e)) and memo[field[0]].pending and not self._intent.is_meant(e):
+                return _through_a_shift(e, memo[field[0]], field[1], key)
+            return self._node(e, below, key)
+
         def shadow_of(root: Expr) -> _Shadow:
-            return fold(root, lambda e, below: self._node(e, below, probe(e, (e, *e.args), definition.args)), memo)
+            return fold(root, combine, memo)
 
         placing = _earliest(shadow_of(e).fault for e in (*definition.args, definition.predicate))
         if (terms := accumulated_terms(function.name, definition)) is None:
@@ -186,6 +192,15 @@ def _settled(value: Expr, shadow: _Shadow) -> _Shadow:
     if shadow.pending and value.type.is_signed and value.type.bits >= 32:
         return _Shadow(_earliest((shadow.fault, _visible(shadow.pending))))
     return shadow._replace(exact=None) if value.type.is_float else shadow
+
+
+def _through_a_shift(e: Expr, whole: _Shadow, amount: int, key: Expr | None) -> _Shadow:
+    """`u8(sum >> 8)` is right even if an int16 sum has wrapped, so long as the true result fits."""
+    assert whole.pending and whole.exact
+    exact = make(Op.MATH, F64, (make(Op.MUL, F64, (whole.exact, const(F64, 2.0**-amount))),), "floor")
+    wrong = _while_off(e, _Shadow(None, use_probe("a division", whole.pending), exact)).pending
+    own = _select(make(Op.EQ, BOOL, (whole.pending, ZERO)), key, None)
+    return _while_off(e, _Shadow(_earliest((whole.fault, wrong)), own, exact))
 
 
 def _selected(e: Expr, condition: _Shadow, a: _Shadow, b: _Shadow) -> _Shadow:

@@ -19,6 +19,7 @@ class _Record:
     lines: dict[Node, Location] = field(default_factory=dict)
     # Equal expressions are one node. One that a definition has taken gets a new line if it is written again.
     taken: set[Node] = field(default_factory=set)
+    shared: dict[Location, Location] = field(default_factory=dict)  # one object for each line, to pickle once
 
 
 _record: ContextVar[_Record | None] = ContextVar("source_lines", default=None)
@@ -38,7 +39,7 @@ def note_line(node: Node) -> None:
     if (record := _record.get()) is None or (node in record.lines and node not in record.taken):
         return
     record.taken.discard(node)
-    record.lines[node] = where = user_line()
+    record.lines[node] = where = record.shared.setdefault(line := user_line(), line)
     for below in list(nodes(node.args, lambda each: each not in record.lines)):
         record.lines[below] = where
 
