@@ -1,5 +1,6 @@
 import json
 import re
+import zipfile
 
 import numpy as np
 from PIL import Image
@@ -19,8 +20,10 @@ def test_the_tutorial_does_what_it_says(tmp_path, qemu):  # noqa: F811
     ] * 3
     host = report["jobs"][0]
     assert (host["schedule"], sorted(host["earlier"])) == ("tuned", ["bench", "tune"])
-    assert "<polyline" in (folder / "farm-out/report.html").read_text()
+    assert all(part in (folder / "farm-out/report.html").read_text() for part in ("<polyline", "<img ", ".whl</a>"))
     assert {package["type"] for package in report["packages"]} == {"pypi", "npm", "oci"}
+    with zipfile.ZipFile(next(folder.glob("farm-out/packages/pypi/*.whl"))) as wheel:
+        assert not any(b"data:image" in wheel.read(name) for name in wheel.namelist())
 
     tutorial.save_crops(folder, fresh := tmp_path)
     for path in re.findall(r"\]\((?!https)([^)#]+)", tutorial.PAGE.read_text()):
