@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 from farm.build.job import Job
+from farm.build.report.records import shortened
 from farm.project import UsageError, scalar_sample, suggest
 from farm.running.records import Arguments, Interface, Port
 
@@ -100,7 +101,7 @@ def _listed(ports: Collection[Port], samples: Mapping[str, str]) -> str:
 
 def guard(written: Iterable[tuple[str, str]], read: Iterable[str]) -> None:
     """Raises UsageError unless each (name, path) is a file of its own, by any spelling or link, that is not `read`."""
-    taken = {_identity(path): f"the input {path}" for path in read}
+    taken = {_identity(path): f"the input {shortened(path)}" for path in read}
     for name, path in written:
         if (identity := _identity(path)) in taken:
             raise UsageError(f"cannot write {name} to {path}: that would replace {taken[identity]}. Name another file.")

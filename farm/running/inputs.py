@@ -43,10 +43,12 @@ def load_inputs(algorithm: Algorithm, manifests: Samples, given: Mapping[str, st
 def _array(buffer: BufferParam, path: str) -> tuple[NDArray[Any], str | None]:
     """Image libraries put the channels last, where a planar pipeline would take them for its width."""
     array = read_array(path)
-    is_planar = len(buffer.dims) == 3 and not is_interleaved(buffer) and fixed_extent(buffer, 2) in _CHANNELS
-    if is_planar and array.ndim == 3 and array.shape[2] <= 4 < array.shape[0]:
+    if not (len(buffer.dims) == array.ndim == 3 and array.shape[2] <= 4 < array.shape[0]) or is_interleaved(buffer):
+        return array, None
+    if fixed_extent(buffer, 2) in _CHANNELS:
         return np.moveaxis(array, 2, 0), f"was read as (height, width, channel), since its shape is {array.shape}"
-    return array, None
+    fix = "If that is meant to be its channels, save np.moveaxis(array, 2, 0), or give the input estimates"
+    return array, f"has the shape {array.shape}, so dimension 0 of {buffer.name} is {array.shape[2]} long. {fix}"
 
 
 def _image(buffer: BufferParam, path: str) -> tuple[NDArray[Any], str | None]:

@@ -111,7 +111,7 @@ class _Run:
         read += [str(self._request.manifest), *(os.path.join(job.root, name) for name in job.entry.pipeline_files)]
         read += [path for kind, path in self._prepared.reads.paths if kind == "file"]
         inner = {name: {0: path} for name, path in interface.debug_files.items()} if asked.func is None else {}
-        guard([*arguments.outputs.items(), *((name, own[0]) for name, own in inner.items())], map(shortened, read))
+        guard([*arguments.outputs.items(), *((name, own[0]) for name, own in inner.items())], read)
         self._note(*self._prepared.warnings, *notes)
 
         if asked.func is None:
