@@ -30,6 +30,7 @@ python -m benchmarks image-data          a wasm module given an ImageData, besid
 python -m benchmarks fit FOLDER          the cost model's constants, from timings (has its own --help)
 python -m benchmarks gpu [WORD ...]      checks and times on a GPU, beside a copy (has its own --help)
 python -m benchmarks everyday [NAME ...] no schedule, beside OpenCV, OpenBLAS and ONNX Runtime (has its own --help)
+python -m benchmarks gradients [NAME ...] forward and backward, beside torch.compile (has its own --help)
 """
 # These import farm, which the other commands time.
 _MODULES = {
@@ -39,6 +40,7 @@ _MODULES = {
     "gpu": "gpu",
     "everyday": "everyday.command",
     "fit": "fit.command",
+    "gradients": "gradients.command",
     "image-data": "image_data",
 }
 

@@ -1,4 +1,7 @@
-"""python -m fuzz --cases N [--seed S] [--target T | --halide | --halides-buffers] [--jobs J]"""
+"""python -m fuzz --cases N [--seed S] [--target T | --halide | --halides-buffers] [--jobs J]
+
+python -m fuzz gradients --cases N [--seed S]
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,11 @@ def _count(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m fuzz", description="Compare random pipelines with the reference.")
+    parser = argparse.ArgumentParser(
+        prog="python -m fuzz",
+        description="Compare random pipelines with the reference.",
+        epilog="See also: python -m fuzz gradients --help",
+    )
     add = parser.add_argument
     add("--cases", type=_count, default=200, help="how many cases to run (default 200)")
     add("--seed", type=int, help="the same seed gives the same cases (default: a fresh one)")
@@ -79,6 +86,10 @@ def _print_summary(summary: dict[str, Any]) -> None:
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["gradients"]:
+        from fuzz.gradients import command
+
+        return command.main(sys.argv[2:])
     parser = _parser()
     options = parser.parse_args()
     subject = HALIDE if options.halide else HALIDES_BUFFERS if options.halides_buffers else options.target

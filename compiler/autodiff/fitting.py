@@ -48,6 +48,8 @@ class Fitting:
         except HalideError:
             self.plain_schedule = _at_root({*graph.free, *needed} - graph.inlinable)
             self._lowered = _lowered(forward, self.plain_schedule, machine)
+        inputs = (param.name for param in forward.inputs if isinstance(param, BufferParam))
+        self.needs: dict[str, Box] = {name: self._lowered.touched.get(name, ()) for name in inputs}
 
     @deep_recursion()
     def __call__(self, gradient: Algorithm) -> Algorithm:

@@ -141,23 +141,24 @@ class _Equations:
         self._assign(tap.name, arith.add(arith.add(span.low, arith.mod(offset, stride)), arith.mul(step, stride)))
         self._assign(name, arith.mul(arith.sub(arith.div(offset, stride), step), way * sign))
 
-    def _division_in(self, dim: int) -> tuple[str, int] | None:
-        """Finds a constant by which the longest variable of a coordinate is divided."""
+    def _division_in(self, dim: int) -> tuple[str, int, int] | None:
+        """Finds a constant by which the longest variable of a coordinate is divided, and one that is added first."""
         name = max(self.moving(dim), key=lambda name: self.unknowns[name].size, default="")
         for e in nodes((self.place[dim],), lambda e: name in e.free):
             if e.op in (Op.DIV, Op.MOD) and e.args[1].op is Op.CONST and e.type.is_integer:
-                is_direct = any(atom.op is Op.VAR and atom.name == name for atom in split(e.args[0])[0])
-                if is_direct and 1 < e.args[1].value < self.unknowns[name].size:
-                    return name, e.args[1].value
+                terms, constant = split(e.args[0])
+                factor = sum(c for atom, c in terms.items() if atom.op is Op.VAR and atom.name == name)
+                if factor and 1 < e.args[1].value < self.unknowns[name].size:
+                    return name, e.args[1].value, constant if factor == 1 else 0
         return None
 
-    def _split(self, name: str, divisor: int) -> None:
+    def _split(self, name: str, divisor: int, offset: int) -> None:
         span, size = self.unknowns[name]
-        quotients = Bounds(*(arith.div(end, divisor) for end in span))
+        quotients = Bounds(*(arith.div(arith.add(end, offset), divisor) for end in span))
         remainder = self._fresh(digits := span_of(ZERO, i32(divisor)), divisor, beside=name)
         quotient = self._fresh(quotients, size // divisor, beside=name)
         self.spans[remainder.name], self.values[remainder.name] = digits, remainder
-        self._assign(name, arith.add(arith.mul(quotient, divisor), remainder))
+        self._assign(name, arith.add(arith.mul(quotient, divisor), arith.sub(remainder, offset)))
 
     def _fresh(self, span: Bounds, size: int, beside: str = "") -> Expr:
         """Makes an unknown, whose loop is the outermost or lies just inside that of `beside`."""

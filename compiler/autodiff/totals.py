@@ -18,8 +18,9 @@ from farm.compiler.autodiff.rules import Hazard
 from farm.compiler.errors import Location
 from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import Function, ReductionVar
-from farm.compiler.ir.expr import ZERO, Expr, Op, const, i32, var
+from farm.compiler.ir.expr import TRUE, ZERO, Expr, Op, const, i32, var
 from farm.compiler.ir.types import Type
+from farm.compiler.ir.walk import nodes
 
 _FEW_TERMS = 4  # are written out, so that their sum can be inlined
 
@@ -43,7 +44,7 @@ class Tally:
         self._own = tuple(map(var, args))
         self._box: Box | None = None
         self._hazards = Hazard.NONE
-        self._terms: dict[Expr, list[Expr]] = {}  # by the condition on which they count
+        self._terms: dict[tuple[Expr, Expr], list[Expr]] = {}  # by their limits and their tests
         self._sums: dict[tuple[_RVars, Expr], list[Expr]] = {}
         self._scatters: dict[_RVars, dict[tuple[Expr, ...], list[Expr]]] = {}
         self._padded: dict[tuple[Fold | None, ...], Tally] = {}
@@ -76,8 +77,9 @@ class Tally:
         for (rvars, condition), values in self._sums.items():
             part = program.define(f"d_{self._target}_sum", self._args, [const(self._type, 0)], self._where)
             program.update(part, self._own, [self._added([call(part), *values])], rvars)
-            self._terms.setdefault(condition, []).append(call(part))
-        value = self._added(mostly(condition, self._added(terms)) for condition, terms in self._terms.items())
+            self._terms.setdefault((condition, TRUE), []).append(call(part))
+        parts = self._terms.items()
+        value = self._added(mostly(limits, arith.select(test, self._added(own), 0)) for (limits, test), own in parts)
         same = program.functions.get(value.name) if value.op is Op.CALL and value.args == self._own else None
         if same and len(same.types) == 1 and not (name or self._scatters):
             return Total(same, self._box, self._hazards)
@@ -103,10 +105,10 @@ class Tally:
         if gather.tests or gather.place != self._own:  # it leaves gaps, where the input may hold anything
             self._hazards |= Hazard.MASKED
         if is_few and all(names.isdisjoint(e.free) for e in gather.place):
-            value = arith.select(arith.all_of(map(arith.eq, self._own, gather.place)), value, 0)
+            test = arith.all_of([*gather.tests, *map(arith.eq, self._own, gather.place)])
             for steps in itertools.product(*(range(extent.value) for extent in extents)):
                 at = arith.Substitution({r.name: arith.add(r.min, k) for r, k in zip(gather.rvars, steps, strict=True)})
-                self._terms.setdefault(at(arith.all_of(gather.limits)), []).append(at(value))
+                self._terms.setdefault((at(arith.all_of(gather.limits)), at(test)), []).append(at(gather.value))
         elif gather.place == self._own:
             steady = [limit for limit in gather.limits if names.isdisjoint(limit.free)]
             value = mostly(arith.all_of(limit for limit in gather.limits if limit not in steady), value)
@@ -127,11 +129,22 @@ class Tally:
 
     def _scattered(self, function: Function, rvars: _RVars, stores: dict[tuple[Expr, ...], Expr]) -> Function:
         """One more RVar takes the stores in turn, such as the corners of an interpolation, which share much work."""
-        turn = var(unused("corner", self._args))
-        place = [picked(turn, choices) for choices in zip(*stores, strict=True)]
+        turn, looked_up = var(unused("corner", self._args)), self._tabulated(stores, rvars)
+        place = [picked(turn, [looked_up.get(e, e) for e in choices]) for choices in zip(*stores, strict=True)]
         turns = [ReductionVar(turn.name, ZERO, i32(len(stores)))] * (len(stores) > 1)
         value = arith.add(call(function, place), picked(turn, list(stores.values())))
         return self._forward.program.update(function, place, [value], (*turns, *rvars))
+
+    def _tabulated(self, places: Iterable[tuple[Expr, ...]], rvars: _RVars) -> dict[Expr, Expr]:
+        """Moves the coordinates that take float arithmetic to a Func, which unlike a scatter can use vectors."""
+        coordinates = dict.fromkeys(e for place in places for e in place)
+        costly = [e for e in coordinates if e.reads and any(each.type.is_float for each in nodes((e,)))]
+        if not costly:
+            return {}
+        names = (*(rvar.name for rvar in rvars), *self._args)
+        used = [name for name in names if any(name in e.free for e in costly)]
+        table = self._forward.program.define(f"d_{self._target}_places", used, costly, self._where)
+        return {e: call(table, None, at) for at, e in enumerate(costly)}
 
     def _folded(self, folds: Sequence[Fold | None]) -> Flow:
         """Adds what lies beyond each boundary to the points that it came from, and gives the flow of those."""

@@ -28,7 +28,7 @@ def cycles(tree: Tree, nest: Nest, plain: StageSummary, w: Weights) -> float:
         return math.inf
     summary = graph.summaries.of(stage.func, stage.index, tree.inlined, nest.copies) if nest.copies else plain
     block = _Block(tree, nest, summary, _fused_channels(tree, nest, plain), w)
-    steps, runs = float(nest.count(stage.serial)), nest.blocks(nest.run)
+    steps, runs = nest.count(stage.serial) / max(stage.turns, 1), nest.blocks(nest.run)
     if nest.is_running:
         steps = w.running_steps + (nest.running_terms / nest.blocks(nest.row) if nest.blocks(nest.row) > 1 else 0)
     rows = nest.count([nest.row, *nest.inside, *nest.outside]) * nest.tiles(nest.run)

@@ -117,7 +117,7 @@ class _Loops:
         self.directives += [s.SetKind(loop, kind) for loop, kind in self.kinds.items()]
         self.places = {ComputeAt.ROW: nest.row, ComputeAt.BLOCK: nest.run}
         self.places[ComputeAt.TILE] = outer[0] if outer else OUTERMOST
-        self.places[ComputeAt.STEP] = nest.steps[0] if nest.steps else ""
+        self.places[ComputeAt.STEP] = nest.outer_steps[0] if nest.steps else ""
 
     def _name(self, wanted: str) -> str:
         self.taken.add(name := fresh_name(wanted, self.taken))

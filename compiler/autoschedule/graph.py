@@ -14,7 +14,7 @@ from farm.compiler.autoschedule.affine import FAR, Affine, AffineAnalysis, IntBo
 from farm.compiler.autoschedule.estimates import Estimates
 from farm.compiler.autoschedule.must_inline import funcs_to_keep_inlined
 from farm.compiler.autoschedule.summaries import StageSummary, Summaries
-from farm.compiler.ir.algorithm import Algorithm, Function
+from farm.compiler.ir.algorithm import Algorithm, Definition, Function
 from farm.compiler.ir.expr import EFFECTS, Op
 from farm.compiler.ir.schedule import INLINE, ROOT, PackProducts, RFactor, Schedule, made_by
 from farm.compiler.ir.walk import nodes
@@ -22,6 +22,8 @@ from farm.compiler.lower.funcs.derive import apply_derived
 from farm.compiler.lower.funcs.normalise import Normaliser
 from farm.compiler.machine import Machine
 from farm.compiler.options import Options
+
+_MOST_TURNS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,12 @@ class StageDomain:
     written: tuple[Affine, ...]
     is_scan: bool  # along its first RVar, which vectors can run along
     running: frozenset[str]  # the Vars along which `keep_running_sums` could carry its sum
+    turns: int  # the extent of a first RVar that only picks among a few stores, or else 0
+
+    @property
+    def is_scatter(self) -> bool:
+        """Tells whether data decides where it stores."""
+        return any(coord.irregular.intersection(self.serial[bool(self.turns) :]) for coord in self.written)
 
     def scope(self, box: IntBox) -> dict[str, IntRange]:
         return {**{var: box[dim] for dim, var in self.loops.items()}, **self.rvars}
@@ -92,7 +100,8 @@ class Graph:
             term = summed_term(function.name, stage.args, stage.values) if len(serial) == 1 else None
             running = frozenset(var for var in loops.values() if term and slides_with(term, var, serial[0]))
             is_scan = serial[:1] == (scanned_rvar(function.name, stage),)
-            yield StageDomain(function.name, index, rvars, loops, serial, fixed, written, is_scan, running)
+            turns = _turns(stage) if serial and serial[0] == stage.rvars[0].name else 0
+            yield StageDomain(function.name, index, rvars, loops, serial, fixed, written, is_scan, running, turns)
 
     def stage_scopes(
         self, name: str, box: IntBox, summaries: Mapping[StageDomain, StageSummary]
@@ -153,6 +162,15 @@ class Graph:
         if not stage.rvars or any(t.is_float and (is_strict or t.bits < 32) for t in function.types):
             return False
         return is_commutative(function, stage.index)
+
+
+def _turns(stage: Definition) -> int:
+    """Rolled, such a loop would work out every place and value in each of its turns."""
+    first = stage.rvars[0]
+    tests = (e.args[0] for e in nodes(stage.args) if e.op is Op.SELECT)
+    picks = any(test.op is Op.EQ and test.free == {first.name} and not test.reads for test in tests)
+    is_short = first.min.op is first.extent.op is Op.CONST and 1 < first.extent.value <= _MOST_TURNS
+    return first.extent.value if picks and is_short else 0
 
 
 def _may_be_undefined(function: Function) -> bool:

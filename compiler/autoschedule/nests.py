@@ -48,6 +48,11 @@ class Nest:
     def blocks(self, var: str) -> int:
         return -(-extent(self.scope[var]) // self.block.get(var, 1)) if var else 1
 
+    @property
+    def outer_steps(self) -> tuple[str, ...]:
+        """The STEP loop and those around it. A scatter's is its second, so that vectors can prepare a row for it."""
+        return self.steps[1:] if self.stage.is_scatter and self.steps[1:] else self.steps
+
     def tiles(self, var: str) -> int:
         return -(-self.blocks(var) // self.tile[var]) if var in self.tile else 1
 
@@ -75,7 +80,7 @@ class Nest:
             runs = self.blocks(self.run) / self.tiles(self.run)
             levels += [(ComputeAt.BLOCK, dict.fromkeys((self.run, *self.inside), 1), runs * self.count(self.inside))]
         if self.steps:
-            step = ComputeAt.STEP, dict.fromkeys(self.steps, 1), self.count(self.steps)
+            step = ComputeAt.STEP, dict.fromkeys(self.outer_steps, 1), self.count(self.outer_steps)
             levels.insert(1 if self.rdom_outside else len(levels), step)
         result: list[tuple[ComputeAt, VarRanges, float]] = []
         scope, total = self.scope, 1.0
@@ -130,7 +135,10 @@ def nest_of(graph: Graph, node: FuncNode, stage: StageDomain, scope: VarRanges, 
     for var, size in () if node.path else ((nest.run, choice.tile_width), (nest.row, choice.tile_height)):
         if var and size:
             nest.tile[var] = max(size // nest.block.get(var, 1), 1)
-    if not nest.rdom_outside and not any(child.path[-1] == (stage, ComputeAt.STEP) for child in node.children):
+    if stage.turns:
+        nest.short, nest.steps = stage.serial[:1], stage.serial[1:]
+        nest.copies += (Unrolling(stage.serial[0], stage.turns, scope[stage.serial[0]][0]),)
+    elif not nest.rdom_outside and not any(child.path[-1] == (stage, ComputeAt.STEP) for child in node.children):
         _unroll_rvars(nest, summary, room)
     if (
         nest.row in stage.running

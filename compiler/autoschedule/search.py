@@ -33,9 +33,10 @@ def first_plan(graph: Graph) -> dict[str, FuncPlan]:
     for name in graph.free:
         choice = plan[name] = _first_choice(graph, name, walked.get(name, 0))
         for stage in graph.stages[name]:
+            along = stage.serial[bool(stage.turns)] if stage.is_scatter else stage.loops.get(choice.vector, "")
             for source, dims in graph.summaries.of(name, stage.index, frozenset()).reads.items():
                 for dim, coords in enumerate(dims):
-                    if any(coord.slope(stage.loops.get(choice.vector, "")) for coord in coords):
+                    if any(coord.slope(along) for coord in coords):
                         walked.setdefault(source, dim)
     return plan
 

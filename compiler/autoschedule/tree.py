@@ -72,7 +72,7 @@ class Tree:
         if not node.path:
             places = [ComputeAt.TILE, ComputeAt.ROW] if has_rows(choice, stage) else [ComputeAt.TILE]
         places += [ComputeAt.BLOCK] if choice.vector in stage.loops else []
-        if stage.serial and choice.lanes is not Lanes.TERMS:
+        if stage.serial[bool(stage.turns) :] and choice.lanes is not Lanes.TERMS:
             places.insert(int(not node.path) if choice.rdom_outside else len(places), ComputeAt.STEP)
         return [StageLoop(stage, place) for place in places]
 

@@ -59,7 +59,7 @@ def test_objects_for_several_targets(main):
         ("-g step -o out target=host up", "KEY=VALUE"),
         ("-g step -o out target=host -e nope", "Unrecognized emit option: nope"),
         ("-g step -o out target=host -e cpp", "c_source is not supported"),
-        ("-g step -o out target=host -d 1", "-d 1 is not supported"),
+        ("-g step -o out target=host -d 1", "dst cannot be differentiated: it holds int32"),
         ("-g step -o out target=host -s Adams2019", "unrecognized arguments"),
         ("-g step -o out target=host -f a-b", "cannot name a C function"),
         ("-g step -o out target=host auto_schedule=true", "autoscheduler=NAME"),

@@ -28,7 +28,7 @@ from farm.execute.check.doubles import in_doubles
 Arrays = Mapping[str, NDArray[Any]]
 
 _STEPS = (1e-6, 1e-8)  # as shares of each value. The shorter is less likely to cross a kink
-_DIRECTIONS, _MOST_DIRECTIONS = 2, 5
+_MOST_DIRECTIONS = 5
 _ROUNDING = 1e-15
 
 
@@ -57,7 +57,7 @@ class Differences:
         results = evaluate(in_doubles(self._gradient), self._inputs(call, arrays), regions, budget=Budget(self._effort))
         return dict(zip(self._results.values(), results, strict=True))
 
-    def judge(self, call: CallSpec, arrays: Arrays, results: Arrays, relative: float) -> Verdict:
+    def judge(self, call: CallSpec, arrays: Arrays, results: Arrays, relative: float, directions: int = 2) -> Verdict:
         """`call` and `arrays` are the gradient's arguments, and each result has the shape of its input."""
         inputs, verdict, random = self._inputs(call, arrays), Verdict(), np.random.default_rng(0)
         before = self._outputs(call, inputs)
@@ -66,7 +66,7 @@ class Differences:
             confirmed = {output: 0 for output in self._forward.outputs}
             for _ in range(_MOST_DIRECTIONS):
                 direction = random.standard_normal(values.shape) * np.abs(values)
-                waiting = {output: 0 for output, count in confirmed.items() if count < _DIRECTIONS}
+                waiting = {output: 0 for output, count in confirmed.items() if count < directions}
                 for step in _STEPS:
                     if not waiting:
                         break

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from farm.compiler.ir.expr import ONE, ZERO, const
+from farm.compiler.ir.expr import const
 from farm.hl.api.func import Func
-from farm.hl.buffers.buffer import Buffer
+from farm.hl.buffers.buffer import Buffer, buffer_call
 from farm.hl.expressions.expr import wrap
 from farm.hl.expressions.tuples import Tuple
 from farm.hl.expressions.variables import Range, RangeLike
@@ -56,9 +56,11 @@ def propagate_adjoints(
     seed, bounds = adjoint, output_bounds
     if not isinstance(seed, Func):
         seed = Func(f"{output.state.wanted_name}_adjoint")
-        seed[output.args()] = Tuple([wrap(const(t, 1)) for t in types]) if adjoint is None else adjoint[output.args()]
-        sides = [] if not isinstance(adjoint, Buffer) else [(dim.min, dim.extent) for dim in adjoint.memref.dims]
-        bounds = sides or [(wrap(ZERO), wrap(ONE))] * rank
+        if isinstance(adjoint, Buffer):
+            seed[output.args()] = wrap(buffer_call(adjoint, tuple(arg.ir for arg in output.args())))
+            bounds = [(dim.min, dim.extent) for dim in adjoint.memref.dims]
+        else:
+            seed[output.args()], bounds = Tuple([wrap(const(type_, 1)) for type_ in types]), [(0, 1)] * rank
     if len(seed.state.types) != len(types):
         raise mistake(f"{name} has {len(types)} values, but its adjoint has {len(seed.state.types)}.")
     ranges = [(ends.min.ir, ends.extent.ir) for ends in map(Range, bounds or ())]

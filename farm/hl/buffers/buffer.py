@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from farm.compiler.ir.expr import Expr as Node
 from farm.compiler.ir.expr import Op, make
 from farm.hl.buffers import dlpack
 from farm.hl.buffers.devices import BufferMemory
@@ -315,7 +316,7 @@ class Buffer(BufferMemory, Image[int], BufferExporter):
         if all(isinstance(at, int | np.integer) for at in coordinates):
             return from_stored(self.memref.type, self.on_host().array.item(self._array_index(_integers(coordinates))))
         args = call_arguments(index_nodes(key), self.dimensions(), f'Buffer "{self._name}"')
-        return wrap(make(Op.CALL, self.memref.type, args, self._name + BUFFER_SUFFIX, origin=self))
+        return wrap(buffer_call(self, args))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index = self._array_index(_integers(as_list(key)))
@@ -349,3 +350,7 @@ class Buffer(BufferMemory, Image[int], BufferExporter):
 
     def __buffer__(self, flags: int) -> memoryview:
         return self.exposed().array.data
+
+
+def buffer_call(buffer: Buffer, args: tuple[Node, ...]) -> Node:
+    return make(Op.CALL, buffer.memref.type, args, buffer._name + BUFFER_SUFFIX, origin=buffer)

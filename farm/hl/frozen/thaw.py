@@ -10,7 +10,7 @@ from farm.compiler.ir.algorithm import Definition, Function
 from farm.compiler.ir.expr import Expr as Node
 from farm.compiler.ir.expr import Op, make
 from farm.compiler.ir.walk import nodes, transformer
-from farm.hl.expressions.image import BUFFER_SUFFIX
+from farm.hl.buffers.buffer import buffer_call
 from farm.hl.expressions.variables import ReductionDomain
 from farm.hl.frozen.freeze import FrozenDefinitions
 from farm.hl.frozen.reachable import NAMES_A_SOURCE
@@ -65,7 +65,7 @@ class Thawer:
                 return func_call(self._made[e.name], e.args, e.value)
             source = self._sources[e.name]
             if not isinstance(source, ParameterState):
-                return make(Op.CALL, e.type, e.args, source.name() + BUFFER_SUFFIX, origin=source)
+                return buffer_call(source, e.args)
             return (
                 image_call(source, e.args)
                 if e.op is Op.CALL

@@ -1,0 +1,1 @@
+"""Forward and backward with no schedule, beside `torch.compile`."""

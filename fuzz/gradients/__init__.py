@@ -1,0 +1,1 @@
+"""Random differentiable pipelines, whose gradients must match finite differences."""
