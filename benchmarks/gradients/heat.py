@@ -40,7 +40,7 @@ def pipelines(operator: Operator, shape: Sequence[int], target: hl.Target) -> tu
                 buffer.dim(dim).set_extent(extent)
     frozen = freeze([out], params, target, embed=True)
     fitting = Fitting(frozen.algorithm, backend_for(target.spec).machine(target.spec))
-    return frozen.algorithm, fitting(gradient_of(frozen.algorithm, frozen.schedule))
+    return frozen.algorithm, fitting(gradient_of(frozen.algorithm))
 
 
 def autoscheduled(algorithm: Algorithm, target: hl.Target) -> JitFunction:

@@ -106,7 +106,7 @@ def diffusion() -> Operator:
 
 def recursive_filter() -> Operator:
     """A first-order filter down the columns, whose weight varies from pixel to pixel, as in a domain transform."""
-    height, width = 256, 4096
+    height, width = 32, 32768  # torch.compile unrolls the loop over rows, and takes minutes to compile a longer one
 
     def define(image: hl.ImageParam, weight: hl.ImageParam) -> hl.Func:
         out, r = hl.Func("out"), hl.RDom([(1, image.height() - 1)])

@@ -53,12 +53,25 @@ def in_terms_of(adjoints: dict[str, str]) -> ExprMap:
     )
 
 
+def unscheduled(algorithm: Algorithm, schedule: Schedule) -> Algorithm:
+    """Keeps of a schedule only the constant bounds of the outputs, as constraints, since those decide their sizes."""
+    outputs = []
+    for output in algorithm.outputs:
+        (first, *others), args = output.buffers, algorithm.by_name[output.func].args
+        dims = dict(zip(args, first.dims, strict=True))
+        for bound in schedule.of(output.func).bounds:
+            if bound.min and bound.extent and bound.min.op is bound.extent.op is Op.CONST:
+                dims[bound.var] = replace(dims[bound.var], min=bound.min, extent=bound.extent)
+        outputs.append(Output(output.func, (replace(first, dims=tuple(dims.values())), *others)))
+    return replace(algorithm, outputs=tuple(outputs))
+
+
 @deep_recursion()
-def gradient_of(algorithm: Algorithm, schedule: Schedule) -> Algorithm:
-    """The schedule matters only for the bounds that it gives the outputs. Raises HalideError."""
+def gradient_of(algorithm: Algorithm) -> Algorithm:
+    """Raises HalideError for what cannot be differentiated."""
     names = Program([*algorithm.by_name, *(p.name for p in (*algorithm.arguments, *algorithm.embedded))])
     adjoints = {buffer.name: names.claim(f"_grad_loss_for_{buffer.name}") for buffer in algorithm.output_buffers}
-    seeded = _with_adjoints(algorithm, schedule, adjoints)
+    seeded = _with_adjoints(algorithm, adjoints)
     forward = Forward(seeded, [b.name for b in _input_buffers(algorithm) if b.type.is_float], every_func=False)
     outputs, varies = [], False
     for output in algorithm.outputs:
@@ -91,7 +104,7 @@ def _input_buffers(algorithm: Algorithm) -> list[BufferParam]:
     return [param for param in algorithm.inputs if isinstance(param, BufferParam)]
 
 
-def _with_adjoints(algorithm: Algorithm, schedule: Schedule, adjoints: dict[str, str]) -> Algorithm:
+def _with_adjoints(algorithm: Algorithm, adjoints: dict[str, str]) -> Algorithm:
     """Gives the same Funcs, with an input in the place of each output."""
     rename = in_terms_of(adjoints)
 
@@ -104,7 +117,7 @@ def _with_adjoints(algorithm: Algorithm, schedule: Schedule, adjoints: dict[str,
         dims = (replace(d, min=moved(d.min), extent=moved(d.extent), stride=moved(d.stride)) for d in param.dims)
         return replace(param, dims=tuple(dims))
 
-    seeds = [each for output in algorithm.outputs for each in _adjoint_params(algorithm, schedule, output, adjoints)]
+    seeds = [each for output in algorithm.outputs for each in _adjoint_params(output, adjoints)]
     return Algorithm(
         tuple(replace(function.map(rename), estimates=()) for function in algorithm.functions),
         tuple(map(restated, (*algorithm.inputs, *seeds))),
@@ -114,15 +127,9 @@ def _with_adjoints(algorithm: Algorithm, schedule: Schedule, adjoints: dict[str,
     )
 
 
-def _adjoint_params(
-    algorithm: Algorithm, schedule: Schedule, output: Output, adjoints: dict[str, str]
-) -> Iterator[BufferParam]:
-    first, args = output.buffers[0], algorithm.by_name[output.func].args
-    dims = list(first.dims)
-    for bound in schedule.of(output.func).bounds:
-        if bound.min and bound.extent and bound.min.op is bound.extent.op is Op.CONST:
-            dims[args.index(bound.var)] = replace(dims[args.index(bound.var)], min=bound.min, extent=bound.extent)
-    dims = [replace(dim, stride=dense.stride) for dim, dense in zip(dims, _dense_dims(tuple(dims)), strict=True)]
+def _adjoint_params(output: Output, adjoints: dict[str, str]) -> Iterator[BufferParam]:
+    first = output.buffers[0]
+    dims = [replace(dim, stride=dense.stride) for dim, dense in zip(first.dims, _dense_dims(first.dims), strict=True)]
     for buffer in output.buffers:
         yield BufferParam(adjoints[buffer.name], buffer.type if buffer.type.is_float else F32, tuple(dims))
         fields = [[buffer_field(op, first.name, at) for op in BUFFER_FIELDS] for at in range(len(dims))]

@@ -88,11 +88,12 @@ def mostly(condition: Expr, value: Expr) -> Expr:
     return arith.select(condition, value, const(value.type, 0), LIKELY_TRUE)
 
 
-def picked(index: Expr, choices: Sequence[Expr]) -> Expr:
-    result = choices[-1]
-    for at in reversed(range(len(choices) - 1)):
-        result = arith.select(arith.eq(index, at), choices[at], result)
-    return result
+def picked(index: Expr, choices: Sequence[Expr], first: int = 0) -> Expr:
+    """The selects form a balanced tree, since the time to bound them grows steeply with their depth."""
+    if (half := len(choices) // 2) == 0:
+        return choices[0]
+    arms = picked(index, choices[:half], first), picked(index, choices[half:], first + half)
+    return arith.select(arith.lt(index, first + half), *arms)
 
 
 def flattened(indices: Iterable[Expr], spans: Iterable[Bounds]) -> tuple[Expr, Expr]:

@@ -168,7 +168,7 @@ def _turns(stage: Definition) -> int:
     """Rolled, such a loop would work out every place and value in each of its turns."""
     first = stage.rvars[0]
     tests = (e.args[0] for e in nodes(stage.args) if e.op is Op.SELECT)
-    picks = any(test.op is Op.EQ and test.free == {first.name} and not test.reads for test in tests)
+    picks = any(test.free == {first.name} and not test.reads for test in tests)
     is_short = first.min.op is first.extent.op is Op.CONST and 1 < first.extent.value <= _MOST_TURNS
     return first.extent.value if picks and is_short else 0
 

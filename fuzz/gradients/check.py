@@ -60,7 +60,7 @@ class _Case:
     def outcome(self) -> Outcome:
         forward = self._forward
         try:
-            gradient = gradient_of(forward, self._schedule)
+            gradient = gradient_of(forward)
         except hl.HalideError as error:
             if "no float input reaches it" in error.message:
                 return Outcome("skipped", "the output does not vary")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import random
 import sys
 import textwrap
@@ -12,8 +13,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fuzz.gradients.check import Way, check
-from fuzz.gradients.pipelines import Writer
+from fuzz.gradients.pipelines import generate
 
+_SHORTEST = 500  # characters. Few scripts are shorter
 _WAYS = (*[*[Way.REFERENCE] * 9, Way.AUTOSCHEDULED] * 4, *[Way.REFERENCE] * 9, Way.FUNCS)
 
 
@@ -28,15 +30,19 @@ def main(words: Sequence[str]) -> int:
     add("--seed", type=int, default=random.randrange(10**9), help="the same seed gives the same cases")
     add("--first", type=int, default=0, help="the number of the first case (default 0)")
     add("--way", choices=[way.name.lower() for way in Way], help="compute every gradient this way (default: a mix)")
+    add("--longest", type=int, default=850, metavar="CHARACTERS", help="the limit on a script (default 850)")
+    add("--seconds", type=float, default=math.inf, help="start no case after this long")
     add("--out", type=Path, default=Path("fuzz-out"), help="the folder for failing scripts (default fuzz-out)")
     add("--show", action="store_true", help="print the scripts and run nothing")
     options = parser.parse_args(words)
     started, outcomes, features = time.monotonic(), {way: Counter[str]() for way in Way}, Counter[str]()
     for number in range(options.first, options.first + options.cases):
-        case, way = Writer(options.seed, number), Way[options.way.upper()] if options.way else way_of(number)
+        case, way = generate(options.seed, number, max(options.longest, _SHORTEST)), Way[options.way.upper()] if options.way else way_of(number)
         if options.show:
             print(f"# Seed {options.seed}, case {number}\n{case.script}")
             continue
+        if time.monotonic() - started > options.seconds:
+            break
         outcome = check(case.script, way)
         outcomes[way][outcome.kind] += 1
         if outcome.kind == "passed":
@@ -48,7 +54,8 @@ def main(words: Sequence[str]) -> int:
             path.write_text(textwrap.indent(note, "# ") + case.script, encoding="utf-8")
             print(f"{path}: {outcome.detail.strip().splitlines()[-1]}", file=sys.stderr)
     if not options.show:
-        print(f"{options.cases} cases from {options.first}, seed {options.seed}, in {time.monotonic() - started:.0f} s")
+        count = sum(counts.total() for counts in outcomes.values())
+        print(f"{count} cases from {options.first}, seed {options.seed}, in {time.monotonic() - started:.0f} s")
         for way, counts in outcomes.items():
             print(f"{way}: " + ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", "skipped", "failed")))
         listed = ", ".join(f"{name} {count}" for name, count in sorted(features.items()))

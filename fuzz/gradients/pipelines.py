@@ -46,11 +46,19 @@ class _Source:
     width: int = 1  # of its Tuple
 
 
+def generate(seed: int, number: int, longest: int) -> Writer:
+    """Gives the first script of at most `longest` characters. The time to check one grows steeply with its length."""
+    random = Random(f"{seed} {number}")
+    while len((case := Writer(random)).script) > longest:
+        continue
+    return case
+
+
 class Writer:
     """`features` counts what the script uses."""
 
-    def __init__(self, seed: int, number: int) -> None:
-        self._random = random = Random(f"{seed} {number}")
+    def __init__(self, random: Random) -> None:
+        self._random = random
         self.bits, self.features = random.choice((64, 64, 32)), Counter[str]()
         self._lines, self._sources, self._unread = [_PRELUDE.format(bits=self.bits)], list[_Source](), list[_Source]()
         inputs = [self._input(f"in{at}") for at in range(random.randint(1, 3))]

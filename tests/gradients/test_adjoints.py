@@ -28,7 +28,7 @@ def gradient(define, rank=1, type_=None):
     define(src, out)
     frozen = freeze([out], [src], HOST)
     fitting = Fitting(frozen.algorithm, backend_for(HOST.spec).machine(HOST.spec))
-    return fitting(gradient_of(frozen.algorithm, frozen.schedule))
+    return fitting(gradient_of(frozen.algorithm))
 
 
 def evaluated(algorithm, src, adjoint):

@@ -87,8 +87,8 @@ def test_the_arguments_are_those_of_halides_d_1(project):
         run(
             project, *command, "g.py", "-g", "mix", "-d", "1", "-o", folder, "-e", "function_info_header", "target=host"
         )
-        text = (project.folder / folder / "mix.function_info.h").read_text().replace("$0", "")
-        described.append([re.sub(r"\s", "", line) for line in text.splitlines() if line.strip().startswith('{"')])
+        text = (project.folder / folder / "mix.function_info.h").read_text().replace("$0", "").replace("\\137", "_")
+        described.append(re.findall(r'{"(\w+)", .*::(\w+), (\d), .*(halide_type_\w+), (\d+)', text))
     assert described[0] == described[1] and len(described[0]) == 16
 
 
@@ -126,7 +126,7 @@ def test_a_wrong_rule_fails_the_build_and_a_refusal_names_its_line(project):
 def test_farm_generate(project):
     project.write("g.py", GENERATORS)
     run(project, "-m", "farm", "generate", "g.py", "-g", "square", "-f", "back", "-d", "1", "-o", "out", "target=host")
-    assert re.search(r"int back\(.*src.*for_dst.*dst_wrt_src", (project.folder / "out" / "back.h").read_text())
+    assert re.search(r"int back\(.*src.*for_dst.*dst_wrt_src", (project.folder / "out" / "back.h").read_text(), re.S)
 
 
 def test_the_other_front_ends(project, need):

@@ -1,20 +1,15 @@
 """A slice of `python -m fuzz gradients`, and faults that it must find."""
 
-import itertools
-
 import pytest
 
 from farm.compiler.autodiff import backward, folds, inversion, rules, scans
 from farm.compiler.ir.expr import TRUE, ZERO
 from fuzz.gradients.check import Way, check
-from fuzz.gradients.pipelines import Writer
+from fuzz.gradients.pipelines import generate
 
 
 def outcomes(way, count):
-    """Long scripts take most of the time, so they are left to the command."""
-    scripts = (Writer(5, number).script for number in itertools.count())
-    longest = 1100 if way is Way.REFERENCE else 600
-    return (check(script, way) for script in itertools.islice((s for s in scripts if len(s) < longest), count))
+    return (check(generate(5, number, 850 if way is Way.REFERENCE else 600).script, way) for number in range(count))
 
 
 @pytest.mark.parametrize(("way", "count"), [(Way.REFERENCE, 40), (Way.AUTOSCHEDULED, 2), (Way.FUNCS, 1)])

@@ -186,11 +186,12 @@ def _generate(source: Source, run: GeneratorRun, blobs: dict[str, bytes]) -> Pip
     made = source.instantiate(run.invocation)
     if not run.wants_gradient:
         return _summary(made, run, blobs)
-    from farm.compiler.autodiff.gradient import gradient_of
+    from farm.compiler.autodiff.gradient import gradient_of, unscheduled
     from farm.compiler.ir.schedule import Schedule
 
-    gradient = Instance(gradient_of(made.algorithm, made.schedule), Schedule(), depends_on_autoschedule=False)
-    return replace(_summary(gradient, run, blobs), forward=_summary(replace(made, schedule=Schedule()), run, blobs))
+    forward = Instance(unscheduled(made.algorithm, made.schedule), Schedule(), depends_on_autoschedule=False)
+    gradient = replace(forward, algorithm=gradient_of(forward.algorithm))
+    return replace(_summary(gradient, run, blobs), forward=_summary(forward, run, blobs))
 
 
 def _summary(made: Instance, run: GeneratorRun, blobs: dict[str, bytes]) -> PipelineSummary:

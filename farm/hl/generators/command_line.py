@@ -40,11 +40,12 @@ def _run_generator(flags: GeneratorFlags) -> Iterator[VersionSource]:
         yield algorithm, schedule, target.spec
 
 
-def _gradient(forward: Algorithm, schedule: Schedule, target: Target) -> Algorithm:
+def _gradient(algorithm: Algorithm, schedule: Schedule, target: Target) -> Algorithm:
     from farm.compiler.autodiff.fitting import Fitting
-    from farm.compiler.autodiff.gradient import gradient_of
+    from farm.compiler.autodiff.gradient import gradient_of, unscheduled
 
-    gradient, fitting = gradient_of(forward, schedule), Fitting(forward, backend_for(target.spec).machine(target.spec))
+    forward = unscheduled(algorithm, schedule)
+    gradient, fitting = gradient_of(forward), Fitting(forward, backend_for(target.spec).machine(target.spec))
     for warning in fitting.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     return fitting(gradient)
