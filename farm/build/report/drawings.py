@@ -177,7 +177,7 @@ def _stage(
         lines[1] = "", f"{duration(func['seconds'])}, {func['share']:.0%}"
     frame, image, indent = f'x="{left}" y="{top}" height="{box.height}" rx="4"', "", 0
     if thumbnail:
-        lines += [("faint", stage["type"]), ("", thumbnail["range"])]
+        lines += [("" if func else "faint", stage["type"]), ("", thumbnail["range"])]
         about = "; ".join(filter(None, (about, extents(thumbnail["extents"]), thumbnail["range"], thumbnail["note"])))
     if thumbnail and thumbnail["url"]:
         place = f'x="{left + 4}" y="{top + 4}" width="{_THUMBNAIL}" height="{box.height - 8}"'

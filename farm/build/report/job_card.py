@@ -118,11 +118,10 @@ def _check(job: JobReport) -> str:
         return ""
     calls = dict.fromkeys(tuple(map(extents, sizes.values())) for sizes in check.sizes)
     facts.append(f"{counted(len(check.sizes), 'call')} ({check.device or check.runner})")
-    if check.max_error is not None:
-        facts.append(f"largest error against the evaluator {check.max_error:.2g}")
     if check.count and "executed" in check.count:
         facts.append("{executed:,} {unit} in the first".format(**check.count))
     sizes = table(list(check.sizes[0])[:12], [call[:12] for call in calls], most=12)
+    error = None if check.max_error is None else f"Against the evaluator: largest error {check.max_error:.2g}"
     expected = check.expect and f"Against {check.expect['against']}: {check.expect['status']}"
     skip = check.expect["reason"] if check.expect and check.expect["status"] == "skipped" else None
-    return sizes + notes([", ".join(facts), expected], "faint") + notes([skip])
+    return sizes + notes([", ".join(facts), error, expected], "faint") + notes([skip])
