@@ -21,8 +21,7 @@ _MANIFEST = """
 targets: [host]
 generators:
   - {source: kernels.py, generator: add, matrix: {type: [float32, float64]}}
-  - {source: kernels.py, generator: scale, params: {gain.type: float32}}
-  - {source: kernels.py, generator: scale, name: scale_half, params: {gain.type: float16}}
+  - {source: kernels.py, generator: scale}
 """
 _KERNELS = """
 import halide as hl
@@ -46,11 +45,11 @@ class add:
 @hl.generator()
 class scale:
     src = hl.InputBuffer(hl.Float(32), 3)
-    gain = hl.InputScalar(None)
+    gain = hl.InputScalar(hl.Float(32))
     dst = hl.OutputBuffer(hl.Float(32), 3)
 
     def generate(self):
-        self.dst[x, y, c] = self.src[x, y, c] * hl.f32(self.gain)
+        self.dst[x, y, c] = self.src[x, y, c] * self.gain
         self.dst.reorder(c, x, y)
         for buffer in (self.src, self.dst.output_buffer()):
             buffer.dim(0).set_stride(3)
@@ -66,7 +65,7 @@ _ARRAYS = {
     "a scalar, and an interleaved output": ("k.scale(rgb, 2.0)", "np.add(rgb, rgb)"),
     "three transposed arrays, all copied": ("k.add(at, bt, out_t)", "np.add(at, bt, out_t)"),
     "an input through DLPack": ("k.add(foreign, b)", "np.add(np.from_dlpack(foreign), b)"),
-    "a float16 scalar, left to Python": ("k.scale_half(rgb, 2.0)", "np.add(rgb, rgb)"),
+    "left to Python: `shape` is an array": ("k.add(a, b, shape=fours)", "np.add(a, b)"),
 }
 _TENSORS = {"tensors, beside `torch.add`": ("k.add(tensor, tensor)", "torch.add(tensor, tensor)")}
 
@@ -101,4 +100,4 @@ def _arrays() -> dict[str, object]:
     sizes = itertools.cycle([np.ones((rows, columns), np.float32) for rows in range(1, 9) for columns in range(1, 9)])
     arrays = {"a": a, "b": b, "out": out, "at": a.T, "bt": b.T, "out_t": out.T, "wide": a.astype(np.float64)}
     rgb = np.ones((4, 4, 3), np.float32).transpose(2, 0, 1)
-    return arrays | {"rgb": rgb, "foreign": foreign, "sizes": sizes}
+    return arrays | {"rgb": rgb, "fours": np.array([4, 4]), "foreign": foreign, "sizes": sizes}

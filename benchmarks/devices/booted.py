@@ -20,8 +20,9 @@ import platform, numpy as np, farm_examples
 src = np.random.default_rng(0).integers(0, 256, (123, 211), np.uint8)
 edge = np.pad(src, 1, "edge").astype(int)
 columns = edge[:-2] + 2 * edge[1:-1] + edge[2:]
-farm_examples.gaussian_taps_3(src, dst := np.empty_like(src))
-assert np.array_equal(dst, (columns[:, :-2] + 2 * columns[:, 1:-1] + columns[:, 2:] + 8) >> 4)
+for _ in range(2):  # the first call is made from Python, and the second from C
+    farm_examples.gaussian_taps_3(src, dst := np.zeros_like(src))
+    assert np.array_equal(dst, (columns[:, :-2] + 2 * columns[:, 1:-1] + columns[:, 2:] + 8) >> 4)
 print("The wheel gives NumPy's pixels on", platform.machine())
 """
 

@@ -20,8 +20,8 @@ class blend:
         self.add_output("dst", hl.OutputBuffer(self.type, 2))
 
     def generate(self):
-        left = hl.BoundaryConditions.repeat_edge(self.a)[x - 1, y]
-        self.dst[x, y] = (left if self.power == 1 else left * left) * self.b[x, y] * self.gain
+        first = self.a[x, y]
+        self.dst[x, y] = (first if self.power == 1 else first * first) * self.b[x, y] * self.gain
         self.dst.parallel(y)
         for buffer in (self.a, self.b, self.dst):
             buffer.set_estimates([(0, 64), (0, 64)])

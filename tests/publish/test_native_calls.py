@@ -10,7 +10,10 @@ import numpy as np
 import pytest
 
 from farm import hl
+from farm.hl.frozen.freeze import freeze
 from farm.plugins.formats.in_wheel.arrays import Arrays
+from farm.plugins.formats.in_wheel.values import scalar
+from farm.plugins.wrappers.signature import signature
 from tests.publish.test_shapes import CASES, arguments_and_values, image, line, random_extent, with_strides, x, y
 
 
@@ -84,6 +87,44 @@ def test_formulas(natively):
         for _ in range(6):
             taken += agree(natively, arguments, [np.zeros(rng.randint(1, 40), np.int32), np.array(rng.randint(-9, 9))])
     assert taken > 250
+
+
+@pytest.mark.parametrize(
+    "type_", [hl.Float(16), hl.BFloat(16), hl.Float(32), hl.Float(64), hl.Bool(), hl.Int(8), hl.UInt(64)]
+)
+def test_scalars(kernels, type_):
+    plans = importlib.import_module(f"{kernels.__name__}._farm.plans")
+    frozen = freeze([line(0)], [hl.Param(type_)], hl.Target("host"))
+    arguments, seen, rng = signature(frozen.algorithm), [], random.Random(0)
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_void_p))
+    def record(argv):
+        seen.append(ctypes.string_at(argv[0], type_.bytes()))
+        return 0
+
+    plan, taken = plans.plan(arguments, ctypes.cast(record, ctypes.c_void_p).value, False, None), 0
+    values = [
+        0,
+        -0.0,
+        True,
+        np.True_,
+        np.int16(-3),
+        np.float32(0.1),
+        2**63,
+        1e39,
+        65519.9,
+        65520,
+        np.inf,
+        np.nan,
+        "1",
+        None,
+    ]
+    values += [*range(-130, 130), *(rng.randint(-4096, 4096) * 2.0 ** rng.randint(-40, 8) for _ in range(2000))]
+    for value in values:
+        if plans.call_natively([plan], value, None, (1,)) is not None:
+            assert seen.pop() == scalar(arguments[0], value).tobytes(), value
+            taken += 1
+    assert taken > (1500 if type_.is_float() else 130)
 
 
 def scrambled(rng, shape):

@@ -65,9 +65,11 @@ def test_hatch_makes_the_same_wheel_from_an_sdist_and_another_platforms_too(tmp_
     with tarfile.open(build(folder, "sdist")) as sdist:
         sdist.extractall(tmp_path, filter="data")
     assert build(tmp_path / "mylib-1.0").read_bytes() == wheel.read_bytes()
+    (folder / "pyproject.toml").write_text(recipe("toml").replace('dependencies = ["numpy"]', ""))
     mac = build(folder, FARM_WHEEL_PLATFORM="arm-64-osx")
     libraries = [name for name in zipfile.ZipFile(mac).namelist() if "_libraries" in name]
     assert mac.name.endswith("macosx_11_0_arm64.whl")
+    assert b"Requires-Dist: numpy" in zipfile.ZipFile(mac).read("mylib-1.0.dist-info/METADATA")
     assert libraries == ["mylib/_kernels/_libraries/arm-64-osx/negate.dylib"]
 
 

@@ -14,7 +14,7 @@ import pytest
 from tests.publish.conftest import run
 
 A, B = np.random.default_rng(0).integers(1, 5, (2, 6, 7)).astype(np.float32)
-BLENDED = np.pad(A, ((0, 0), (1, 0)), "edge")[:, :-1] * B * 2
+BLENDED = A * B * 2
 
 
 def script(kernels, text, *folders):
@@ -85,8 +85,10 @@ def test_a_mistake_is_named_once_the_function_is_warm(kernels, change, kind, wor
         kernels.mix_power_1(**good | change)
 
 
-def test_other_bytes_orders_and_empty_arrays(kernels):
+def test_unknown_shapes_other_byte_orders_and_empty_arrays(kernels):
     kernels.halve(np.ones(4), shape=(2,))
+    with pytest.raises(TypeError, match="do not decide the shape of dst"):
+        kernels.halve(np.ones(4))
     with pytest.raises(TypeError, match="src must be a 1-D array of float64"):
         kernels.halve(np.ones(4, ">f8"), shape=(2,))
     assert kernels.halve(np.ones(4), shape=(0,)).shape == (0,)
@@ -148,7 +150,7 @@ for module in (lab, other):
     try:
         module.blend(a, a, 1, shape=(65, 65))
     except module.PipelineError as error:
-        print(error.code, 'Input buffer b' in str(error))
+        print(error.code, 'Input buffer a' in str(error))
 """
     assert " ".join(script(kernels, text, tmp_path)) == "4 3 4 6 3 0 3 4 False -4 True -4 True"
     with pytest.raises(ValueError, match="count is -1"):

@@ -14,14 +14,9 @@ from .calls import Function
 from .formulas import mentions
 from .libraries import builds
 from .symbolic import SymbolicArrays
-from .values import BFLOAT, scalar
+from .values import BFLOAT, is_float, scalar
 
-_FLOAT = 2  # the C interface's code for the type
 _NAMESPACE = __name__.rsplit(".", 2)[0].replace(".", "_")
-
-
-def is_float(argument: ArgumentInfo) -> bool:
-    return argument["type"][0] in (_FLOAT, BFLOAT)
 
 
 def dtype_name(argument: ArgumentInfo) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 
 from .arrays import ArgumentInfo
 from .formulas import Formula, mentions
+from .values import is_float
 
 Plan = tuple[Any, ...]
 _CODES = (
@@ -61,14 +62,11 @@ def plan(arguments: Sequence[ArgumentInfo], entry: int, takes_context: bool, fai
 
 
 def _kind(argument: ArgumentInfo) -> object:
-    """Python converts a scalar of 16 bits that is not an integer."""
     if "dims" in argument:
         return np.dtype(argument["dtype"])
-    if argument["dtype"] in ("float32", "float64"):
+    if is_float(argument):
         return (float, np.floating, *_INTEGERS)
-    if argument["dtype"] == "bool":
-        return (*_INTEGERS, np.bool_)
-    return () if argument["type"] in ([2, 16], [4, 16]) else _INTEGERS
+    return (*_INTEGERS, np.bool_) if argument["dtype"] == "bool" else _INTEGERS
 
 
 def _agreed(length: dict[str, Any] | None) -> Formula:

@@ -13,8 +13,8 @@ from torch.autograd import forward_ad
 
 from .arrays import ArgumentInfo, require_shape
 from .libraries import builds
-from .operators import Operator, dtype_name, is_float
-from .values import as_array, choose, require_fit, scalar
+from .operators import Operator, dtype_name
+from .values import as_array, choose, is_float, require_fit, scalar
 
 _OPERATORS = {name: Operator(name) for name in builds()}
 

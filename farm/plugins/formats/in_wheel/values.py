@@ -10,10 +10,14 @@ import numpy as np
 
 from .arrays import ArgumentInfo
 
-BFLOAT = 4  # the C interface's code for the type
-# DLPack's codes. The first two of these are the host's memory, pinned by a GPU's driver.
-_READABLE_DEVICES = (3, 11, 1, 13)
+_FLOAT, BFLOAT = 2, 4  # the C interface's codes
+# DLPack's codes: the CPU, and memory that a GPU's driver has pinned or manages.
+_READABLE_DEVICES = (1, 3, 11, 13)
 _DEVICE_NAMES = {2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 14: "oneAPI"}
+
+
+def is_float(argument: ArgumentInfo) -> bool:
+    return argument["type"][0] in (_FLOAT, BFLOAT)
 
 
 def scalar(argument: ArgumentInfo, value: Any) -> Any:

@@ -147,5 +147,6 @@ static bool lay_out(const Call *call, Argument *argument) {
     if (argument->wanted->role == OUTPUT && overlaps_itself(&argument->buffer)) return false;
     const Fit fit = fit_of(call, argument, argument->given);
     if (fit != NEEDS_A_COPY) return fit == SUITS;
-    return allocate(call, argument) && copy_array(call, argument->made, argument->given);
+    if (!allocate(call, argument)) return false;
+    return argument->wanted->is_filled || copy_array(call, argument->made, argument->given);
 }

@@ -9,16 +9,37 @@ static bool is_one_of(PyObject *value, PyObject *classes) {
     return false;
 }
 
+// Rounds to even. The number is under 65520 in size, which would round to infinity.
+static int64_t float16_bits(double number) {
+    union {
+        double value;
+        int64_t bits;
+    } size = {__builtin_fabs(number)}, scale;
+    const int64_t exponent = size.value < 0x1p-14 ? -14 : (size.bits >> 52) - 1023;
+    scale.bits = (1023 + 10 - exponent) << 52;
+    const int32_t steps = (int32_t)(size.value * scale.value + 0x1p52 - 0x1p52);
+    return (__builtin_signbit(number) ? 0x8000 : 0) | (((exponent + 14) << 10) + steps);
+}
+
+// NumPy warns of an overflow, so that is left to it.
+static bool read_float(Argument *argument, PyObject *given) {
+    const Parameter *wanted = argument->wanted;
+    const double number = argument->number = argument->scalar.wide = PyFloat_AsDouble(given);
+    if (number == -1 && PyErr_Occurred()) return false;
+    argument->has_number = wanted->bits >= 32;
+    if (wanted->bits == 64) return true;
+    if (wanted->bits == 16 && wanted->code == halide_type_float)
+        return __builtin_fabs(number) < 65520 && (argument->scalar.whole = float16_bits(number), true);
+    argument->number = argument->scalar.single = (float)number;
+    const uint32_t bits = (uint32_t)argument->scalar.whole;
+    if (wanted->code == halide_type_bfloat) argument->scalar.whole = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return !__builtin_isinf(argument->number) == !__builtin_isinf(number);
+}
+
 static bool read_scalar(const Call *call, Argument *argument, PyObject *given) {
     const Parameter *wanted = argument->wanted;
     if (!is_one_of(given, kind_of(call, argument))) return false;
-    argument->has_number = true;
-    if (wanted->code == halide_type_float) {
-        const double number = argument->number = argument->scalar.wide = PyFloat_AsDouble(given);
-        if (wanted->bits == 32) argument->number = argument->scalar.single = (float)number;
-        // NumPy warns of an overflow.
-        return !(number == -1 && PyErr_Occurred()) && !__builtin_isinf(argument->number) == !__builtin_isinf(number);
-    }
+    if (wanted->code == halide_type_float || wanted->code == halide_type_bfloat) return read_float(argument, given);
     const int64_t whole = wanted->bits == 1 ? PyObject_IsTrue(given) : PyLong_AsLongLong(given);
     if (whole == -1 && PyErr_Occurred()) return false;
     argument->scalar.whole = whole;
@@ -67,7 +88,7 @@ static bool infer_shape(const Call *call, Argument *output) {
     for (int d = 0; d < output->wanted->rank; d++) {
         int32_t *extent = &output->buffer.dim[d].extent;
         if (sibling) *extent = sibling->buffer.dim[d].extent;
-        else if (!apply(call, output->axes[d].length, extent) || *extent < 0) return false;
+        else if (!output->axes[d].length || !apply(call, output->axes[d].length, extent) || *extent < 0) return false;
     }
     return true;
 }
