@@ -72,10 +72,8 @@ class Fitting:
     def _usual_region(self, buffer: BufferParam) -> tuple[tuple[int, int], ...]:
         """Where nothing is said of an input, and its own size decides nothing, it is what the pipeline reads."""
         sides = list(self._estimates.buffers[buffer.name])
-        touched = self._lowered.touched.get(buffer.name, ())
-        measured = {
-            e.value for e in nodes(end for span in touched for end in span) if _is_field_of(buffer, e.op, e.name)
-        }
+        below = nodes(end for span in self._lowered.touched.get(buffer.name, ()) for end in span)
+        measured = {e.value for e in below if e.op in BUFFER_FIELDS and e.name == buffer.name}
         for dim, span in enumerate(self._graph.regions.get(buffer.name, ())):
             is_open = dim not in measured and not self._estimates.stated(buffer)[dim]
             if is_open and extent(span) < FAR / 4:
@@ -96,10 +94,6 @@ class Fitting:
                     parts = (f"for adjoints of this size, {buffer.name} must reach from ", span.low, " to ", span.high)
                     message = [string(p) if isinstance(p, str) else moved(written(p)) for p in parts]
                     yield Requirement(moved(written(condition)), (*message, string(f" in dimension {dim}")))
-
-
-def _is_field_of(buffer: BufferParam, op: Op, name: str) -> bool:
-    return op in BUFFER_FIELDS and name == buffer.name
 
 
 def _has_points(box: Box) -> Expr:

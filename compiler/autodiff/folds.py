@@ -91,12 +91,11 @@ def _fold(outer: Expr, e: Expr, core: Expr) -> Fold | None:
     high = reduce(arith.minimum, limits.highs) if limits.highs else None
     least, most = limits_anywhere(Selects()(inward))
     # Where the ends cross, everything goes to one of them, which is then the whole interior.
-    for ends in [(low, arith.maximum(low, high)), (arith.minimum(low, high), high)] if low and high else [(low, high)]:
-        if all(
-            not end or (a and b and at_most(a, b, THOROUGH))
-            for end, a, b in zip(ends, (ends[0], most), (least, ends[1]), strict=True)
-        ):
-            return Fold(outer, inward, *ends)
+    choices = [(low, arith.maximum(low, high)), (arith.minimum(low, high), high)] if low and high else []
+    for first, last in choices or [(low, high)]:
+        stays_above = not first or (least and at_most(first, least, THOROUGH))
+        if stays_above and (not last or (most and at_most(most, last, THOROUGH))):
+            return Fold(outer, inward, first, last)
     return None
 
 
