@@ -91,8 +91,10 @@ def _fold(outer: Expr, e: Expr, core: Expr) -> Fold | None:
     high = reduce(arith.minimum, limits.highs) if limits.highs else None
     least, most = limits_anywhere(Selects()(inward))
     # Where the ends cross, everything goes to one of them, which is then the whole interior.
-    choices = [(low, arith.maximum(low, high)), (arith.minimum(low, high), high)] if low and high else []
-    for first, last in choices or [(low, high)]:
+    choices = [(low, high)]
+    if low and high:
+        choices = [(low, arith.maximum(low, high)), (arith.minimum(low, high), high)]
+    for first, last in choices:
         stays_above = not first or (least and at_most(first, least, THOROUGH))
         if stays_above and (not last or (most and at_most(most, last, THOROUGH))):
             return Fold(outer, inward, first, last)

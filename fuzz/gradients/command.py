@@ -37,7 +37,10 @@ def main(words: Sequence[str]) -> int:
     options = parser.parse_args(words)
     started, outcomes, features = time.monotonic(), {way: Counter[str]() for way in Way}, Counter[str]()
     for number in range(options.first, options.first + options.cases):
-        case, way = generate(options.seed, number, max(options.longest, _SHORTEST)), Way[options.way.upper()] if options.way else way_of(number)
+        case, way = (
+            generate(options.seed, number, max(options.longest, _SHORTEST)),
+            Way[options.way.upper()] if options.way else way_of(number),
+        )
         if options.show:
             print(f"# Seed {options.seed}, case {number}\n{case.script}")
             continue

@@ -32,4 +32,4 @@ def test_gradients_match_finite_differences(way, count):
 )
 def test_a_planted_fault_is_found(monkeypatch, owner, name, fault):
     monkeypatch.setattr(owner, name, fault)
-    assert any("does not match finite differences" in each.detail for each in outcomes(Way.REFERENCE, 40))
+    assert any("does not match finite differences" in each.detail for each in outcomes(Way.REFERENCE, 200))

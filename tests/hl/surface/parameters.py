@@ -123,7 +123,7 @@ def bounds_of_inputs(hl):
 
 def adjoints(hl):
     x, gain, f = hl.Var("x"), hl.Param(hl.Float(32), "gain", 3), hl.Func("f")
-    src, weights = (hl.Buffer(np.arange(n, dtype=np.float32)) for n in (5, 4))
-    f[x] = hl.sin(src[x]) * src[x + 1] * gain
-    derivatives = hl.propagate_adjoints(f, weights), hl.propagate_adjoints(f, hl.lambda_func(x, 2.0), [hl.Range(1, 2)])
-    return [np.array(each) for d in derivatives for each in (d[src].realize([5]), d[gain].realize())]
+    src = hl.Buffer(np.arange(5, dtype=np.float32))
+    f[x] = hl.sin(src[x]) * hl.BoundaryConditions.repeat_edge(src)[x + 1] * gain
+    d = hl.propagate_adjoints(f, hl.lambda_func(x, x + 2.0), [hl.Range(0, 5)])
+    return [np.array(d[src].realize([5])), np.array(d[gain].realize())]
