@@ -125,5 +125,7 @@ def adjoints(hl):
     x, gain, f = hl.Var("x"), hl.Param(hl.Float(32), "gain", 3), hl.Func("f")
     src = hl.Buffer(np.arange(5, dtype=np.float32))
     f[x] = hl.sin(src[x]) * src[4 - x] * gain
-    d = hl.propagate_adjoints(f, hl.lambda_func(x, x + 2.0), [hl.Range(0, 5)])
+    loss = hl.Func("loss")
+    loss[()] = hl.sum(f[hl.RDom([(0, 4)]).x])
+    d = hl.propagate_adjoints(loss)
     return [np.array(d[src].realize([5])), np.array(d[gain].realize())]
