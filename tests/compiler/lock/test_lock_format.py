@@ -22,7 +22,7 @@ from farm.compiler.schedule_data import from_data, generator_digest, to_data
 from tests.compiler.lock import sample
 
 STORED = Path(__file__).with_name("format_1.json").read_text()
-NOT_STORED = {"where", "estimates", "estimate", "min_estimate", "extent_estimate"}
+NOT_STORED = {"where", "lines", "debug_file", "estimates", "estimate", "min_estimate", "extent_estimate"}
 
 
 def classes_in(module):
