@@ -66,8 +66,10 @@ class Model:
         stages = (pair for root in self.roots(plan) for pair in zip(root.nests, root.costs, strict=True))
         return sum(self.parallelism(nest, cost).cycles for nest, cost in stages)
 
-    def cycles(self, root: Production) -> float:
-        return sum(self.parallelism(nest, cost).cycles for nest, cost in zip(root.nests, root.costs, strict=True))
+    def cycles(self, root: Production, slowness: float) -> float:
+        """In those of a clock that is so many times as fast. Memory takes as long by either."""
+        costs = (cost._replace(arithmetic=cost.arithmetic * slowness) for cost in root.costs)
+        return sum(self.parallelism(nest, cost).cycles for nest, cost in zip(root.nests, costs, strict=True))
 
     def roots(self, plan: Plan) -> list[Production]:
         tree = self.tree = Tree(self.graph, plan)

@@ -23,23 +23,21 @@ class Costed(NamedTuple):
     cycles: Mapping[str, float]  # of each Func at the root, with all that is computed within it
 
 
-def with_offloads(graph: Graph, best: Callable[[Schedule, Machine], Costed]) -> tuple[Schedule, set[str]]:
+def with_offloads(graph: Graph, best: Callable[[Schedule, Machine, float], Costed]) -> tuple[Schedule, set[str]]:
     """Gives the user's schedule with the DSP's part added as if by hand, and the Funcs that this part inlines.
 
-    `best` completes a schedule for a machine that has no DSP.
+    `best` completes a schedule for a machine that has no DSP, given how many of the host's cycles one of its takes.
     """
     given, dsp, host = graph.given, graph.machine.dsp, replace(graph.machine, dsp=None)
     assert dsp
     if not (groups := [group for group in _groups(graph) if not all(_is_light(graph.functions[f]) for f in group)]):
         return given, set()
-    # Memory takes as long on either side, so fewer of the DSP's slower cycles.
-    slowed = replace(dsp.machine, memory_cycles=host.memory_cycles / dsp.cycle)
     apart = _rooted(given, {name for group in groups for name in _borders(graph, group)})
-    on_host, on_dsp = best(apart, host), best(apart, slowed)
-    gains = [_cycles(on_host, group) - _cycles(on_dsp, group) * dsp.cycle - dsp.call_cycles for group in groups]
+    on_host, on_dsp = best(apart, host, 1), best(apart, dsp.machine, dsp.cycle)
+    gains = [_cycles(on_host, group) - _cycles(on_dsp, group) - dsp.call_cycles for group in groups]
     chosen = {name for group, gain in zip(groups, gains, strict=True) if gain > 0 for name in group}
     saved = sum(gain for gain in gains if gain > 0)
-    fused = best(given, host) if chosen and apart != given else on_host
+    fused = best(given, host, 1) if chosen and apart != given else on_host
     if not chosen or sum(on_host.cycles.values()) - saved >= sum(fused.cycles.values()):
         return given, set()
     return _joined(graph, _rooted(given, _borders(graph, chosen)), on_dsp.schedule, chosen)

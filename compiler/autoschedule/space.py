@@ -48,9 +48,11 @@ class Space:
         self.warnings, self.machine, self.options = estimates.warnings, machine, options
         self._written, self._inlined = Graph(algorithm, given, estimates, machine, options), set[str]()
         if machine.dsp:
-            given, self._inlined = with_offloads(
-                self._written, lambda own, side: Space(algorithm, own, side, options, sizes, scalars).costed()
-            )
+
+            def best(own: Schedule, side: Machine, slowness: float) -> Costed:
+                return Space(algorithm, own, side, options, sizes, scalars).costed(slowness)
+
+            given, self._inlined = with_offloads(self._written, best)
             self._written = Graph(algorithm, given, estimates, machine, options)
         self.algorithm, self.given = algorithm, given
         wrapped = {name for each in given.derived for name in getattr(each, "consumers", ())}
@@ -87,12 +89,12 @@ class Space:
                 return plan, schedule
         return None, self.given
 
-    def costed(self) -> Costed:
+    def costed(self, slowness: float) -> Costed:
         plan, schedule = self.best()
         if plan is None:
             return Costed(schedule, dict.fromkeys(self._written.functions, math.inf))
         model = self.form_of(plan).model
-        return Costed(schedule, {root.node.name: model.cycles(root) for root in model.roots(plan)})
+        return Costed(schedule, {root.node.name: model.cycles(root, slowness) for root in model.roots(plan)})
 
     def _from_best_to_plainest(self) -> Iterator[Plan]:
         """The compiler may be unable to bound a region that the estimates make look harmless."""

@@ -39,6 +39,10 @@ class ExprEmitter:
     def all_changed(self) -> None:
         self._all_changed = self._now = self._now + 1
 
+    def forget(self) -> None:
+        self._known.clear()
+        self._wide.clear()
+
     def version(self, buffer: str) -> int:
         return max(self._changed.get(buffer, 0), self._all_changed)
 

@@ -47,7 +47,9 @@ def kernels_in(nest: Stmt, gpu: Gpu) -> DeviceCode:
 
 def pipeline_inputs(routine: Routine) -> list[Expr]:
     """Gives the parameters and the fields of buffers that it uses. A call passes them after its own scalars."""
-    leaves = (e for e in nodes(each_expr(routine.body)) if e.op is Op.PARAM or e.op in BUFFER_FIELDS)
+    leaves = (
+        e for e in nodes((*routine.bounds, *each_expr(routine.body))) if e.op is Op.PARAM or e.op in BUFFER_FIELDS
+    )
     return [e for e in leaves if e not in routine.scalars]
 
 

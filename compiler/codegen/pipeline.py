@@ -19,6 +19,7 @@ from farm.compiler.ir.stmt import branch
 from farm.compiler.lower.arguments.in_place import overwritable_by
 from farm.compiler.lower.gpu.transfers import keeps_some_values
 from farm.compiler.lower.passes import Lowered
+from farm.compiler.lower.routines import plain_bounds
 
 _SPEC = "{ ptr, i8, i8, i8, i8, i32, i32 }"  # farm_buffer_spec
 _CONTEXT = Value("%context", "ptr")
@@ -97,7 +98,11 @@ class _PipelineEmitter:
         loans = self._borrow([buffer for buffer, _ in buffers], table[1]) if self.ctx.machine.dsp else None
         self._separate_inputs([buffer for buffer, _ in buffers], *table, regions)
         self.statements.profiler.begin()
-        emit(branch(entry.has_work, self.lowered.body))
+        if self.ctx.machine.lends_vector_unit:  # as the same loops are when they are offloaded to it
+            with code.only_if(self.values.value(entry.has_work)):
+                self.statements.emit_apart(self.lowered.body, plain_bounds(self.ctx, self.ctx.touched))
+        else:
+            emit(branch(entry.has_work, self.lowered.body))
         if loans:
             first = len(buffers) - len(self.ctx.algorithm.output_buffers)
             for at, (_, given) in list(enumerate(buffers))[first:]:

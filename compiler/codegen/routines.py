@@ -49,7 +49,7 @@ def _define(code: Builder, ctx: Lowering, routine: Routine) -> str:
                 named[name] = BufferInfo(name, buffer.type, start, DSP_ALIGNMENT, True, readable)
         loaded = loaded_by(routine.body)
         named |= {each.name: embed(values, each) for each in ctx.algorithm.embedded if each.name in loaded}
-        emitter.emit(routine.body)
+        emitter.emit_apart(routine.body, routine.bounds)
     name = code.label("@routine")
     head = f"internal i32 {name}(ptr %context, ptr %buffers, ptr %words)"
     code.define(head, emitter.allocator.framed(function, scope.lines))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import groupby
 
@@ -64,6 +64,16 @@ class StmtEmitter:
                     self._emit(stmt)
             self.loads.survey(())
 
+    def emit_apart(self, body: Stmt, bounds: Sequence[Expr]) -> None:
+        """Writes it as a function that nothing before it affects, so that its code is the same whoever calls it."""
+        self.values.forget()
+        self._call(s.block([*map(s.Evaluate, bounds), body]))
+
+    def _call(self, body: Stmt) -> None:
+        task, held = self._as_function(body, None, "noinline")
+        call = f"call i32 {task.name}({self.effects.context}, i32 0, {held})"
+        self.effects.leave_on_error(self.code.here("i32", 0, call))
+
     def _emit(self, stmt: Stmt) -> None:
         self.values.changed()
         match stmt:
@@ -86,9 +96,7 @@ class StmtEmitter:
             case s.If(condition, then, otherwise):
                 self.code.branch(self.values.value(condition), self._lines(then), self._lines(otherwise))
             case s.Produce(_, body, is_outlined=True):
-                task, held = self._as_function(body, None, "noinline")
-                call = f"call i32 {task.name}({self.effects.context}, i32 0, {held})"
-                self.effects.leave_on_error(self.code.here("i32", 0, call))
+                self._call(body)
             case s.Produce(_, body):
                 self.emit(body)
             case s.Allocate():

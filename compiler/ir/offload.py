@@ -37,6 +37,7 @@ class Routine:
     sizes: Mapping[str, Expr]  # in elements, of those that are not arguments
     scalars: tuple[Expr, ...]  # the counters of the host's loops, and PARAMs that stand for what only the host can ask
     body: Stmt
+    bounds: tuple[Expr, ...] = ()  # of its arguments, to be worked out once and not in each task
 
     @property
     def title(self) -> str:

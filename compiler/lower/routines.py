@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -34,6 +34,13 @@ def make_routines(nest: Stmt, ctx: Lowering) -> Stmt:
     if any(own.memory is Memory.VTCM for own in ctx.schedule.funcs.values()):
         _check_scratchpad(nest, ctx)
     return nest
+
+
+def plain_bounds(ctx: Lowering, buffers: Iterable[str]) -> tuple[Expr, ...]:
+    """Gives the ends of what is used of these, as far as they are arguments and the ends take only arithmetic."""
+    names = sorted({each.name for each in ctx.algorithm.arguments}.intersection(buffers))
+    ends = (end for name in names for span in ctx.touched.get(name, ()) for end in span)
+    return tuple(e for e in ends if not e.reads and all(each.op is not Op.ANSWER for each in nodes((e,))))
 
 
 def _check_scratchpad(body: Stmt, ctx: Lowering) -> None:
@@ -100,16 +107,15 @@ class _Cutter:
         return replace(stmt, kind=LoopKind.Serial) if is_vector_loop(stmt) else stmt
 
     def joined(self, run: Sequence[Stmt], sizes: Mapping[str, Expr]) -> Iterator[Stmt]:
-        """The host makes the checks, and holds the memory that is used before or after the run."""
+        """The host holds the memory that is used before or after the run, and so makes the checks that precede that."""
         own = {each.buffer for each in run if isinstance(each, s.Allocate)}
         own &= {each.buffer for each in run if isinstance(each, s.Free)}
-
-        def is_hosts(stmt: Stmt) -> bool:
-            return stmt.buffer not in own if isinstance(stmt, s.Allocate | s.Free) else isinstance(stmt, s.Assert)
-
-        yield from (each for each in run if is_hosts(each) and not isinstance(each, s.Free))
-        yield self.called(block(each for each in run if not is_hosts(each)), sizes)
-        yield from (each for each in run if is_hosts(each) and isinstance(each, s.Free))
+        held = [at for at, each in enumerate(run) if isinstance(each, s.Allocate) and each.buffer not in own]
+        held += [at for at, each in enumerate(run[: max(held, default=0)]) if isinstance(each, s.Assert)]
+        freed = [at for at, each in enumerate(run) if isinstance(each, s.Free) and each.buffer not in own]
+        yield from (run[at] for at in sorted(held))
+        yield self.called(block(each for at, each in enumerate(run) if at not in (*held, *freed)), sizes)
+        yield from (run[at] for at in freed)
 
     def called(self, marked: Stmt, sizes: Mapping[str, Expr]) -> Stmt:
         marks = list(each_of(OnDsp, marked))
@@ -134,7 +140,8 @@ class _Cutter:
             raise _refusal(marks[0], f"{len(names)} buffers are used, past the limit of {_MOST_BUFFERS} for one call.")
         buffers = tuple(KernelBuffer(name, used[name], name in written) for name in names)
         own_sizes = {name: sizes[name] for name in names if name in sizes}
-        routine = Routine(tuple(dict.fromkeys(funcs)), buffers, own_sizes, tuple(scalars), body)
+        bounds = plain_bounds(self.ctx, names)
+        routine = Routine(tuple(dict.fromkeys(funcs)), buffers, own_sizes, tuple(scalars), body, bounds)
         return RemoteCall(routine, tuple(scalars.values()))
 
     def check_contents(self, stmt: Stmt, mark: OnDsp, func: str) -> None:

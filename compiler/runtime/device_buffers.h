@@ -1,4 +1,4 @@
-/* Halide's protocol for buffers on a device, which GPUs and DSPs share. The includer defines DEVICE_NAME, and then the
+/* Halide's protocol for buffers on a device, which GPUs and DSPs share. The includer defines DEVICE_KIND, and then the
    functions that device_driver.h declares. One lock covers each call. */
 #pragma once
 #include "device_driver.h"
@@ -42,10 +42,10 @@ static int adopt(void *user_context, halide_buffer_t *buffer) {
     if (!is_foreign(buffer)) return 0;
     if (!buffer->host || !buffer->device_interface)
         return FAIL(incompatible_device_interface, "A buffer is on another device than %s, and has no host memory.",
-                    STRING(DEVICE_NAME));
+                    STRING(DEVICE_KIND));
     if ((uintptr_t)buffer->host == buffer->device)
         return FAIL(incompatible_device_interface, "A buffer's only memory is that of another device than %s.",
-                    STRING(DEVICE_NAME));
+                    STRING(DEVICE_KIND));
     return halide_copy_to_host(user_context, buffer) ?: halide_device_free(user_context, buffer);
 }
 

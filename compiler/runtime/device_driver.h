@@ -31,7 +31,7 @@ typedef struct {
 } Trouble;
 
 static Trouble trouble;
-#define TROUBLE(code, format, ...) (trouble = (Trouble){DEVICE_NAME ": " format, {__VA_ARGS__}}, halide_error_code_##code)
+#define TROUBLE(code, format, ...) (trouble = (Trouble){DEVICE_KIND ": " format, {__VA_ARGS__}}, halide_error_code_##code)
 
 typedef struct {
     uint64_t memory; /* as the driver knows it */

@@ -1,4 +1,4 @@
-/* The runtime of one kind of GPU. Its plugin's C file defines DEVICE_NAME, includes this, defines the functions that
+/* The runtime of one kind of GPU. Its plugin's C file defines DEVICE_KIND, includes this, defines the functions that
    device_driver.h, gpu_kernels.h and this file declare,
    and exports `launch`, `describe` and `interface` under names of its own.
 

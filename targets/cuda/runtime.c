@@ -1,6 +1,6 @@
 /* NVIDIA's driver, loaded on first use. All work goes to the default stream of the device's primary context, which
    is where CUDA's own runtime, CuPy and PyTorch put theirs. */
-#define DEVICE_NAME "CUDA"
+#define DEVICE_KIND "CUDA"
 #include "gpu.h"
 
 typedef unsigned long long Address; /* CUdeviceptr is as wide as a pointer, and this plugin takes only 64 bits */

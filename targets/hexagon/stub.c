@@ -1,5 +1,5 @@
 /* The host's end of FastRPC: memory that the DSP shares, the calls that generated code makes, and Halide's for apps. */
-#define DEVICE_NAME "Hexagon"
+#define DEVICE_KIND "Hexagon"
 #define HOST_REACHES_MEMORY 1
 #include "device_buffers.h"
 

@@ -1,5 +1,5 @@
 /* OpenCL 1.2, loaded on first use, with one context and one queue that keeps its order. */
-#define DEVICE_NAME "OpenCL"
+#define DEVICE_KIND "OpenCL"
 #include "gpu.h"
 
 typedef void *Object;

@@ -24,7 +24,7 @@ def mixed(size):
 
 
 def test_integer_stages_that_repay_the_call_are_offloaded_and_floats_are_not():
-    src, out = mixed((1920, 1080))
+    src, out = mixed((4000, 3000))
     said = measure.explain(out, target=TARGET)
     lines = {line.partition(":")[0]: line for line in said.transformations}
     assert "down" in lines["On the DSP"] and not any(name in lines["On the DSP"] for name in ("curved", "out"))

@@ -58,7 +58,7 @@ def test_offloading_adds_the_same_few_packets_at_any_size():
         offloaded, alone = (runner_for(each.target).count(each, passed) for each in libraries)
         assert offloaded.on_dsp > alone.executed / 2
         extras.append(offloaded.on_dsp - alone.executed)
-    assert extras[1] <= extras[0] < 300
+    assert extras[1] == extras[0] < 300
 
 
 def test_an_error_on_the_dsp_comes_back_and_the_session_goes_on():

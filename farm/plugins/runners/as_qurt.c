@@ -13,9 +13,10 @@ static int checked_task(void *user_context, halide_task_t task, int index, uint8
 }
 
 int checked_entry(void **slots) {
-    halide_set_custom_do_task(checked_task);
+    const bool is_counted = !memcmp(getenv("HL_NUM_THREADS"), "1", 2);
+    halide_set_custom_do_task(is_counted ? NULL : checked_task);
     /* With more threads than units, they must take turns. */
-    halide_set_num_threads(memcmp(getenv("HL_NUM_THREADS"), "1", 2) ? UNITS + 1 : 1);
+    halide_set_num_threads(is_counted ? 1 : UNITS + 1);
     const int code = farm_harness_entry(slots);
     if (own_unit()) abort();
     return code;

@@ -51,14 +51,14 @@ static int lock_if_powered(int mode) { return has_voted ? qurt_hvx_lock(mode) : 
    is counted has a single thread, and must not pay for this. */
 static void *poisoned_malloc(size_t bytes) {
     volatile uint64_t *block = malloc(bytes);
-    for (size_t at = 0; block && units > 1 && at < bytes / 8 && at < 1 << 17; at++) block[at] = 0x5b5b5b5b5b5b5b5b;
+    for (size_t at = 0; block && at < bytes / 8 && at < 1 << 17; at++) block[at] = 0x5b5b5b5b5b5b5b5b;
     return (void *)block;
 }
 
 static void *provided(const char *name) {
 #define AS(symbol, function) if (is_same(name, #symbol)) return function
 #define OFFER(symbol) AS(symbol, symbol)
-    AS(malloc, poisoned_malloc); AS(qurt_hvx_lock, lock_if_powered);
+    AS(malloc, units > 1 ? poisoned_malloc : malloc); AS(qurt_hvx_lock, lock_if_powered);
     OFFER(free); OFFER(memcpy); OFFER(memmove); OFFER(memset); OFFER(memcmp); OFFER(strlen); OFFER(abort);
     OFFER(qurt_hvx_get_units); OFFER(qurt_hvx_unlock); OFFER(qurt_thread_create); OFFER(qurt_thread_join);
     OFFER(qurt_thread_exit); OFFER(qurt_mutex_init); OFFER(qurt_mutex_lock); OFFER(qurt_mutex_unlock);
