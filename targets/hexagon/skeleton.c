@@ -19,6 +19,10 @@ void halide_error(void *context, const char *message) {
     reply->message[length] = 0;
 }
 
+/* Nothing can replace these here, and skipping the hooks pays for the calls through the loader's table. */
+void *halide_malloc(void *context, size_t bytes) { return halide_default_malloc(context, bytes); }
+void halide_free(void *context, void *block) { halide_default_free(context, block); }
+
 /* The system may lower the clocks from this corner while the DSP has little to do. The layout is that which tinygrad
    uses on phones, for version 2 of this request. */
 static int vote(uint32_t corner, uint32_t latency_us) {

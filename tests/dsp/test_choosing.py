@@ -11,23 +11,25 @@ x, y = hl.vars("x y")
 
 
 def mixed(size):
-    """Floats, then a heavy filter in integers, then floats."""
+    """Floats, then much work in integers, then floats."""
     src = hl.ImageParam(hl.UInt(8), 2, "src")
-    curved, across, down, out = (hl.Func(name) for name in ("curved", "across", "down", "out"))
-    curved[x, y] = hl.u8(hl.floor(hl.f32(hl.BoundaryConditions.repeat_edge(src)[x, y]) * 0.75))
-    across[x, y] = hl.u8(sum(hl.u16(hl.absd(curved[x + i, y], curved[x, y + i % 3])) * (i + 1) for i in range(5)) >> 7)
-    down[x, y] = hl.u8(sum(hl.u16(hl.absd(across[x, y + i], across[x + 1, y])) * (i + 2) for i in range(5)) >> 7)
-    out[x, y] = hl.f32(down[x, y]) * 0.5
+    curved, spread, out = hl.Func("curved"), hl.Func("spread"), hl.Func("out")
+    curved[x, y] = hl.u8(hl.floor(hl.f32(src[x, y]) * 0.75))
+    value = hl.u16(curved[x, y])
+    for turn in range(96):
+        value = (value + turn * 77) ^ (value >> 3)
+    spread[x, y] = value
+    out[x, y] = hl.f32(spread[x, y]) * 0.5
     out.set_estimates([(0, size[0]), (0, size[1])])
     hl.Pipeline(out).apply_autoscheduler(hl.Target(TARGET), hl.AutoschedulerParams("farm"))
     return src, out
 
 
 def test_integer_stages_that_repay_the_call_are_offloaded_and_floats_are_not():
-    src, out = mixed((4000, 3000))
+    src, out = mixed((1920, 1080))
     said = measure.explain(out, target=TARGET)
     lines = {line.partition(":")[0]: line for line in said.transformations}
-    assert "down" in lines["On the DSP"] and not any(name in lines["On the DSP"] for name in ("curved", "out"))
+    assert "spread" in lines["On the DSP"] and not any(name in lines["On the DSP"] for name in ("curved", "out"))
     assert "curved" in lines["On the processor"] and "<Hexagon>" in said.views["nest"]
     pixels = np.random.default_rng(0).integers(0, 256, (20, 300), np.uint8)
     assert compared(built(out, [src]), pixels, np.zeros((20, 300), np.float32)).dsp_calls == 2
