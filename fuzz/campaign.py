@@ -94,7 +94,7 @@ class Campaign:
     def _try(self, worker: Worker, lock: threading.Lock, number: int) -> None:
         case = self.make_case(self.seed, number)
         if has_dsp(self.subject):
-            case = offloaded(case, Random(f"{self.seed}:{number}:dsp"))
+            case = offloaded(case, Random(f"{self.seed}:{number}:dsp"), has_vtcm="hvx_v66" in self.subject)
         outcome = worker.check(case.script(), self.subject)
         with lock:
             self.tally.record(case, outcome)

@@ -10,7 +10,7 @@ from fuzz.case import Case, CaseDirective
 _PLACING = ("compute_root", "compute_at")
 
 
-def offloaded(case: Case, rng: Random) -> Case:
+def offloaded(case: Case, rng: Random, has_vtcm: bool) -> Case:
     """A mark comes before the stage's other directives, so it follows its loop through them, and into each branch."""
     if any(each.method in ("apply_autoscheduler", "mutate") and "hvx" in str(each) for each in case.schedule):
         return case
@@ -31,4 +31,7 @@ def offloaded(case: Case, rng: Random) -> Case:
         result.append(each)
         if each.result in placed and rng.random() < 0.4:
             result.append(CaseDirective(each.result, "hexagon"))
-    return replace(case, schedule=tuple(result))
+    # It is refused unless the Func lies wholly within the DSP's loops.
+    inner = [each.subject for each in schedule if each.method == "compute_at" and each.arguments[0] in chosen]
+    in_vtcm = [CaseDirective(name, "store_in", ("hl.MemoryType.VTCM",)) for name in inner if has_vtcm]
+    return replace(case, schedule=(*result, *in_vtcm), may_be_refused=case.may_be_refused or bool(in_vtcm))

@@ -16,17 +16,18 @@ def mixed(size):
     curved, spread, out = hl.Func("curved"), hl.Func("spread"), hl.Func("out")
     curved[x, y] = hl.u8(hl.floor(hl.f32(src[x, y]) * 0.75))
     value = hl.u16(curved[x, y])
-    for turn in range(96):
+    for turn in range(24):
         value = (value + turn * 77) ^ (value >> 3)
     spread[x, y] = value
     out[x, y] = hl.f32(spread[x, y]) * 0.5
+    spread.compute_root()
     out.set_estimates([(0, size[0]), (0, size[1])])
     hl.Pipeline(out).apply_autoscheduler(hl.Target(TARGET), hl.AutoschedulerParams("farm"))
     return src, out
 
 
 def test_integer_stages_that_repay_the_call_are_offloaded_and_floats_are_not():
-    src, out = mixed((1920, 1080))
+    src, out = mixed((3840, 2160))
     said = measure.explain(out, target=TARGET)
     lines = {line.partition(":")[0]: line for line in said.transformations}
     assert "spread" in lines["On the DSP"] and not any(name in lines["On the DSP"] for name in ("curved", "out"))

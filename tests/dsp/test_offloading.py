@@ -33,6 +33,7 @@ def checked(library, parts, schedules):
         ("b", "arm-64-android-hvx", 1),
         ("c", "arm-32-android-hvx", 1),
         ("ac", TARGET, 2),
+        ("ab", f"{TARGET}-profile", 2),  # the profiler must know which Func it waits for
         ("abc", TARGET, 1),
     ],
 )

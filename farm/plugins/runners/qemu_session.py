@@ -12,6 +12,7 @@ from pathlib import Path
 from farm.plugins.contracts import CallArguments, Count, Estimate, RunError
 from farm.plugins.discovery import backend_for
 from farm.plugins.elf import ElfBackend
+from farm.plugins.feature_table import dsp_features
 from farm.plugins.host import host_target
 from farm.plugins.link import toolchain
 from farm.plugins.runners import fastrpc
@@ -35,14 +36,14 @@ class QemuSession(HarnessSession):
         asked, began, ended = (int.from_bytes(total, "little") for total in reply[Record.EXECUTED][-3:])
         unit = "packets" if self._library.target.arch == "hexagon" else "instructions"
         on_dsp = int.from_bytes(b"".join(reply[Record.DSP_PACKETS][-1:]), "little")
-        unit = f"{unit} and packets" if on_dsp else unit
+        unit = f"{unit} and packets" if dsp_features(self._library.target) else unit
         return Count((ended - began) - (began - asked) + on_dsp, unit, reply.outputs(packed)[0], on_dsp)
 
     def estimate(self, arguments: CallArguments, core: str | None, threads: int, share: float) -> Estimate:
         target = self._library.target
         if (target.arch, target.bits) not in USUAL:
             raise RunError(f"LLVM has no model of the timings of {target.arch}.")
-        if self._library.offloads:
+        if dsp_features(target):
             raise RunError("LLVM has no model of the timings of a DSP.")
         name = core or USUAL[target.arch, target.bits]
         model = f"{mca.version()}'s model of {threads} x {name}"
