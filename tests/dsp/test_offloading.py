@@ -45,7 +45,8 @@ def test_the_dsp_may_come_anywhere_and_neighbours_share_a_call(on_dsp, target, c
 
 def test_a_check_fails_unless_the_dsp_has_run():
     offloading, plain = (generated("Chain", on_dsp=on_dsp) for on_dsp in ("b", ""))
-    assert checked(*offloading).status == checked(*plain).status == "passed"
+    passed = checked(*offloading)
+    assert passed.status == checked(*plain).status == "passed" and 0 < passed.count["on_dsp"] < passed.count["executed"]
     idle = replace(plain[0], artifacts=(*plain[0].artifacts, *(a for a in offloading[0].artifacts if a.kind == "dsp")))
     check = checked(idle, [idle], plain[2])
     assert (check.status, check.reason) == ("failed", "the DSP ran none of its code")

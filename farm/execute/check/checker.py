@@ -213,7 +213,8 @@ class Checker:
             count = self._session.count(self._first.arguments)
         except (RunError, HalideError) as error:
             return {"reason": str(error)}
-        return {"executed": count.executed, "unit": count.unit}
+        record: CountRecord = {"executed": count.executed, "unit": count.unit}
+        return {**record, "on_dsp": count.on_dsp} if self.library.offloads else record
 
     def _substitutes(self) -> Iterator[InputData]:
         """Gives inputs to try in place of refused ones: as few samples as will do, and then other random values."""

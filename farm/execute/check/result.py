@@ -16,7 +16,8 @@ class OutputErrors(TypedDict):
 class CountRecord(TypedDict, total=False):
     executed: int
     unit: str
-    reason: str  # in place of the other two, if there is no count
+    on_dsp: int  # how many of those were a DSP's packets
+    reason: str  # in place of the others, if there is no count
 
 
 class DifferencesRecord(TypedDict):
