@@ -33,6 +33,7 @@ def checked(library, parts, schedules):
         ("b", "arm-64-android-hvx", 1),
         ("c", "arm-32-android-hvx", 1),
         ("ac", TARGET, 2),
+        ("ab", f"{TARGET}-profile", 2),  # the profiler must know which Func it waits for
         ("abc", TARGET, 1),
     ],
 )
@@ -44,7 +45,8 @@ def test_the_dsp_may_come_anywhere_and_neighbours_share_a_call(on_dsp, target, c
 
 def test_a_check_fails_unless_the_dsp_has_run():
     offloading, plain = (generated("Chain", on_dsp=on_dsp) for on_dsp in ("b", ""))
-    assert checked(*offloading).status == checked(*plain).status == "passed"
+    passed = checked(*offloading)
+    assert passed.status == checked(*plain).status == "passed" and 0 < passed.count["on_dsp"] < passed.count["executed"]
     idle = replace(plain[0], artifacts=(*plain[0].artifacts, *(a for a in offloading[0].artifacts if a.kind == "dsp")))
     check = checked(idle, [idle], plain[2])
     assert (check.status, check.reason) == ("failed", "the DSP ran none of its code")
@@ -58,7 +60,7 @@ def test_offloading_adds_the_same_few_packets_at_any_size():
         offloaded, alone = (runner_for(each.target).count(each, passed) for each in libraries)
         assert offloaded.on_dsp > alone.executed / 2
         extras.append(offloaded.on_dsp - alone.executed)
-    assert extras[1] <= extras[0] < 300
+    assert extras[1] == extras[0] < 300
 
 
 def test_an_error_on_the_dsp_comes_back_and_the_session_goes_on():
