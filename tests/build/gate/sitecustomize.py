@@ -11,7 +11,7 @@ def call_at_gate(event, arguments):
         event == "resource.setrlimit"
         and arguments[0] == resource.RLIMIT_DATA
         and "farm.build.worker.loaded_job" in sys.modules
-        and type(sys._getframe(1).f_locals["function"].args[1].task).__name__ in ("BuildTask", "Compile", "Time")
+        and type(sys._getframe(2).f_locals["function"].args[1].task).__name__ in ("BuildTask", "Compile", "Time")
     ):
         with socket.socket(socket.AF_UNIX) as connection:
             if connection.connect_ex(f"\0{os.environ['GATE']}") == 0:
