@@ -115,7 +115,7 @@ class MeasurementDisplay(BuildDisplay):
         self._conclude_with(report, output, records, "not profiled")
 
     def _conclude_with(self, report: Report, output: Path, records: Sequence[Mapping[str, Any]], lack: str) -> None:
-        self.tell(report, "sizes", ["\n".join(record.get("notes", ())) for record in records])
+        self.tell(report, "notes", ["\n".join(record.get("notes", ())) for record in records])
         self.tell(report, "measured on", list(map(_device, records)), "cyan")
         self.tell(report, lack, [record.get("reason") for record in records])
         self.conclude(report, output)

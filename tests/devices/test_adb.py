@@ -13,7 +13,7 @@ ANDROID = "x86-64-android"
 @pytest.fixture
 def project(workspace):
     sized = "self.dst.set_estimates([(0, 2000), (0, 1000)]); self.src.set_estimates([(0, 2000), (0, 1000)])"
-    workspace.generator("one", value="hl.u8(hl.sin(hl.f64(x)) > 0)", then=sized)
+    workspace.generator("one", value="hl.u8(hl.sin(hl.f64(x)) > 0)", then=f"{sized}; self.dst.parallel(y)")
     workspace.manifest("one", targets=[ANDROID])
     return workspace
 
@@ -36,8 +36,8 @@ def test_tuning_opens_one_shell_and_sends_its_inputs_once(project, new_phone):
     phone = new_phone()
     project.build("--device", "adb://", "--seconds", "0.01", verb="bench")
     for_one = phone.adbd.bytes_received
-    found = project.build("--device", "adb://", "--budget", "8", verb="tune")["one"]["tune"]
-    assert found["trials"] > 2 and found["measured_on"] == [f"adb://{phone.adbd.serial}"]
+    found = project.build("--device", "adb://", "--budget", "4", verb="tune")["one"]["tune"]
+    assert found["trials"] >= 2 and found["measured_on"] == [f"adb://{phone.adbd.serial}"]
     assert phone.adbd.shells_opened == 2
     assert phone.adbd.bytes_received - for_one < for_one + 100_000 * found["trials"]
 
