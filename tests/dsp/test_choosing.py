@@ -41,13 +41,13 @@ def test_a_small_pipeline_stays_on_the_processor():
 
 
 def test_explain_and_profile_give_the_bytes_that_cross():
-    src, f, g = hl.ImageParam(hl.UInt(8), 2, "src"), hl.Func("f"), hl.Func("g")
+    src, f, g = hl.ImageParam(hl.UInt(8), 2, "src"), hl.Func("tripled"), hl.Func("raised")
     f[x, y] = hl.u16(src[x, y]) * 3
     g[x, y] = f[x, y] + 1
     f.compute_root().hexagon()
     src.set_estimates([(0, 256), (0, 10)]), g.set_estimates([(0, 256), (0, 10)])
-    lines = ["On the DSP: f.", "On the processor: g."]
-    lines.append("1 call of the DSP for f, with 5,120 bytes of f out, 2,560 bytes of src in.")
+    lines = ["On the DSP: tripled.", "On the processor: raised."]
+    lines.append("1 call of the DSP for tripled, with 2,560 bytes of src in, 5,120 bytes of tripled out.")
     assert measure.explain(g, target=TARGET).transformations[:3] == lines
     with pytest.raises(HalideError, match="\n".join(["under qemu", *lines])):
         measure.profile(g, target=TARGET)

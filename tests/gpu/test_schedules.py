@@ -120,7 +120,7 @@ def test_vectors_move_as_words_only_where_that_is_aligned(gpu, dtype, skipped, w
     buffer.set_min([-skipped, 0])
     right = (pixels[:-1] + pixels[1:])[:, skipped : skipped + 132]
     assert (run(g, right, gpu) == right).all()
-    code, bits = compiled(g, gpu).device_code, min(32 * np.dtype(dtype).itemsize, 64)
+    code, bits = compiled(g, gpu).device_code.text, min(32 * np.dtype(dtype).itemsize, 64)
     word = f"*(__global {'uint' if bits == 32 else 'ulong'} *)"
     assert word in code or any(f"st.global.{form}" in code for form in (f"b{bits}", "v2.b", "v4.b"))
 

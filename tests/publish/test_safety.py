@@ -124,7 +124,8 @@ def test_a_filter_publishes_only_the_packages_that_it_leaves_whole(tmp_path):
         assert sum("lacks first for x86-64-linux and 1 more" in warning for warning in report["warnings"]) == 2
         everything = {upload["file"]: upload["sha256"] for upload in project.farm("publish", "--dry-run")["uploads"]}
         assert all(everything[upload["file"]] == upload["sha256"] for upload in report["uploads"])
-    assert sum(name.endswith(".so") for name in zipfile.ZipFile(project.packages(f"pypi/{wheel}")[0]).namelist()) == 2
+    members = zipfile.ZipFile(project.packages(f"pypi/{wheel}")[0]).namelist()
+    assert sum(name.endswith(".so") and not name.endswith(".abi3.so") for name in members) == 2
 
 
 @pytest.mark.parametrize(
