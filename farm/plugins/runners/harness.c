@@ -17,6 +17,7 @@ enum Mode { QUERY, RUN, COUNT, HOLD, TIME, COPY, PROFILE, TRACE };
 enum Role { SCALAR, INPUT, OUTPUT };
 enum { GUARD = 1 << 20, NO_ACCESS = 0, READ_ONLY = 1, WRITABLE = 3, POISON = 0x5b };
 enum { RAW_MONOTONIC = 4 }; /* the one clock that Linux and Apple's systems number alike */
+enum { FEWEST_SAMPLED = 12 }; /* with fewer, one thin tile at a border could stand for most of the tasks */
 enum { WORTH_HUGE_PAGES = 4 << 20, MOST_BATCHES = 4096, COPIED_AT_ONCE = 1 << 16 };
 
 typedef struct {
@@ -206,7 +207,8 @@ static int counted_call(void **slots) {
 /* Runs the first task, the last, and one in `request.calls` of the rest, at uneven steps that follow no row of tiles. */
 static int sampled_loop(void *user_context, halide_task_t task, int min, int extent, uint8_t *closure) {
     static int depth;
-    const int inner = extent - 2, one_in = request.calls;
+    const int inner = extent - 2, sparsest = inner / FEWEST_SAMPLED > 1 ? inner / FEWEST_SAMPLED : 1;
+    const int one_in = request.calls < sparsest ? request.calls : sparsest;
     const bool is_outermost = !depth++;
     int code = 0;
     tell(is_outermost ? LOOP : NESTED_LOOP, extent);

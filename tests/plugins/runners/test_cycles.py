@@ -9,9 +9,12 @@ import pytest
 from farm import hl
 from farm.conformance.targets import built_for
 from farm.plugins.contracts import BufferArgument
+from farm.plugins.discovery import backend_for
 from farm.plugins.runners import qemu
+from farm.plugins.runners.cycles import mca
 from farm.plugins.runners.cycles.cores import core_named
 from farm.plugins.runners.qemu_session import QemuSession
+from farm.plugins.target_names import parse_target
 
 x, y = hl.vars("x y")
 ARGUMENTS = [BufferArgument(np.ones((512, 1024), np.uint8), ()) for _ in range(2)]
@@ -68,3 +71,21 @@ def test_a_division_costs_more_than_a_product_and_a_little_core_more_than_a_big(
     product = estimate(*floats(lambda a, b: a * b))
     assert estimate(*floats(lambda a, b: a / b)) > 1.5 * product
     assert estimate(*floats(lambda a, b: a * b), core="cortex-a55") > 1.3 * product
+
+
+def test_thin_tiles_at_a_border_do_not_stand_for_the_rest():
+    xi, yi, tile = hl.vars("xi yi tile")
+
+    def tiled(out):
+        out.tile(x, y, xi, yi, 340, 8, hl.TailStrategy.GuardWithIf).fuse(x, y, tile).parallel(tile)
+
+    with session_of(tiled) as session:
+        whole, sampled = (session.estimate(ARGUMENTS, "cortex-a57", 4, share).cycles for share in (1, 1e-4))
+    assert sampled == pytest.approx(whole, rel=0.25)
+
+
+def test_one_piece_that_llvm_refuses_spoils_no_other(monkeypatch):
+    monkeypatch.setattr(mca, "_disassembled", lambda *_: [["add x0, x0, 1"], ["no such thing"], ["mul x0, x0, x0"]])
+    target = parse_target("arm-64-linux")
+    add, refused, multiply = mca.speeds([b""] * 3, backend_for(target).machine(target), "cortex-a57")
+    assert refused is None and add.repeated < multiply.repeated

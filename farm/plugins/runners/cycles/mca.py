@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from farm.compiler.machine import Machine
 from farm.plugins.contracts import RunError
@@ -61,11 +61,23 @@ def _disassembled(pieces: Sequence[bytes], flags: Sequence[str]) -> list[list[st
     return found
 
 
-def speeds(pieces: Sequence[bytes], machine: Machine, core: str) -> list[Speed]:
+def speeds(pieces: Sequence[bytes], machine: Machine, core: str) -> list[Speed | None]:
+    """None for a piece that llvm-mca cannot read back, or crashes on."""
     flags = f"-mcpu={core}", f"-mattr={machine.features}"
     bodies = _disassembled(pieces, (f"-triple={machine.triple}", *flags))
+    found = _analysed(bodies, (f"-mtriple={machine.triple}", *flags))
+    if all(isinstance(each, RunError) for each in found):
+        raise cast(RunError, found[0])
+    return [each if isinstance(each, Speed) else None for each in found]
+
+
+def _analysed(bodies: Sequence[Sequence[str]], flags: Sequence[str]) -> list[Speed | RunError]:
     text = "".join("\n".join(("# LLVM-MCA-BEGIN", *(body or ["nop"]), "# LLVM-MCA-END\n")) for body in bodies)
     views = "-instruction-info=false", "-resource-pressure=false", f"-iterations={_ITERATIONS}"
-    report = _run("llvm-mca", (f"-mtriple={machine.triple}", *flags, *views), text)
+    try:
+        report = _run("llvm-mca", (*flags, *views), text)
+    except RunError as error:
+        half = len(bodies) // 2
+        return [*_analysed(bodies[:half], flags), *_analysed(bodies[half:], flags)] if half else [error]
     totals, throughputs = (re.findall(rf"{name}:\s+(\S+)", report) for name in ("Total Cycles", "Block RThroughput"))
     return [Speed(float(total) / _ITERATIONS, float(each)) for total, each in zip(totals, throughputs, strict=True)]
