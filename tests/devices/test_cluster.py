@@ -1,5 +1,11 @@
+import signal
+import time
+
 from benchmarks.devices.ssh_server import free_port
+from farm.plugins.runners.devices.client import LINGER_S
+from farm.plugins.runners.hosted import PROGRAM
 from tests.build.ray_nodes import Nodes
+from tests.devices.conftest import until
 
 
 def test_a_node_offers_its_devices_and_the_drivers_own_come_first(workspace, new_board, user, shared_cache):
@@ -9,7 +15,13 @@ def test_a_node_offers_its_devices_and_the_drivers_own_come_first(workspace, new
     with Nodes(shared_cache) as nodes:
         nodes.add()
         holder = nodes.add(environment={"FARM_DEVICES": f"{offered.url} {absent}", **user.environment})
-        job = workspace.build("--cluster", nodes.address, "--budget", "5", verb="tune", **nodes.admitted)["one"]
+        tuning = workspace.start("--cluster", nodes.address, "--budget", "5", verb="tune", **nodes.admitted)
+        until(lambda: offered.processes(PROGRAM), seconds=120)
+        tuning.send_signal(signal.SIGSTOP)  # as when a candidate is slow to compile
+        time.sleep(LINGER_S + 3)
+        tuning.send_signal(signal.SIGCONT)
+        job = workspace.finish(tuning)["one"]
+        assert (offered.folder / "log").read_text().count("Accepted publickey") == 1
         assert (job["check"]["runner"], job["node"][-8:]) == ("ssh", holder[-8:])
         assert job["tune"]["measured_on"] == [f"{offered.url} on {job['node']}"] and not job["tune"]["failures"]
         (warning,) = workspace.report["warnings"]
@@ -18,4 +30,4 @@ def test_a_node_offers_its_devices_and_the_drivers_own_come_first(workspace, new
         more = "--device", own.url, "--budget", "1"
         job = workspace.build("--cluster", nodes.address, *more, verb="tune", **nodes.admitted)["one"]
         assert job["check"]["device"].startswith("Own Board") and job["tune"]["measured_on"] == [own.url]
-    assert (offered.folder / "log").read_text().count("Accepted publickey") <= 2
+        until(lambda: not offered.processes(), seconds=60)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic
 
@@ -55,6 +56,20 @@ class Offer:
 
 def _connected(device: RemoteDevice) -> closing[DeviceConnection]:
     return closing(device_runner(device.url).connect(device.url, device.folder, is_owner=False))
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Keeps a node's connections open between tasks, until it is cancelled or the driver goes."""
+
+    devices: Sequence[RemoteDevice]
+
+    def __call__(self) -> None:
+        with ExitStack() as connections:
+            for device in self.devices:
+                with suppress(DeviceError):  # its next task says why
+                    connections.enter_context(_connected(device))
+            threading.Event().wait()
 
 
 @dataclass(frozen=True)

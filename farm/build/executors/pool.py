@@ -106,6 +106,8 @@ class Executors:
         if self._cluster and self._cluster.failure:
             self._cluster.close()
             self._cluster = None
+        elif self._cluster:
+            self._cluster.release_devices()
 
     @property
     def warnings(self) -> list[str]:

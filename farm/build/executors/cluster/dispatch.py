@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from farm.build.blobs import Blobs
-from farm.build.executors.attaching import Offer, private_folder
+from farm.build.executors.attaching import Hold, Offer, private_folder
 from farm.build.executors.cluster import messages
 from farm.build.executors.cluster.assessing import Assessor
 from farm.build.executors.cluster.blob_store import BlobStore
@@ -46,6 +46,7 @@ class ClusterExecutor:
         self._sent: dict[int, Sent] = {}
         self._asks: set[int] = set()  # calls that only a new node can take
         self._offers: dict[int, Answer | NoAnswer | None] = {}
+        self._holds: list[int] = []
         self._has_joined = self._is_looking = False
         self._looked = self._heard = 0.0
         self._news = asyncio.Event()
@@ -77,7 +78,16 @@ class ClusterExecutor:
             self._connection.send(Call(number, Needs(0, only=node.id), pickle.dumps(Offer(private_folder()))))
         while not (all(self._offers.values()) or self.failure or time.monotonic() > deadline):
             await asyncio.sleep(_LOOK_S / 25)
-        return [(node, *_offered(self._offers[number])) for number, node in asked.items()]
+        found = [(node, *_offered(self._offers[number])) for number, node in asked.items()]
+        for node, devices, _ in found:
+            if devices:
+                self._holds.append(number := next(self._numbers))
+                self._connection.send(Call(number, Needs(0, only=node.id), pickle.dumps(Hold(devices))))
+        return found
+
+    def release_devices(self) -> None:
+        while self._holds:
+            self._connection.send(messages.Cancel(self._holds.pop()))
 
     async def run(self, task: Task[Result], job: FrozenJob, place: Place) -> Outcome[Result]:
         if self.failure:

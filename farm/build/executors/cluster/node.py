@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from farm.build.executors.attaching import Offer
+from farm.build.executors.attaching import Hold, Offer
 from farm.build.executors.sandbox import Sandbox
 from farm.build.job import FrozenJob
 from farm.build.tasks import Outcome, Task, TaskCall, WithBlob
@@ -100,8 +100,8 @@ def _warm_sandbox(environment: Mapping[str, str] | None) -> Sandbox:
 
 
 def serve(pickled: bytes, blobs: Sequence[bytes]) -> tuple[bytes, bytes]:
-    """Gives the pickled answer to an Assess, an Offer or a Batch, and the blob that stays on this node."""
-    request: Assess | Offer | Batch = pickle.loads(pickled)
+    """Gives the pickled answer to a request, and the blob that stays on this node."""
+    request: Assess | Offer | Hold | Batch = pickle.loads(pickled)
     if not isinstance(request, Batch):
         return pickle.dumps(request()), b""
     outcomes, left = request(blobs), b""

@@ -17,7 +17,7 @@ from farm.digests import digest
 from farm.plugins.credentials import environment_without_credentials
 from farm.plugins.remote import DeviceError, RemoteDevice
 
-_LINGER_S = 10.0  # between the tasks on a cluster's node
+LINGER_S = 10.0  # on a cluster's node, from its offer until the driver holds it
 _ATTEMPTS = 3  # a link may be leaving just as we come
 
 
@@ -125,7 +125,7 @@ class LinkClient:
             first_client.connect(path)
             link = [sys.executable, "-P", "-m", "farm.plugins.runners.devices"]
             self._started = subprocess.Popen(
-                [*link, str(listener.fileno()), self._url, str(0 if self._is_owner else _LINGER_S)],
+                [*link, str(listener.fileno()), self._url, str(0 if self._is_owner else LINGER_S)],
                 env={name: value for name, value in environment_without_credentials().items() if name != "TMPDIR"},
                 pass_fds=[listener.fileno()],
                 stdin=subprocess.DEVNULL,
