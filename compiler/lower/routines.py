@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from farm.compiler.analysis.effects import unsupported_effects
 from farm.compiler.errors import HalideError
 from farm.compiler.ir import arith
 from farm.compiler.ir import stmt as s
-from farm.compiler.ir.expr import EFFECTS, Expr, Op, make
+from farm.compiler.ir.expr import Expr, Op, make
 from farm.compiler.ir.kernel import KernelBuffer, loaded_by, stored_by
 from farm.compiler.ir.offload import OnDsp, RemoteCall, Routine
 from farm.compiler.ir.schedule import LoopKind, Memory
@@ -17,7 +18,6 @@ from farm.compiler.ir.stmt import NOTHING, Stmt, block, each_expr, each_of, is_v
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.context import Lowering
 
-_EFFECTS = {Op.TRACE: "tracing", Op.EXTERN: "a call of a C function"}
 _MOST_BUFFERS = 250  # a remote call counts them in a byte
 
 
@@ -120,7 +120,8 @@ class _Cutter:
     def called(self, marked: Stmt, sizes: Mapping[str, Expr]) -> Stmt:
         marks = list(each_of(OnDsp, marked))
         for mark in marks:
-            self.check_contents(mark.body, mark, mark.func)
+            for func, effect in unsupported_effects(mark.body, mark.func, {Op.PRINT, Op.REQUIRE}):
+                raise _refusal(mark, f"{func} uses {effect}, which a DSP cannot do. Compute that part on the host.")
         funcs = (each.func for each in s.each_stmt(marked) if isinstance(each, s.Produce | OnDsp))
         body = _unmarked(marked)
         counters = {loop.counter.name for loop in each_of(s.For, body)}
@@ -143,20 +144,6 @@ class _Cutter:
         bounds = plain_bounds(self.ctx, names)
         routine = Routine(tuple(dict.fromkeys(funcs)), buffers, own_sizes, tuple(scalars), body, bounds)
         return RemoteCall(routine, tuple(scalars.values()))
-
-    def check_contents(self, stmt: Stmt, mark: OnDsp, func: str) -> None:
-        uses = [_EFFECTS[e.op] for e in nodes(stmt.exprs(), lambda e: EFFECTS in e.reads) if e.op in _EFFECTS]
-        match stmt:
-            case s.CallExtern():
-                uses.append("an extern stage")
-            case s.Memoized():
-                uses.append("memoize")
-            case s.Produce():
-                func = stmt.func
-        if uses:
-            raise _refusal(mark, f"{func} uses {uses[0]}, which a DSP cannot do. Compute that part on the host.")
-        for inner in stmt.children():
-            self.check_contents(inner, mark, func)
 
 
 def _refusal(mark: OnDsp, text: str) -> HalideError:

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from farm.compiler.analysis.effects import unsupported_effects
 from farm.compiler.analysis.intervals import Bounder, counter_bounds
 from farm.compiler.analysis.loop_order import stage_name
 from farm.compiler.errors import HalideError, Location
 from farm.compiler.ir import arith
 from farm.compiler.ir import stmt as s
-from farm.compiler.ir.expr import EFFECTS, ONE, Expr, Op
+from farm.compiler.ir.expr import ONE, Expr
 from farm.compiler.ir.schedule import LoopKind, SetKind
 from farm.compiler.ir.stmt import NOTHING, Stmt, branch, each_of, map_exprs, same
-from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.context import Lowering
 
 _MOST_BLOCK_LOOPS = 3
-_EFFECTS = {Op.PRINT: "print", Op.REQUIRE: "require", Op.TRACE: "tracing", Op.EXTERN: "a call of a C function"}
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ def grid_of(outermost: s.For, ctx: Lowering) -> LaunchGrid:
             outermost.where,
         )
     grid = LaunchGrid(_names(outermost)[0], outermost.where, tuple(loops), branch(arith.all_of(guards), inner))
-    _check_contents(grid.body, grid, ctx, grid.title)
+    _check_contents(grid, ctx)
     return replace(grid, body=_without_single_blocks(grid.body))
 
 
@@ -125,26 +124,17 @@ def _misplaced_blocks(between: Stmt, outer: s.For) -> HalideError:
     return HalideError(f"Invalid GPU schedule: {_described(inner)} {cause}.", inner.where)
 
 
-def _check_contents(stmt: Stmt, grid: LaunchGrid, ctx: Lowering, func: str) -> None:
-    effects = [_EFFECTS[e.op] for e in nodes(stmt.exprs(), lambda e: EFFECTS in e.reads) if e.op in _EFFECTS]
-    match stmt:
-        case s.For(kind=LoopKind.Parallel):
+def _check_contents(grid: LaunchGrid, ctx: Lowering) -> None:
+    for loop in each_of(s.For, grid.body):
+        if loop.kind is LoopKind.Parallel:
             raise HalideError(
-                f"Invalid GPU schedule: {_described(stmt)} lies inside {_described(grid.loops[-1])}. "
+                f"Invalid GPU schedule: {_described(loop)} lies inside {_described(grid.loops[-1])}. "
                 "Use gpu_threads there.",
-                stmt.where,
+                loop.where,
             )
-        case s.CallExtern():
-            effects.append("an extern stage")
-        case s.Memoized():
-            effects.append("memoize")
-        case s.Produce():
-            func = stmt.func
-    if effects:
+    for func, effect in unsupported_effects(grid.body, grid.title):
         raise HalideError(
-            f"In the GPU kernel of {grid.title}, {func} uses {effects[0]}, which is not supported on a GPU. "
+            f"In the GPU kernel of {grid.title}, {func} uses {effect}, which is not supported on a GPU. "
             "Compute that part at the root, with no GPU loops.",
             ctx.where(func) or grid.where,
         )
-    for inner in stmt.children():
-        _check_contents(inner, grid, ctx, func)
