@@ -1,5 +1,7 @@
 """What the autoscheduler offloads, and what `explain` and `profile` say of it."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -46,8 +48,9 @@ def test_explain_and_profile_give_the_bytes_that_cross():
     g[x, y] = f[x, y] + 1
     f.compute_root().hexagon()
     src.set_estimates([(0, 256), (0, 10)]), g.set_estimates([(0, 256), (0, 10)])
-    lines = ["On the DSP: tripled.", "On the processor: raised."]
-    lines.append("1 call of the DSP for tripled, with 2,560 bytes of src in, 5,120 bytes of tripled out.")
+    tripled, raised = f.name(), g.name()  # with a suffix, if this process has used the name before
+    lines = [f"On the DSP: {tripled}.", f"On the processor: {raised}."]
+    lines.append(f"1 call of the DSP for {tripled}, with 2,560 bytes of src in, 5,120 bytes of {tripled} out.")
     assert measure.explain(g, target=TARGET).transformations[:3] == lines
-    with pytest.raises(HalideError, match="\n".join(["under qemu", *lines])):
+    with pytest.raises(HalideError, match=re.escape("\n".join(["under qemu", *lines]))):
         measure.profile(g, target=TARGET)
