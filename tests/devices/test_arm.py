@@ -61,7 +61,7 @@ def test_the_agent_learns_the_features_and_that_it_is_emulated(tmp_path, system,
     (tmp_path / "agent").write_bytes(hosted.agent_for(system))
     (tmp_path / "agent").chmod(0o700)
     agent, emulator = Agent(["sh"]), " ".join(QEMU[system.target.bits])
-    greeting = agent.install(f"#!/bin/sh\nexec {emulator} -cpu {model} {tmp_path}/agent sh\n".encode())
+    greeting = agent.install(f"#!/bin/sh\nexec {emulator} -cpu {model} {tmp_path}/agent\n".encode())
     agent.close()
     device = RemoteDevice("ssh://board", "", "", "", (system,), greeting.extensions)
     assert format_target(device.best_target) == best and not device.runs(parse_target(refused))

@@ -1,5 +1,6 @@
 import signal
 import time
+from pathlib import Path
 
 from benchmarks.devices.ssh_server import free_port
 from farm.plugins.runners.devices.client import LINGER_S
@@ -7,11 +8,14 @@ from farm.plugins.runners.hosted import PROGRAM
 from tests.build.ray_nodes import Nodes
 from tests.devices.conftest import until
 
+FOLDERS = f"farm-{'[0-9a-f]' * 24}"
+
 
 def test_a_node_offers_its_devices_and_the_drivers_own_come_first(workspace, new_board, user, shared_cache):
     offered, own, absent = new_board("offered"), new_board("own", "Own Board"), f"ssh://127.0.0.1:{free_port()}"
     workspace.generator("one", then="self.dst.set_estimates([(0, 512), (0, 64)]).vectorize(x, 16)")
     workspace.manifest("one", targets=["x86-64-linux"])
+    before = set(Path("/tmp").glob(FOLDERS))
     with Nodes(shared_cache) as nodes:
         nodes.add()
         holder = nodes.add(environment={"FARM_DEVICES": f"{offered.url} {absent}", **user.environment})
@@ -30,4 +34,4 @@ def test_a_node_offers_its_devices_and_the_drivers_own_come_first(workspace, new
         more = "--device", own.url, "--budget", "1"
         job = workspace.build("--cluster", nodes.address, *more, verb="tune", **nodes.admitted)["one"]
         assert job["check"]["device"].startswith("Own Board") and job["tune"]["measured_on"] == [own.url]
-        until(lambda: not offered.processes(), seconds=60)
+        until(lambda: not offered.processes() and set(Path("/tmp").glob(FOLDERS)) <= before, seconds=60)

@@ -64,7 +64,7 @@ def test_programs_for_apple_silicon_are_signed_and_need_only_the_system(target):
 def test_the_agent_for_a_mac_runs_programs(tmp_path):
     (tmp_path / "agent").write_bytes(hosted.agent_for(System(parse_target("x86-64-osx"), "/usr/lib/dyld")))
     agent = Agent(["sh"])
-    greeting = agent.install(f'#!/bin/sh\nexec {" ".join(LOADER)} {tmp_path}/agent "$1"\n'.encode())
+    greeting = agent.install(f"#!/bin/sh\nexec {' '.join(LOADER)} {tmp_path}/agent\n".encode())
     answers = agent.answers(agent.start("echo hello; exit 3", ()))
     assert [next(answers), next(answers)] == [(Answer.OUTPUT, b"hello\n"), (Answer.ENDED, struct.pack("<i", 3 << 8))]
     assert greeting.extensions and not greeting.cores

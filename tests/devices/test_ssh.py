@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import signal
+import subprocess
 import time
 from contextlib import closing
 
@@ -42,6 +44,26 @@ def test_a_build_is_checked_on_the_device_over_one_connection_and_leaves_nothing
     assert checks[0]["device"].startswith("Acme Board (") and checks[0]["emulated"] is False
     assert (board.folder / "log").read_text().count("Accepted publickey") == 1
     assert is_tidy(board)
+
+
+def test_a_board_needs_only_busybox_and_musl(project, board, need):
+    need(
+        os.path.exists("/usr/share/doc/busybox-static") and os.path.exists("/lib/ld-musl-x86_64.so.1"),
+        "busybox-static and musl",
+    )
+    board.become_busybox()
+    project.manifest("one", targets=[LINUX, "x86_64-linux-musl"])
+    checks = [job["check"] for job in project.build("--device", board.url).values()]
+    assert [(check["status"], check["runner"]) for check in checks] == [("passed", "ssh")] * 2
+    assert is_tidy(board)
+
+
+def test_a_board_that_forbids_locks_is_not_taken_for_busy(project, board, need):
+    need(shutil.which("gcc"), "gcc")
+    command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", board.root / "denied.so"]
+    subprocess.run(command, input="int flock(int file, int how) { return -1; }", text=True, check=True)
+    board.write("login", "export LD_PRELOAD=/denied.so\n")
+    assert project.build("--device", board.url)["one"]["check"]["runner"] == "ssh"
 
 
 def test_a_check_elsewhere_does_not_stand_in_for_one_on_the_device(project, board):

@@ -61,6 +61,16 @@ class World:
             subprocess.run(command, input=BIONIC, text=True, check=True)
         self.write("login", "export LD_PRELOAD='/system/lib64/libc.so /system/lib64/libm.so'\n")
 
+    def become_busybox(self):
+        """As Alpine and Buildroot are: one program for every tool, and no C library but musl."""
+        for name in ("bin", "lib"):
+            (self.root / "small" / name).mkdir(parents=True)
+        shutil.copy("/lib/ld-musl-x86_64.so.1", self.root / "small/lib")
+        shutil.copy(shutil.which("busybox"), self.root / "small/bin")
+        for tool in ("sh", "env"):  # its shell has the rest built in
+            (self.root / "small/bin" / tool).symlink_to("busybox")
+        self.write("mounts", "mount --bind small usr\n")
+
     def files(self):
         return [path for folder in ("tmp", "data/local/tmp") for path in (self.root / folder).glob("**/*")]
 

@@ -1,12 +1,14 @@
 from contextlib import closing
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from farm import hl
 from farm.compiler.reference import evaluate
+from farm.hl.generators.generator import registry
 from farm.hl.generators.loading import instantiate
 from farm.library.build import build_library
 from farm.library.options import options_for
@@ -73,7 +75,6 @@ def check(need):
 def scale():
     """A small generator with a parallel loop, a heap allocation, a bounded scalar and estimates."""
 
-    @hl.generator(name="scale")
     class Scale:
         src = hl.InputBuffer(hl.UInt(8), 2)
         gain = hl.InputScalar(hl.Int(16))
@@ -90,4 +91,5 @@ def scale():
             scaled.compute_root()
             self.dst.parallel(y).vectorize(x, 8)
 
-    return Scale
+    with mock.patch.dict(registry):  # other tests use the name
+        return hl.generator(name="scale")(Scale)

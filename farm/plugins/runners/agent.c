@@ -10,7 +10,7 @@ typedef struct {
 
 int poll(Watch *, unsigned long, int), pipe(int[2]), fork(void), dup2(int, int), close(int), kill(int, int);
 int creat(const char *, unsigned), open(const char *, int, ...), fcntl(int, int, ...), flock(int, int);
-int unlink(const char *), execv(const char *, char *const *), waitpid(int, int *, int), prctl(int, ...);
+int unlink(const char *), execvp(const char *, char *const *), waitpid(int, int *, int), prctl(int, ...);
 int sched_setaffinity(int, size_t, const void *), clock_gettime(int, long[2]);
 intptr_t read(int, void *, size_t);
 _Noreturn void _exit(int);
@@ -18,6 +18,7 @@ _Noreturn void _exit(int);
 enum Order { BEAT, KEEP, SAVE, REMOVE, START, FEED, FEED_KEPT, LOCK, DISCARD };
 enum Answer { ALIVE, GREETING, OUTPUT, ERRORS, ENDED, DONE };
 enum { READABLE = 1, SET_FLAGS = 2, CLOSE_ON_EXEC = 1, KILL = 9, SIGNAL_ON_PARENTS_DEATH = 1, WITHOUT_WAITING = 4 };
+enum { UNLOCK = 8 };
 enum { PATIENCE_MS = 120000, PIECE = 1 << 18, MASK_BYTES = 128, SET_PIPE_SIZE = 1031 };
 
 /* Some bytes that are kept, or a program that runs. */
@@ -96,7 +97,7 @@ static void await_order(void) {
 static int unshared(int file) { return fcntl(file, SET_FLAGS, CLOSE_ON_EXEC), file; }
 
 /* The payload is a mask of cores, and a shell's command. */
-static void start(uint32_t number, char *payload, char *shell) {
+static void start(uint32_t number, char *payload) {
     int ends[3][2];
     for (int i = 0; i < 3; i++) pipe(ends[i]), unshared(ends[i][0]), unshared(ends[i][1]);
     const int process = fork();
@@ -108,7 +109,7 @@ static void start(uint32_t number, char *payload, char *shell) {
         for (int i = 0; i < 2; i++) fcntl(ends[i][0], SET_PIPE_SIZE, 1 << 20);
 #endif
         dup2(ends[0][0], 0), dup2(ends[1][1], 1), dup2(ends[2][1], 2);
-        execv(shell, (char *[]){shell, "-c", payload + MASK_BYTES, NULL});
+        execvp("sh", (char *[]){"sh", "-c", payload + MASK_BYTES, NULL});
         _exit(127);
     }
     close(ends[0][0]), close(ends[1][1]), close(ends[2][1]);
@@ -168,6 +169,7 @@ int main(int count, char **words, char **environment) {
     (void)count, (void)environment;
     /* Every farm that reaches this device locks the same thing, whoever it logs in as. */
     const int root = unshared(open("/", 0));
+    const bool can_lock = !flock(root, UNLOCK); /* a security policy may forbid it */
     unlink(words[0]);
     greet();
     for (;;) {
@@ -186,12 +188,12 @@ int main(int count, char **words, char **environment) {
         case KEEP: add((Item){.number = head.number, .size = head.size, .bytes = payload}), payload = NULL; break;
         case SAVE: send(DONE, head.number, &(bool){save(payload, item)}, 1); break;
         case REMOVE: unlink(payload); break;
-        case START: start(head.number, payload, words[1]); break;
+        case START: start(head.number, payload); break;
         case FEED_KEPT: fed = find(*(uint32_t *)payload); __attribute__((fallthrough));
         case FEED:
             if ((current = item)) write_all(item->input, fed->bytes, fed->size);
             break;
-        case LOCK: send(DONE, head.number, &(bool){root < 0 || !flock(root, *payload | WITHOUT_WAITING)}, 1); break;
+        case LOCK: send(DONE, head.number, &(bool){!can_lock || !flock(root, *payload | WITHOUT_WAITING)}, 1); break;
         case DISCARD:
             if (item) discard(item);
         }

@@ -51,5 +51,7 @@ def _is_open(client: socket.socket) -> bool:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the driver, which then hangs up
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2], float(sys.argv[3]))
+    if (linger_s := float(sys.argv[3])) and os.fork():  # Ray kills a worker's children when it retires the worker
+        os._exit(0)
+    serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2], linger_s)
     os._exit(0)

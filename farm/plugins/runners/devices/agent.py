@@ -35,7 +35,7 @@ for p in "${{TMPDIR:-/tmp}}" /data/local/tmp /tmp /var/tmp "${{HOME:-/tmp}}"; do
     cd /; rm -rf "$d"; d=
 done 2>/dev/null
 echo "$d"; echo {mark}
-[ -n "$d" ] && dd of=agent bs=1 count={size} 2>/dev/null && chmod 700 agent && ./agent "$(command -v sh)"
+[ -n "$d" ] && dd of=agent bs=1 count={size} 2>/dev/null && chmod 700 agent && ./agent
 exit
 }}
 """

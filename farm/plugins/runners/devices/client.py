@@ -88,7 +88,7 @@ class LinkClient:
 
     def close(self) -> None:
         self._connection.close()
-        if self._started and self._is_owner:
+        if self._started:
             self._started.wait()
 
     def _exchange(self, *request: object) -> Any:
