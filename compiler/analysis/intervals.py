@@ -7,7 +7,16 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from farm.compiler.analysis.interval_rules import ANYTHING, SHORT_SHIFT, Interval, bounds_of, either_of, tighter
+from farm.compiler.analysis.interval_rules import (
+    ANYTHING,
+    FARTHEST,
+    SHORT_SHIFT,
+    Interval,
+    bounds_of,
+    either_of,
+    tighter,
+)
+from farm.compiler.analysis.monotonic import Trend, trend
 from farm.compiler.analysis.overflow import (
     MAY_LOSE_BITS,
     ends_fit,
@@ -19,8 +28,9 @@ from farm.compiler.analysis.overflow import (
 )
 from farm.compiler.analysis.solve import may_be_far, slack
 from farm.compiler.ir import arith
-from farm.compiler.ir.expr import FALSE, TRUE, Expr, Op, const, make
-from farm.compiler.ir.linear import is_index, split
+from farm.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, const, i32, make
+from farm.compiler.ir.linear import is_index, join, split
+from farm.compiler.ir.prove import at_most, upper_limit
 from farm.compiler.ir.ranges import TRANSPARENT, value_range
 from farm.compiler.ir.stmt import For
 from farm.compiler.ir.types import I32, I64
@@ -142,6 +152,8 @@ class Bounder:
                 self._assumed[e] = holds
             else:
                 low, high = ANYTHING
+        if e.op is Op.SUM:
+            low, high = _sharpened(e, self._names, Interval(low, high))
         if e.type.is_integer:
             # Limits near the ends of a type of 32 bits or more say nothing, and arithmetic on them would overflow.
             least, most = value_range(e)
@@ -235,6 +247,35 @@ def _with_fewer_terms(e: Expr, names: frozenset[str]) -> Expr | None:
             if names.isdisjoint(rest.free & atom.free):
                 return arith.add(rest, other)
     return None
+
+
+def _sharpened(e: Expr, names: frozenset[str], plain: Interval) -> Interval:
+    """Adds what the prover knows of a sum whose terms pull against each other, such as x - x / 2.
+
+    The simplifier drops a clamp that the prover finds idle, so the bounds must keep within it on their own.
+    """
+    terms = [(atom, c) for atom, c in zip(e.args, e.ints, strict=True) if atom.op is not Op.MOD]
+    shared = [name for name in e.free & names if sum(name in atom.free for atom, _ in terms) > 1]
+    if all(trend(join(dict(terms), 0), name) is not Trend.UNKNOWN for name in shared):
+        return plain
+    low, high = plain
+    fixed = join({atom: c for atom, c in split(e)[0].items() if not atom.free}, 0)
+    for start in dict.fromkeys((fixed, arith.Substitution(dict.fromkeys(e.free, ZERO))(e))):
+        least, most = value_range(rise := arith.sub(e, start))
+        if (limit := _least_limit(arith.neg(rise))) is not None and -limit > least:
+            low = tighter(arith.maximum, low, arith.sub(start, limit))
+        if (limit := _least_limit(rise)) is not None and limit < most:
+            high = tighter(arith.minimum, high, arith.add(start, limit))
+    return Interval(low, high)
+
+
+def _least_limit(e: Expr) -> int | None:
+    """Given a goal, the prover searches further than for its own limit."""
+    limit, step = upper_limit(e), 1
+    while limit is not None and step:
+        is_proved = abs(limit - step) < FARTHEST and at_most(e, i32(limit - step))
+        limit, step = (limit - step, 2 * step) if is_proved else (limit, step // 2)
+    return limit
 
 
 def _count_varying(e: Expr, names: frozenset[str]) -> int:

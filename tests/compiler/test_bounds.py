@@ -44,6 +44,15 @@ def test_a_coordinate(name):
     assert required(output) == tuple(ends)
 
 
+@pytest.mark.parametrize("fixed", ["min and extent", "min"])
+def test_a_clamp_that_never_acts_still_limits_the_region(fixed):
+    """The simplifier drops it, and term by term the coordinate could be anywhere from -4 to 9."""
+    output = hl.Func()
+    output[x] = source[hl.clamp(x - x // 2, 0, 5)]
+    output.bound(x, 0, 10) if fixed != "min" else output.output_buffer().dim(0).set_min(0)
+    assert required(output) == (0, 5)
+
+
 def test_a_guarded_split_of_a_region_that_moves():
     producer, output = hl.Func(), hl.Func()
     producer[x] = source[x]
