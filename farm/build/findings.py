@@ -21,7 +21,7 @@ _MOST = 20
 
 
 def reported(findings: Sequence[Finding], job: Job) -> list[Finding]:
-    """Gives the first of each kind on each line."""
+    """Gives the first of each kind on each line. No mark covers an overflow: the compiler assumes there is none."""
     text_of, kept = cache(_text), dict[object, Finding]()
     for finding in findings:
         file, _, number = finding["location"].rpartition(":")
@@ -29,12 +29,11 @@ def reported(findings: Sequence[Finding], job: Job) -> list[Finding]:
         if not line:
             file = os.path.normpath(os.path.join(job.root, job.entry.source))
         if not line and job.entry.source_file.is_cxx:
-            if re.search(rf"{_MARK}[\w, ]*\b{re.escape(func)}\b", text_of(file)):
-                continue
             line, statement = _cxx_definition(text_of(file), func, finding["stage"])
+            is_marked = re.search(_MARK, statement) or re.search(rf"{_MARK}[\w, ]*\b{re.escape(func)}\b", text_of(file))
         else:
-            statement = "".join(text_of(file).split("\n")[line - 1 : line])
-        if not re.search(_MARK, statement):
+            is_marked = re.search(_MARK, "".join(text_of(file).split("\n")[line - 1 : line]))
+        if finding["undefined"] or not is_marked:
             location = shortened(f"{file}:{line}" if line else file)
             kept.setdefault((location, finding["kind"], line or func), finding | {"location": location})
     return sorted(kept.values(), key=lambda each: not each["undefined"])[:_MOST]
@@ -54,12 +53,12 @@ def judged(check: Check, job: Job) -> Check:
 
 
 def described(findings: Sequence[Finding]) -> str:
-    last = findings[-1]
-    mark = "# farm: meant" if re.search(r"\.py:\d+$", last["location"]) else "// farm: meant"
-    if not re.search(r":\d+$", last["location"]):
-        mark += f" {last['func']}"
-    advice = [] if last["location"].endswith(".hlpipe") else [f"If that is what you mean, end the line with `{mark}`."]
-    return "\n".join([*map(finding_text, findings), *advice])
+    lines, last = list(map(finding_text, findings)), findings[-1]
+    if not last["undefined"] and not last["location"].endswith(".hlpipe"):
+        mark = "# farm: meant" if re.search(r"\.py:\d+$", last["location"]) else "// farm: meant"
+        name = "" if re.search(r":\d+$", last["location"]) else f" {last['func']}"
+        lines.append(f"If that is what you mean, end the line with `{mark}{name}`.")
+    return "\n".join(lines)
 
 
 def _text(path: str) -> str:

@@ -18,7 +18,7 @@ def sample(workspace):
     Image.fromarray(GREY).save(workspace.folder / "in.png")
 
 
-def test_a_cached_job_has_todays_lines_and_marks(workspace):
+def test_a_cached_job_has_todays_lines_and_no_mark_excuses_an_overflow(workspace):
     value = "hl.u8(hl.i32(self.src[x, y]) * 20_000_000 // 3 & 1)"
     workspace.generator("f", value)
     workspace.manifest(SAMPLED, {"source": "f.py", "name": "unsampled"})
@@ -33,15 +33,18 @@ def test_a_cached_job_has_todays_lines_and_marks(workspace):
     assert [each["location"] for each in job["check"]["findings"]] == ["f.py:14"]
 
     workspace.generator("f", f"{value}  # farm: meant")
-    job = workspace.build()["f"]
-    assert (job["status"], job["check"].get("findings")) == ("cached", None)
+    assert "overflows int32" in workspace.build(status=1)["f"]["error"]
 
 
-def test_a_wrap_is_told_and_fails_nothing(workspace):
+def test_a_wrap_is_told_until_it_is_marked_and_fails_nothing(workspace):
     workspace.generator("f", "(self.src[x, y] + 200) // 2")
     workspace.manifest(SAMPLED)
     assert workspace.build()["f"]["check"]["status"] == "passed"
     assert "f.py:12: in dst at (0, 0), 95 + 200 = 295 wraps to 39 in uint8" in workspace.stderr
+
+    workspace.generator("f", "(self.src[x, y] + 200) // 2  # farm: meant")
+    job = workspace.build()["f"]
+    assert (job["status"], job["check"].get("findings")) == ("cached", None)
 
 
 def test_a_cxx_finding_is_placed_and_marked_by_its_funcs_name(workspace):
@@ -56,6 +59,7 @@ def test_a_cxx_finding_is_placed_and_marked_by_its_funcs_name(workspace):
     ]
     kept = [(each["func"], each["location"].rpartition("/")[2]) for each in reported(found, job)]
     assert kept == [("rows", "g.cpp:2"), ("f1", "g.cpp")]
+    assert len(reported([each | {"undefined": True} for each in found], job)) == len(found)
 
 
 def test_a_function_judges_each_target_even_if_it_is_cached(workspace):

@@ -92,6 +92,19 @@ class Mistakes:
     def after_an_exclusive_or(a, b, f):
         return (hl.u16(a ^ b) * 300) // 3  # wrap
 
+    def fixed_point_gain(a, b, f):
+        return hl.u32(a) * 257 * 78643 >> 16  # wrap
+
+    def not_a_borrow(a, b, f):
+        return a - b > b  # wrap
+
+    def leaves_points_out(a, b, f):
+        r, g = hl.RDom([(0, 9)]), hl.Func()
+        r.where(f[x + r, y] + 100 > 150)  # wrap
+        g[x, y] = 0
+        g[x, y] += r + 1
+        return g[x, y]
+
     def narrowed(a, b, f):
         return hl.u8(hl.i16(a) * 2 - hl.i16(b))  # narrowing
 
@@ -245,6 +258,13 @@ def test_a_finding_has_the_first_point_that_counts_and_its_values():
     assert (found["func"], found["at"]) == ("out", [20, 7])
     assert found["what"] == "250 + 9 = 259 wraps to 3 in uint8, and then feeds a division"
     assert "uint16" in found["fix"]
+
+
+def test_no_number_of_wraps_hides_an_overflow():
+    def case(a, b, f):
+        return sum(hl.i32((a + n) // 2) for n in range(100, 110)) + hl.i32(b) * 20_000_000
+
+    assert "overflow" in [each["kind"] for each in searched(case, np.full((8, 8), 200, np.uint8)).findings]
 
 
 def test_made_up_inputs_give_no_findings():

@@ -42,7 +42,8 @@ class Intent:
         a, b = e.args[::-1] if e.args[0].op is Op.CONST and e.op is Op.MUL else e.args
         if b.op is not Op.CONST:
             return False
-        is_large = e.op is Op.MUL and b.value >= 1 << (e.type.bits // 2 if b.value % 2 else e.type.bits - 8)
+        # An odd one of under 20 bits in 32 is more likely a gain with 16 bits of fraction.
+        is_large = e.op is Op.MUL and b.value >= 1 << (e.type.bits * 5 // 8 if b.value % 2 else e.type.bits - 8)
         return func in a.reads or (is_large and b.value.bit_count() > 2)
 
     def is_meant(self, e: Expr) -> bool:
@@ -70,7 +71,8 @@ class Intent:
             is_mask = e.args[1].op is Op.CONST and e.args[1].value.bit_count() == 1
             return None if is_mask or e.type.bits >= _HASH_BITS else "a division"
         if e.op in COMPARISONS:
-            is_carry = operand.op in (Op.ADD, Op.SUB) and any(arg in operand.args for arg in e.args)
+            starts = operand.args if operand.op is Op.ADD else operand.args[:1] if operand.op is Op.SUB else ()
+            is_carry = any(arg in starts for arg in e.args)
             is_range = operand.op is Op.CAST and operand.args[0].type.is_signed and not is_narrowing(operand)
             return None if is_carry or is_range else "a comparison"
         if e.op is Op.CAST:

@@ -17,7 +17,7 @@ from farm.compiler.reference.effort import Budget, OverBudget
 from farm.compiler.reference.evaluator import Region, evaluate, forecast
 from farm.execute.arguments.given import GivenCall
 from farm.execute.check.result import Finding
-from farm.execute.findings.events import Suspects
+from farm.execute.findings.events import Suspects, is_undefined
 from farm.execute.findings.intent import Intent
 from farm.execute.findings.probes import VISIBLE, Probes, Site
 from farm.execute.findings.shadows import ShadowedAlgorithm
@@ -83,12 +83,14 @@ class _Searcher:
             return probes.earliest(np.concatenate(faults)) if faults else []
 
         can_arrive = any(slot is not None for slots in shadowed.keys[output] for slot in slots)
-        for _ in range(_MOST_ROUNDS * can_arrive):
-            if self._muted.issuperset(shadowed.sites):
+        for rounds in range((_MOST_ROUNDS + 1) * can_arrive):
+            # However many lesser events lie in front of an overflow, the last round sees past them.
+            muted = self._muted | {
+                s for s in shadowed.sites if rounds == _MOST_ROUNDS and not is_undefined(s.operation)
+            }
+            if muted.issuperset(shadowed.sites) or not (keys := keys_at_the_output(Probes(shadowed.sites, muted))):
                 return
-            if not (keys := keys_at_the_output(Probes(shadowed.sites, self._muted))):
-                return
-            keys_at_the_output(probes := Probes(shadowed.sites, self._muted, keys))
+            keys_at_the_output(probes := Probes(shadowed.sites, muted, keys))
             self._muted.update(event.site for event in probes.events.values())
             self.findings += [finding_of(given.algorithm, event) for event in probes.events.values()]
 

@@ -15,7 +15,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from farm.compiler.ir.algorithm import Algorithm, BufferParam, Definition, Function, Output
-from farm.compiler.ir.expr import ZERO, Expr, Op, const, i32, make, var
+from farm.compiler.ir.expr import TRUE, ZERO, Expr, Op, const, i32, make, var
 from farm.compiler.ir.types import BOOL, F64, I32
 from farm.compiler.ir.walk import fold
 from farm.compiler.reference.operations import TRANSPARENT
@@ -106,9 +106,11 @@ class ShadowedAlgorithm:
             return fold(root, combine, memo)
 
         placing = _earliest(shadow_of(e).fault for e in (*definition.args, definition.predicate))
+        choosing = self._choosing(function, definition, shadow_of(definition.predicate).fault)
         if (terms := accumulated_terms(function.name, definition)) is None:
             shadows = [_settled(value, shadow_of(value)) for value in definition.values]
-            return [(definition, [each._replace(fault=_earliest((each.fault, placing))) for each in shadows])]
+            placed = [each._replace(fault=_earliest((each.fault, placing))) for each in shadows]
+            return [*choosing, (definition, placed)]
 
         # The shadows accumulate too, or the evaluator would take one term at a time. A further stage judges the totals.
         point = tuple(map(var, function.args))
@@ -123,7 +125,29 @@ class ShadowedAlgorithm:
             pending = _accumulated(before.pending, added.pending or (key and ZERO))
             during.append(_Shadow(_accumulated(before.fault, fault), pending, exact))
             after.append(self._judged(e, total, now, key))
-        return [(definition, during), (Definition(point, totals), after)]
+        return [*choosing, (definition, during), (Definition(point, totals), after)]
+
+    def _choosing(
+        self, function: Function, definition: Definition, fault: Expr | None
+    ) -> list[tuple[Definition, list[_Shadow]]]:
+        """A fault in a `where` may leave a point out, so a stage with no `where` stores it and changes no value.
+
+        It is not for a scatter, whose `where` may be what keeps it in bounds.
+        """
+        if (
+            not fault
+            or definition.args != tuple(map(var, function.args))
+            or function.name in definition.predicate.reads
+        ):
+            return []
+        olds = [make(Op.CALL, type_, definition.args, function.name, at) for at, type_ in enumerate(function.types)]
+        shadows = [
+            _Shadow(
+                _accumulated(old.fault, fault), _accumulated(old.pending, None), old.exact and _unchanged(old.exact)
+            )
+            for old in map(self._stored, olds)
+        ]
+        return [(replace(definition, values=tuple(map(_unchanged, olds)), predicate=TRUE), shadows)]
 
     def _judged(self, e: Expr, total: Expr, now: _Shadow, key: Expr | None) -> _Shadow:
         if e.type.is_float:
@@ -240,6 +264,11 @@ def _visible(key: Expr) -> Expr | None:
 
 def _accumulated(before: Expr | None, key: Expr | None) -> Expr | None:
     return make(Op.MAX, I32, (before, key or ZERO)) if before else key
+
+
+def _unchanged(old: Expr) -> Expr:
+    """Gives the same value, in the form of an accumulation."""
+    return make(Op.AND if old.type.is_bool else Op.MUL, old.type, (old, const(old.type, 1)))
 
 
 def _earliest(keys: Iterable[Expr | None]) -> Expr | None:
