@@ -260,7 +260,7 @@ def _sharpened(e: Expr, names: frozenset[str], plain: Interval) -> Interval:
         return plain
     low, high = plain
     fixed = join({atom: c for atom, c in split(e)[0].items() if not atom.free}, 0)
-    for start in dict.fromkeys((fixed, arith.Substitution(dict.fromkeys(e.free, ZERO))(e))):
+    for start in dict.fromkeys((ZERO, fixed, arith.Substitution(dict.fromkeys(e.free, ZERO))(e))):
         least, most = value_range(rise := arith.sub(e, start))
         if (limit := _least_limit(arith.neg(rise))) is not None and -limit > least:
             low = tighter(arith.maximum, low, arith.sub(start, limit))
