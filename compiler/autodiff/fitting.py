@@ -13,7 +13,7 @@ from farm.compiler.autoschedule.estimates import Estimates
 from farm.compiler.autoschedule.graph import Graph
 from farm.compiler.errors import HalideError
 from farm.compiler.ir import arith
-from farm.compiler.ir.algorithm import Algorithm, BufferParam, Output, Requirement
+from farm.compiler.ir.algorithm import Algorithm, BufferParam, Requirement
 from farm.compiler.ir.expr import BUFFER_FIELDS, TRUE, Expr, Op, string
 from farm.compiler.ir.schedule import ROOT, FuncSchedule, Schedule
 from farm.compiler.ir.walk import nodes
@@ -65,7 +65,7 @@ class Fitting:
         return replace(
             gradient,
             inputs=tuple(estimated(p) if isinstance(p, BufferParam) else p for p in gradient.inputs),
-            outputs=tuple(Output(output.func, tuple(map(estimated, output.buffers))) for output in gradient.outputs),
+            outputs=tuple(replace(each, buffers=tuple(map(estimated, each.buffers))) for each in gradient.outputs),
             requirements=(*gradient.requirements, *self._requirements(pairing(self.forward, gradient).adjoints)),
         )
 
@@ -83,10 +83,10 @@ class Fitting:
     def _requirements(self, adjoints: dict[str, str]) -> Iterator[Requirement]:
         """The gradient's own reads are clamped, so they would not refuse an input that the pipeline does."""
         ctx, moved, written = self._lowered, in_terms_of(adjoints), as_written()
-        outputs = [ctx.box_of(output.buffers[0]) for output in self.forward.outputs]
+        are_empty = [arith.invert(_has_points(ctx.box_of(output.buffers[0]))) for output in self.forward.outputs]
         for buffer in (param for param in self.forward.inputs if isinstance(param, BufferParam)):
             touched = ctx.touched.get(buffer.name, ())
-            is_used = arith.all_of(map(_has_points, (touched, *outputs)))
+            is_used = arith.both(_has_points(touched), arith.invert(arith.all_of(are_empty)))
             for dim, (span, own) in enumerate(zip(touched, ctx.box_of(buffer), strict=False)):
                 covers = arith.both(arith.le(own.low, span.low), arith.le(span.high, own.high))
                 condition = arith.either(covers, arith.invert(is_used))

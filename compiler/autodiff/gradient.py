@@ -89,7 +89,7 @@ def gradient_of(algorithm: Algorithm) -> Algorithm:
                 value = arith.cast(type_, call(total.function, map(var, args)))
             if name not in forward.program.functions:
                 forward.program.add(pure_function(name, args, [value], function.where))
-            outputs.append(Output(name, (BufferParam(name, type_, _dense_dims(buffer.dims)),)))
+            outputs.append(Output(name, (BufferParam(name, type_, _dense_dims(buffer.dims)),), first.name))
     if not varies:
         raise _nothing_varies(algorithm)
     functions = forward.needed_for(output.func for output in outputs)

@@ -125,6 +125,7 @@ class Output:
 
     func: str
     buffers: tuple[BufferParam, ...]
+    zero_without: str = ""  # a promise that it is all zeros when this input is empty
 
 
 @dataclass(frozen=True)

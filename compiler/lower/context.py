@@ -30,6 +30,7 @@ class Lowering:
     remarks: dict[str, None] = dataclasses.field(default_factory=dict)
     applied: dict[str, None] = dataclasses.field(default_factory=dict)  # transformations, in words for the user
     touched: dict[str, Box] = dataclasses.field(default_factory=dict)  # of each input and output buffer that is used
+    touched_if: dict[str, Expr] = dataclasses.field(default_factory=dict)  # where that is not in every call
     # For some Funcs, what is negative in a call where the limits of their coordinates overflow.
     margins: dict[str, Expr] = dataclasses.field(default_factory=dict)
     recomputed: set[str] = dataclasses.field(

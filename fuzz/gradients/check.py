@@ -97,6 +97,8 @@ class _Case:
         for buffer in buffers_of(forward):
             lengths = (1, 2, 3, 5, 6, 9) if len(buffer.dims) > 2 else (1, 2, 4, 7, 9, 18, 35)
             sides |= {dim: (random.choice((0, 0, -2, 1)), random.choice(lengths)) for dim in dims_of(buffer)}
+        if len(forward.outputs) > 1 and self._way is not Way.FUNCS and random.random() < 0.3:
+            sides |= dict.fromkeys(list(dims_of(random.choice(forward.outputs).buffers[0]))[:1], (0, 0))
         for first, *others in (output.buffers for output in forward.outputs):
             sides |= {dim: sides[first.name, dim[1]] for other in others for dim in dims_of(other)}
         call = lay_out(forward, CallSpec({}, {"n": random.choice((1, 2, 3, 4)), "gain": 0.75}), sides, {})

@@ -30,17 +30,16 @@ def main(words: Sequence[str]) -> int:
     add("--seed", type=int, default=random.randrange(10**9), help="the same seed gives the same cases")
     add("--first", type=int, default=0, help="the number of the first case (default 0)")
     add("--way", choices=[way.name.lower() for way in Way], help="compute every gradient this way (default: a mix)")
-    add("--longest", type=int, default=850, metavar="CHARACTERS", help="the limit on a script (default 850)")
+    add("--longest", type=int, metavar="CHARACTERS", help="the limit on a script (default 2000, or 1000 if compiled)")
     add("--seconds", type=float, default=math.inf, help="start no case after this long")
     add("--out", type=Path, default=Path("fuzz-out"), help="the folder for failing scripts (default fuzz-out)")
     add("--show", action="store_true", help="print the scripts and run nothing")
     options = parser.parse_args(words)
     started, outcomes, features = time.monotonic(), {way: Counter[str]() for way in Way}, Counter[str]()
     for number in range(options.first, options.first + options.cases):
-        case, way = (
-            generate(options.seed, number, max(options.longest, _SHORTEST)),
-            Way[options.way.upper()] if options.way else way_of(number),
-        )
+        way = Way[options.way.upper()] if options.way else way_of(number)
+        longest = options.longest or (2000 if way is Way.REFERENCE else 1000)
+        case = generate(options.seed, number, max(longest, _SHORTEST))
         if options.show:
             print(f"# Seed {options.seed}, case {number}\n{case.script}")
             continue

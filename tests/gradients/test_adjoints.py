@@ -8,7 +8,8 @@ from farm.compiler.autodiff.fitting import Fitting
 from farm.compiler.autodiff.gradient import gradient_of
 from farm.compiler.ir.expr import var
 from farm.compiler.reference import evaluate
-from farm.hl.frozen.freeze import freeze
+from farm.hl.frozen.freeze import FrozenPipeline, freeze
+from farm.hl.jit.function import JitFunction
 from farm.plugins.discovery import backend_for
 
 x, y = hl.vars("x y")
@@ -65,6 +66,14 @@ def test_a_product_with_a_zero_and_a_maximum_with_a_tie():
     assert values(hl.propagate_adjoints(both)[src], 3) == [1, 9, 0]
 
 
+def test_a_rational_scale_reads_no_more_of_the_adjoint_than_there_is():
+    src, table, out = buffer(1, 2), hl.Func(), hl.Func()
+    table[x, y] = (src[x], src[x] * y)
+    out[y] = table[y % 2, (3 * y) // 2][1]
+    # The rows that are read are 0, 1, 3, 4 and 6.
+    assert values(hl.propagate_adjoints(out, buffer(1, 2, 3, 4, 5))[src], 2) == [3 * 3 + 5 * 6, 2 * 1 + 4 * 4]
+
+
 def test_a_scan_may_start_as_undef():
     def define(src, out):
         scan, r = hl.Func("scan"), hl.RDom([(1, 2)])
@@ -80,6 +89,26 @@ def test_an_input_that_is_too_small_for_the_pipeline_is_refused():
     algorithm = gradient(lambda src, out: out.__setitem__(x, src[x] * src[x + 1]))
     with pytest.raises(hl.HalideError, match="src must reach from 0 to 3 in dimension 0"):
         evaluated(algorithm, [1, 2, 3], [1, 1, 1])
+
+
+def test_an_empty_adjoint_gives_zeros_and_leaves_the_other_results_alone():
+    a, b, first, second = hl.ImageParam(hl.Float(32), 1), hl.ImageParam(hl.Float(32), 1), hl.Func(), hl.Func()
+    first[x], second[x] = a[x] * a[x + 1], a[x] * b[x]
+    frozen = freeze([first, second], [a, b], HOST)
+    algorithm = Fitting(frozen.algorithm, backend_for(HOST.spec).machine(HOST.spec))(gradient_of(frozen.algorithm))
+    compiled = JitFunction(FrozenPipeline(algorithm, frozen.schedule, (None,) * 4), HOST.spec)
+
+    def results(*inputs):
+        made = [buffer(*[9] * len(each)) for each in inputs[:2] * 2]
+        compiled.run_on([buffer(*each) for each in inputs], made)
+        return [np.array(each).tolist() for each in made]
+
+    assert results([1, 2, 4], [5], [1, 10], []) == [[2, 41, 20], [0], [0, 0, 0], [0]]
+    assert results([1, 2, 4], [], [1, 10], []) == [[2, 41, 20], [], [0, 0, 0], []]
+    assert results([1, 2, 4], [5], [], [3]) == [[0, 0, 0], [0], [15, 0, 0], [3]]
+    assert results([1], [5], [], []) == [[0], [0], [0], [0]]
+    with pytest.raises(hl.HalideError, match="must reach from 0 to 2"):
+        results([1, 2], [5], [1, 10], [])
 
 
 r = hl.RDom([(0, 5), (0, 5)])

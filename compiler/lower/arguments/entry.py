@@ -38,7 +38,7 @@ def entry_checks(ctx: Lowering) -> EntryChecks:
     needed: list[Expr] = []
     for buffer in buffers:
         for span in ctx.touched.get(buffer.name) or [Bounds(ZERO, i32(-1))] * len(buffer.dims):
-            is_needed = TRUE if buffer.name in outputs else has_work
+            is_needed = ctx.touched_if.get(buffer.name, TRUE if buffer.name in outputs else has_work)
             needed += [arith.select(is_needed, span.low, 0), arith.select(is_needed, span.high, -1)]
     answer, query_checks = _query(ctx, buffers, plain)
     return EntryChecks(

@@ -10,6 +10,7 @@ from farm.compiler.ir.expr import EFFECTS, FALSE, TRUE, Expr, Op
 from farm.compiler.ir.stmt import Stmt, block, branch, each_expr, each_stmt, same
 from farm.compiler.ir.walk import nodes
 from farm.compiler.lower.context import Lowering
+from farm.compiler.lower.loops.idle_outputs import without_idle_outputs
 
 _TALLEST_CONDITION = 12  # past this, the Func is taken to be always used
 
@@ -21,8 +22,11 @@ def skip_unused_stages(nest: Stmt, ctx: Lowering) -> Stmt:
 
     It expects flat storage. It leaves the memory there, holding junk, for the arm that is not chosen to read.
     """
-    if not any(_is_switch(e) for e in nodes(each_expr(nest), lambda e: e.reads)):
-        return nest
+    has_switch = any(_is_switch(e) for e in nodes(each_expr(nest), lambda e: e.reads))
+    return without_idle_outputs(_skipped(nest, ctx) if has_switch else nest, ctx)
+
+
+def _skipped(nest: Stmt, ctx: Lowering) -> Stmt:
     # Consumers come after their producers, so from the end each Func's uses are all known when it is reached.
     used = {buffer.name: TRUE for buffer in ctx.algorithm.output_buffers}
 

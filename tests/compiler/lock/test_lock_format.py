@@ -23,6 +23,7 @@ from tests.compiler.lock import sample
 
 STORED = Path(__file__).with_name("format_1.json").read_text()
 NOT_STORED = {"where", "lines", "debug_file", "estimates", "estimate", "min_estimate", "extent_estimate"}
+NOT_STORED |= {"zero_without"}  # it follows from the definitions
 
 
 def classes_in(module):
