@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import os
 import pickle
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,7 @@ from scipy.optimize import least_squares
 
 from benchmarks.compilers import TARGETS
 from benchmarks.fit.pipelines import random_pipeline
+from benchmarks.fit.rankings import quality, unlike_plans
 from farm.compiler.autoschedule.space import Space
 from farm.execute.arguments.samples import Samples
 from farm.execute.pipeline import ScheduledPipeline
@@ -28,7 +27,6 @@ from farm.plugins.runners.cycles.cores import Core, core_named
 from farm.plugins.runners.cycles.estimate import Weights, analysed, cycles
 from farm.plugins.runners.qemu_session import QemuSession
 from farm.plugins.target_names import parse_target
-from farm.tune.mutations import mutated_plan
 from farm.tune.tasks import traced_share
 
 _SCHEDULES, _SLACK, _ROUNDS = 7, 1.7, 6
@@ -40,15 +38,9 @@ _THREADS = len(os.sched_getaffinity(0))
 def _traced(seed: int, core: str) -> dict[str, Any]:
     frozen, target = random_pipeline(seed, TARGETS["avx2"])[0], parse_target(TARGETS["avx2"])
     pipeline = ScheduledPipeline(frozen.algorithm, frozen.schedule, target, options_for(target, "f"), Samples({}, {}))
-    machine, rng = backend_for(target).machine(target), Random(seed)
-    plans = [(space := Space(frozen.algorithm, frozen.schedule, machine, pipeline.options)).best()[0]]
-    for _ in range(30 * _SCHEDULES):
-        plan = mutated_plan(space, rng.choice(plans), rng)
-        is_new = all(abs(math.log(space.time(plan) / space.time(other))) > 0.01 for other in plans)
-        if is_new and space.time(plan) < _SLACK * space.time(plans[0]) and space.is_legal(space.schedule(plan)):
-            plans.append(plan)
-        if len(plans) == _SCHEDULES:
-            break
+    machine = backend_for(target).machine(target)
+    space = Space(frozen.algorithm, frozen.schedule, machine, pipeline.options)
+    plans = unlike_plans(space, seed, _SCHEDULES, _SLACK)
     scheduled = [replace(pipeline, schedule=space.schedule(plan)) for plan in plans]
     size, libraries, traces = scheduled[0].problem_size({}), [each.build() for each in scheduled], []
     for library in libraries:
@@ -70,13 +62,6 @@ def _timed(found: dict[str, Any]) -> list[float]:
 def _errors(core: Core, weights: Weights, found: dict[str, Any]) -> np.ndarray:
     expected = [cycles(trace, parts, core, weights) / _CYCLES_PER_SECOND for trace, parts in found["traces"]]
     return np.log(np.array(expected) / found["seconds"])
-
-
-def _quality(errors: Sequence[np.ndarray], data: Sequence[dict[str, Any]]) -> str:
-    seconds = [np.log(found["seconds"]) for found in data]
-    losses = [own[np.argmin(error + own)] - own.min() for error, own in zip(errors, seconds, strict=True)]
-    figures = np.exp([np.std(np.concatenate([each - each.mean() for each in errors])), np.mean(losses), max(losses)])
-    return "typical error {:.3f}x; its choice takes {:.3f}x the best one's time, at worst {:.2f}x".format(*figures)
 
 
 def fit(folder: Path, pipelines: int, core: str, only_traces: bool) -> None:
@@ -109,8 +94,7 @@ def fit(folder: Path, pipelines: int, core: str, only_traces: bool) -> None:
         np.log([sum(each.executed for each, _ in parts) for _, parts in found["traces"]]) - np.log(found["seconds"])
         for found in judging
     ]
-    print(
-        f"On the {len(judging)} pipelines that were kept out of the fit:\n- instructions: {_quality(counts, judging)}"
-    )
+    seconds = [found["seconds"] for found in judging]
+    print(f"On the {len(judging)} pipelines that were kept out of the fit:\n- instructions: {quality(counts, seconds)}")
     for label, own in {"as it is": 0 * changes, "as fitted": changes}.items():
-        print(f"- {label}: {_quality(errors(own, judging), judging)}")
+        print(f"- {label}: {quality(errors(own, judging), seconds)}")

@@ -28,6 +28,8 @@ from farm.plugins.target_names import parse_target
 from farm.tune.ranking import MEASURES
 
 _THREADS, _ROUNDS = len(os.sched_getaffinity(0)), 12
+_UNTUNED = "untuned"
+_HEADINGS = ("by cycles, over that", "by count, over that", "untuned, over that")
 
 
 def tune(folder: Path, names: Sequence[str], by: str, core: str, budget: float) -> None:
@@ -48,14 +50,15 @@ def _winner(folder: Path, name: str) -> ScheduledPipeline:
 def _times(folder: Path, name: str) -> dict[str, float]:
     with ExitStack() as stack:
         stopwatches = []
-        for by in MEASURES:
-            pipeline, built = _winner(folder / by, name), folder / by / "out" / TARGET / f"{name}.a"
+        for by in (*MEASURES, _UNTUNED):
+            pipeline = _winner(folder / (by if by in MEASURES else "time"), name)
+            built = folder / by / "out" / TARGET / f"{name}.a"
             library = pipeline.build((Artifact("static", ".a", built.read_bytes()),))
             session = stack.enter_context(closing(native.runner.open_session(library)))
             stopwatches.append(session.stopwatch(pipeline.arguments(pipeline.problem_size({}))))
         rounds = [[(each(1, 0), best_time(each, 0.05))[1] for each in stopwatches] for _ in range(_ROUNDS)]
-    time, cycles, count = np.min(rounds, axis=0)
-    return {"by time, ms": time * 1e3, "by cycles, over that": cycles / time, "by count, over that": count / time}
+    best, *rest = np.min(rounds, axis=0)
+    return {"by time, ms": best * 1e3} | {heading: own / best for heading, own in zip(_HEADINGS, rest, strict=True)}
 
 
 def measure(folder: Path, names: Sequence[str], core: str, budget: float, only: str | None) -> None:
@@ -63,7 +66,8 @@ def measure(folder: Path, names: Sequence[str], core: str, budget: float, only: 
     for by in [only] if only else MEASURES:
         tune(folder, names, by, core, budget)
     if not only:
+        farm("build", write_manifest(folder / _UNTUNED, names))
         report = Report("The winners of each ranking", Settings(TARGET, _THREADS, budget))
         report.rows |= {name: _times(folder, name) for name in names}
-        report.add_geometric_means("by cycles, over that", "by count, over that")
+        report.add_geometric_means(*_HEADINGS)
         print(report.markdown())

@@ -16,13 +16,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from random import Random
 
 import numpy as np
 from scipy.optimize import least_squares
 
 from benchmarks.compilers import TARGETS
 from benchmarks.fit.pipelines import random_pipeline
+from benchmarks.fit.rankings import quality, unlike_plans
 from benchmarks.isolation import MeasurementError, in_new_process
 from farm.compiler.autoschedule.cost import Model
 from farm.compiler.autoschedule.space import Space
@@ -32,7 +32,7 @@ from farm.hl.jit.callable import make_callable
 from farm.hl.jit.function import JitFunction
 from farm.plugins.discovery import backend_for
 from farm.plugins.target_names import parse_target
-from farm.tune.mutations import mutated_plan, plan_of
+from farm.tune.mutations import plan_of
 
 _SCHEDULES, _SLOWEST = 9, 4  # for each pipeline, and how much slower than the best the model may expect one to be
 _CYCLES_PER_SECOND = 3e9
@@ -51,19 +51,12 @@ def _space(seed: int) -> Space:
 
 
 def _timings(seed: int) -> list[tuple[dict[str, list[int]], float]]:
-    (frozen, arguments), space, rng = random_pipeline(seed, _target(seed)), _space(seed), Random(seed)
-    plans = [space.best()[0]]
-    schedules = [space.schedule(plans[0])]
-    for _ in range(30 * _SCHEDULES):
-        plan = mutated_plan(space, rng.choice(plans), rng)
-        is_new = all(abs(math.log(space.time(plan) / space.time(other))) > 0.01 for other in plans)
-        if len(plans) < _SCHEDULES and is_new and space.time(plan) < _SLOWEST * space.time(plans[0]):
-            plans, schedules = [*plans, plan], [*schedules, space.schedule(plan)]
+    (frozen, arguments), space = random_pipeline(seed, _target(seed)), _space(seed)
+    plans = unlike_plans(space, seed, _SCHEDULES, _SLOWEST)
     calls, names = {}, [each.name for each in frozen.algorithm.arguments]
-    for at, schedule in enumerate(schedules):
-        if space.is_legal(schedule):
-            scheduled = replace(frozen, schedule=schedule)
-            calls[at] = make_callable(JitFunction(scheduled, parse_target(_target(seed))), scheduled, names)
+    for at, plan in enumerate(plans):
+        scheduled = replace(frozen, schedule=space.schedule(plan))
+        calls[at] = make_callable(JitFunction(scheduled, parse_target(_target(seed))), scheduled, names)
     best = dict.fromkeys(calls, math.inf)
     for at in [at for _ in range(2) for at in calls for _ in range(2)]:
         start = time.perf_counter()
@@ -98,13 +91,8 @@ def _residuals(files: Sequence[Path], changes: np.ndarray) -> np.ndarray:
 
 
 def _quality(weights: Weights, files: Sequence[Path]) -> str:
-    spreads, losses = [], []
-    for file in files:
-        errors, seconds = _errors(weights, file), np.log([each[1] for each in json.loads(file.read_text())])
-        spreads += list(errors - errors.mean())
-        losses.append(seconds[np.argmin(errors + seconds)] - seconds.min())
-    figures = np.exp([np.std(spreads), np.mean(losses), max(losses)])
-    return "typical error {:.2f}x; its choice takes {:.2f}x the best one's time, at worst {:.2f}x".format(*figures)
+    seconds = [[each for _, each in json.loads(file.read_text())] for file in files]
+    return quality([_errors(weights, file) for file in files], seconds)
 
 
 def main(words: Sequence[str]) -> int:
