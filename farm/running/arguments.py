@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from pathlib import Path
 
 from farm.build.job import Job
 from farm.build.report.records import shortened
@@ -58,6 +59,15 @@ def match(
     return Arguments(next(given), next(given), sizes, func), notes
 
 
+def fit(job: Job, interface: Interface, values: Mapping[str, str], func: str | None) -> int:
+    """Gives 2 if the job can run with these, 1 if it has at least their names, and otherwise 0."""
+    try:
+        match(job, interface, values, func, {})
+    except UsageError:
+        return int(values.keys() <= {port.name for port in (*interface.ports, *interface.funcs.get(func or "", ()))})
+    return 2
+
+
 def _unsuitable(port: Port, text: str) -> str | None:
     if not text:
         return "it has no value."
@@ -107,6 +117,8 @@ def guard(written: Iterable[tuple[str, str]], read: Iterable[str]) -> None:
             raise UsageError(f"cannot write {name} to {path}: that would replace {taken[identity]}. Name another file.")
         if os.path.exists(path) and not os.path.isfile(path):
             raise UsageError(f"cannot write {name} to {path}: it is not a plain file. Name another.")
+        if not (above := next(filter(os.path.exists, Path(os.path.realpath(path)).parents))).is_dir():
+            raise UsageError(f"cannot write {name} to {path}: {shortened(str(above))} is not a folder. Name another.")
         taken[identity] = f"the output {name}"
 
 

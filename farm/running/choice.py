@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from farm.build.executors.pool import Executors
+from farm.build.job import Job
 from farm.build.plan import PlannedJob, select_targets
 from farm.build.run import BuildRequest, attach_devices
 from farm.compiler.errors import HalideError
 from farm.plugins.host import absent_features, host_target
 from farm.project import ManifestTarget, UsageError
 
+_MOST_TRIED = 50  # each has to be generated to learn its arguments
 
-def choose_job(executors: Executors, request: BuildRequest, planned: Sequence[PlannedJob]) -> PlannedJob:
-    """`planned` has every target. By default it takes a device's, or else this machine's, or else the first."""
+
+def choose_pipeline(
+    request: BuildRequest, planned: Sequence[PlannedJob], fitting: Callable[[Sequence[Job]], Sequence[Job]]
+) -> list[PlannedJob]:
+    """Gives one pipeline's jobs. Where -g leaves several, `fitting` says which of them the arguments suit."""
     exact = [each for each in planned if each.job.name in request.generators]
     planned = exact or [each for each in planned if not each.job.gradient_of] or planned
-    if len(names := list(dict.fromkeys(each.job.name for each in planned))) > 1:
-        raise UsageError(f"`farm run` runs one pipeline. Add -g and one of {', '.join(names[:50])}.")
+    jobs: Sequence[Job] = list({each.job.name: each.job for each in planned}.values())
+    if 1 < len(jobs) <= _MOST_TRIED and not any(each.error for each in planned):
+        jobs = fitting(jobs)
+    if len(jobs) > 1:
+        names = ", ".join(job.name for job in jobs[:_MOST_TRIED])
+        raise UsageError(f"`farm run` runs one pipeline. Add -g and one of {names}.")
+    return [each for each in planned if each.job.name == jobs[0].name]
+
+
+def choose_target(executors: Executors, request: BuildRequest, planned: Sequence[PlannedJob]) -> PlannedJob:
+    """`planned` has every target. By default it takes a device's, or else this machine's, or else the first."""
     if request.targets:
         planned = _for_targets(planned, request.targets)
     attach_devices(executors, request, planned)

@@ -14,7 +14,7 @@ from farm.build.executors.pool import Executors
 from farm.build.executors.sandbox import Sandbox
 from farm.build.findings import reported
 from farm.build.freeze.freezer import Freezer, PreparedJob
-from farm.build.job import FrozenJob
+from farm.build.job import FrozenJob, Job
 from farm.build.locations import with_lines
 from farm.build.report.records import shortened
 from farm.build.run import BuildRequest, open_cache, plan_jobs, with_devices
@@ -22,9 +22,9 @@ from farm.build.tasks import Outcome, Result, Task, TaskCall
 from farm.build.worker.build_task import BuildTask, BuiltFile
 from farm.execute.check.result import Finding
 from farm.project import UsageError, scalar_sample
-from farm.running.arguments import guard, match, parse_words
-from farm.running.choice import choose_job
-from farm.running.records import Computed, OutputFile, Unsuitable
+from farm.running.arguments import fit, guard, match, parse_words
+from farm.running.choice import choose_pipeline, choose_target
+from farm.running.records import Computed, Interface, OutputFile, Unsuitable
 from farm.running.tasks import MODULES, CallLibrary, Describe, EvaluateFuncs, Search
 
 
@@ -75,17 +75,40 @@ def run(request: BuildRequest, asked: RunRequest, progress: RunProgress | None =
     values = parse_words(asked.words)
     # Its imports take longer than all that comes before its first task.
     with closing(Sandbox(modules=MODULES)) as worker, closing(Executors(None)) as executors:
-        freezer = Freezer(executors.local, executors.blobs)
-        planned = choose_job(executors, request, plan_jobs(freezer, replace(request, targets=())))
-        report = RunReport(planned.job.name, planned.job.target.text)
+        freezer, progress, notes = Freezer(executors.local, executors.blobs), progress or RunProgress(), []
+
+        def fitting(jobs: Sequence[Job]) -> Sequence[Job]:
+            fits = []
+            for each in freezer.freeze(jobs):
+                interface = each.frozen and _described(executors, worker, each.frozen).result
+                if not interface:  # it may be the one that was meant
+                    return jobs
+                fits.append(fit(each.job, interface, values, asked.func))
+            best = [job for job, own in zip(jobs, fits, strict=True) if own == max(fits)]
+            notes.append(f"Those arguments are {best[0].name}'s. To run another pipeline, add -g NAME.")
+            return best
+
+        every = plan_jobs(freezer, replace(request, targets=()))
+        planned = choose_target(executors, request, choose_pipeline(request, every, fitting))
+        report = RunReport(planned.job.name, planned.job.target.text, notes=notes)
+        for note in notes:
+            progress.noted(note)
         try:
             if planned.error:
                 raise _Failed(planned.error)
             prepared = with_devices(executors, freezer.freeze([planned.job])[0])
-            _Run(request, executors, worker, prepared, report, progress or RunProgress()).perform(asked, values)
+            _Run(request, executors, worker, prepared, report, progress).perform(asked, values)
         except _Failed as failure:
             report.error = shortened(str(failure))
     return report
+
+
+def _attempt(executors: Executors, worker: Sandbox, task: Task[Result], job: FrozenJob) -> Outcome[Result]:
+    return worker.run(TaskCall(task, job, executors.blobs.select(job.blobs)), job.limits, job.origin)
+
+
+def _described(executors: Executors, worker: Sandbox, job: FrozenJob) -> Outcome[Interface]:
+    return _attempt(executors, worker, Describe(), replace(job, inputs={}))  # so that no sample is decoded
 
 
 class _Run:
@@ -105,14 +128,17 @@ class _Run:
 
     def perform(self, asked: RunRequest, values: Mapping[str, str]) -> None:
         job = self._prepared.job
-        interface = self._here(Describe(), replace(self._frozen, inputs={}))
+        interface = self._result(_described(self._executors, self._worker, self._frozen))
         arguments, notes = match(job, interface, values, asked.func, asked.sizes)
         read = [text for text in arguments.inputs.values() if scalar_sample(text) is None]
         read += [str(self._request.manifest), *(os.path.join(job.root, name) for name in job.entry.pipeline_files)]
-        read += [path for kind, path in self._prepared.reads.paths if kind == "file"]
+        # A golden file is an output that was kept, and this is how it is written again.
+        goldens = job.entry.expect.goldens.values() if job.entry.expect else ()
+        kept = {os.path.normpath(os.path.join(job.root, name)) for name in goldens}
+        read += [path for kind, path in self._prepared.reads.paths if kind == "file" and path not in kept]
         inner = {name: {0: path} for name, path in interface.debug_files.items()} if asked.func is None else {}
         guard([*arguments.outputs.items(), *((name, own[0]) for name, own in inner.items())], read)
-        self._note(*self._prepared.warnings, *notes)
+        self._note(self._prepared.printed.strip(), *self._prepared.warnings, *notes)
 
         if asked.func is None:
             self._write(self._on_target(CallLibrary(arguments, self._library())))
@@ -135,7 +161,7 @@ class _Run:
         if found := cache.find(job):
             built = found[0]
         else:
-            outcome = self._attempt(BuildTask(check=False), replace(job, locations={}))
+            outcome = _attempt(self._executors, self._worker, BuildTask(check=False), replace(job, locations={}))
             cache.keep(job, built := self._result(outcome), outcome.node)
             self._note(cache.trouble)
         return tuple(each for each in built.files if each.kind != "assembly")
@@ -168,11 +194,8 @@ class _Run:
         self._executors.complete([on_device()], lambda *_: None)
         return self._result(outcomes[0])
 
-    def _here(self, task: Task[Result], job: FrozenJob | None = None) -> Result:
-        return self._result(self._attempt(task, job or self._frozen))
-
-    def _attempt(self, task: Task[Result], job: FrozenJob) -> Outcome[Result]:
-        return self._worker.run(TaskCall(task, job, self._executors.blobs.select(job.blobs)), job.limits, job.origin)
+    def _here(self, task: Task[Result]) -> Result:
+        return self._result(_attempt(self._executors, self._worker, task, self._frozen))
 
     def _result(self, outcome: Outcome[Result]) -> Result:
         if outcome.result is None:

@@ -64,16 +64,21 @@ def inner_funcs(job: LoadedJob, arguments: Arguments, paths: Mapping[str, Mappin
     """Built code never holds the whole of most Funcs, so these come from the reference."""
     try:
         given, notes = _call(job.scheduled(), arguments)
-        grids, files = evaluate_funcs(given.algorithm, given.inputs, given.regions, paths.keys()), []
-        for name, own in paths.items():
-            function = given.algorithm.by_name[name]
+    except _BadArgument as error:
+        return Unsuitable(error.message)
+    grids, files = evaluate_funcs(given.algorithm, given.inputs, given.regions, paths.keys()), []
+    for name, own in paths.items():
+        function = given.algorithm.by_name[name]
+        try:
             if (grid := grids.get(name)) is None:
                 cause = "The outputs read none of it, or only points that lie far apart."
                 raise _BadArgument(f"cannot write {name}, which has no region. {cause}")
             mins = [side.start for side in grid.box]
             files += [_file(_name(function, at), own[at], function.types[at], mins, grid.arrays[at]) for at in own]
-    except _BadArgument as error:
-        return Unsuitable(error.message)
+        except _BadArgument as error:
+            if arguments.func:
+                return Unsuitable(error.message)
+            notes.append(f"{function.where}: debug_to_file {error.message}")  # which need not stop the rest
     return Computed(tuple(files), "reference", tuple(notes))
 
 

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import imagecodecs
@@ -83,6 +84,37 @@ def test_an_overflow_is_reported_after_the_output_is_written(tone):
     assert np.load(tone.folder / "over.npy").shape == (10, 12)
 
 
+def test_the_arguments_choose_among_several_pipelines(workspace):
+    for name, step in (("one", "1"), ("two", "2")):
+        workspace.generator(name, step)
+    workspace.write("tone.py", TONE)
+    workspace.manifest("one", "tone", "two", targets=["wasm-32-wasmrt", "host"])
+    np.save(workspace.folder / "in.npy", DEEP)
+    job = farm_run(workspace, "src=in.npy", "gain=1", "deep=out.npy")
+    assert (job["name"], job["target"]) == ("tone", "host")
+    assert "`gain` is missing.\nThe arguments of tone" in farm_run(workspace, "src=in.npy", "deep=out.npy", status=2)
+    assert farm_run(workspace, "src=in.npy", "dst=out.npy", status=2).endswith("Add -g and one of one, two.")
+
+
+def test_a_golden_file_can_be_written_again_but_not_a_sample(workspace):
+    workspace.generator("f", top="print('generating')")
+    for name in ("in.npy", "golden.npy"):
+        np.save(workspace.folder / name, GREY)
+    workspace.manifest({"source": "f.py", "inputs": {"src": "in.npy"}, "expect": {"dst": "golden.npy"}})
+    assert "generating" in farm_run(workspace, "dst=golden.npy")["notes"]
+    np.testing.assert_array_equal(np.load(workspace.folder / "golden.npy"), GREY + 1)
+    assert "that would replace the input in.npy" in farm_run(workspace, "dst=in.npy", status=2)
+
+
+def test_a_debug_file_that_cannot_be_written_stops_no_finding(workspace):
+    workspace.write("tone.py", TONE.replace("step.npy", "step.png"))
+    workspace.manifest("tone")
+    np.save(workspace.folder / "in.npy", DEEP)
+    job = farm_run(workspace, "src=in.npy", "gain=100000", "light=out.npy", status=1)
+    assert [each["kind"] for each in job["findings"]] == ["overflow"]
+    assert re.match(r"tone.py:1\d: debug_to_file cannot write step to step.png: it holds -", job["notes"][-1])
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [
@@ -90,6 +122,7 @@ def test_an_overflow_is_reported_after_the_output_is_written(tone):
         ("src=in.png deep=o.png", "`gain` is missing"),
         ("src=flat.npy gain=1 deep=o.png", "its shape is (20, 150), but the input needs data in 3 dimensions"),
         ("src=in.png gain=1 deep=o.png --size deep=40x10", "src is 12x10x3, but the pipeline needs 40x10x3"),
+        ("src=in.png gain=1 deep=flat.npy/new/o.png", "flat.npy is not a folder"),
         ("src=in.png gain=1 deep=absent/../linked.png", "that would replace the input in.png"),
     ],
 )

@@ -16,9 +16,15 @@ VALUES = np.random.default_rng(0).integers(0, 256, (4, 6, 7), np.uint8)
 def test_a_png_holds_planar_and_interleaved_channels_exactly(channels, scale):
     planar = VALUES[:channels] * scale
     pixels = np.moveaxis(planar, 0, 2)
-    for contents, note in (encode_array(planar, "a.png"), encode_array(pixels, "a.PNG")):
+    for contents, note in (encode_array(planar, "a.png"), encode_array(pixels, "a/.PNG")):
         np.testing.assert_array_equal(np.atleast_3d(imagecodecs.png_decode(contents)), pixels)
         assert note is None
+
+
+def test_bytes_in_a_deep_png_are_kept_with_a_note():
+    contents, note = encode_array(VALUES[0].astype(np.uint16), "a.png")
+    np.testing.assert_array_equal(imagecodecs.png_decode(contents), VALUES[0].astype(np.uint16), strict=True)
+    assert "looks black" in note
 
 
 def test_a_jpeg_says_that_it_is_lossy_and_refuses_what_it_cannot_hold():

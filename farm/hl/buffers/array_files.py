@@ -24,7 +24,7 @@ def encode_array(values: NDArray[Any], path: str, is_interleaved: bool = False) 
 
     `values` has NumPy's axis order. Raises ValueError, with the fix, if the format cannot hold them.
     """
-    suffix, file = os.path.splitext(path)[1].lower(), io.BytesIO()
+    suffix, file = "." + path.rpartition(".")[2].lower(), io.BytesIO()
     if suffix in (".png", ".jpg", ".jpeg"):
         return _picture(as_pixels(values, is_interleaved), is_png=suffix == ".png")
     if suffix == ".npy":
@@ -72,6 +72,8 @@ def _picture(pixels: NDArray[Any], is_png: bool) -> Encoded:
 
 def _whole_numbers(pixels: NDArray[Any], widest: type[np.uint8 | np.uint16]) -> tuple[NDArray[Any], str | None]:
     white = int(np.iinfo(widest).max)
+    if pixels.dtype == widest == np.uint16 and 0 < pixels.max() < 256:
+        return pixels, "Its values are all under 256 of 65535, so it looks black."
     if pixels.dtype in (np.dtype(np.uint8), np.dtype(widest)):
         return pixels, None
     if pixels.dtype.kind == "b":

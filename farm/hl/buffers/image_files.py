@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import io
+import logging
 from typing import Any
 
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+
+# libpng warns of the colour profile of many an ordinary file, and no profile is applied here.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 # For each EXIF orientation: whether to transpose the stored pixels, and then the step along the rows and the columns.
 _UPRIGHT = {
