@@ -267,6 +267,12 @@ def test_no_number_of_wraps_hides_an_overflow():
     assert "overflow" in [each["kind"] for each in searched(case, np.full((8, 8), 200, np.uint8)).findings]
 
 
+def test_abs_of_an_unsigned_difference_is_warned_of_at_its_line():
+    with pytest.warns(RuntimeWarning, match="abs of a uint8 does nothing") as caught:
+        hl.abs(hl.u8(x) - hl.u8(y))
+    assert caught[0].filename == __file__
+
+
 def test_made_up_inputs_give_no_findings():
     assert searched(Mistakes.product, given=()).findings == []
 

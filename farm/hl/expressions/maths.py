@@ -10,7 +10,7 @@ from farm.hl.expressions import operators
 from farm.hl.expressions.casts import Unary
 from farm.hl.expressions.coercion import convert, is_signed_constant, match_types, require_integers
 from farm.hl.expressions.expr import Expr, ExprLike, as_node, wrap
-from farm.hl.location import mistake
+from farm.hl.location import mistake, warn
 
 
 def _of_any_number(name: str) -> Unary:
@@ -82,6 +82,9 @@ def abs(value: ExprLike, /) -> Expr:
     node = as_node(value)
     if node.type.is_float or node.type.is_signed:
         return wrap(make(Op.ABS, node.type.unsigned() if node.type.is_signed else node.type, (node,)))
+    warn(
+        f"abs of a {node.type} does nothing, since it is never negative. For the size of a difference, use absd(a, b)."
+    )
     return wrap(node)
 
 
