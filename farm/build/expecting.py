@@ -9,6 +9,7 @@ from farm.build.executors.contract import Place
 from farm.build.executors.pool import Executors
 from farm.build.job import FrozenJob, Job
 from farm.build.report.records import shortened
+from farm.build.tasks import with_printed
 from farm.build.worker.build_task import BuildResult
 from farm.build.worker.expect_tasks import CallOnSamples, Judge, Verdict
 
@@ -45,4 +46,7 @@ class Expectations:
         judged = await self._executors.local.run(
             Judge(job.root, expectation, sampled), replace(frozen, inputs={}, origin=origin), Place()
         )
-        return judged.result or Verdict({"status": "failed", "against": str(expectation), "reason": judged.error})
+        verdict = judged.result or Verdict({"status": "failed", "against": str(expectation), "reason": judged.error})
+        if judged.result and (reason := verdict.record["reason"]):
+            verdict.record["reason"] = with_printed(reason, judged.printed)
+        return verdict

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +41,7 @@ def compare_with_function(
         except TypeError:
             continue
         for name, right in _named(function(*by_position, **by_name), list(outputs)).items():
-            if (array := np.asarray(right)).dtype.kind not in "biuf":
-                raise Unmet(f"it gives {type(right).__name__} for {name}. Return an array of numbers.")
-            _compare(algorithm, name, outputs[name], array, asked)
+            _compare(algorithm, name, outputs[name], _numbers(name, right), asked)
         return
     raise Unmet(f"it takes {signature}, but the pipeline's inputs are ({', '.join(inputs)}). Give it those.")
 
@@ -65,6 +64,13 @@ def compare_with_file(algorithm: Algorithm, name: str, path: str, outputs: Array
     except (ValueError, OSError, EOFError) as error:
         raise Unmet(f"it cannot be used: {error}") from None
     _compare(algorithm, name, got, right, asked, slack)
+
+
+def _numbers(name: str, given: object) -> NDArray[Any]:
+    with suppress(ValueError, TypeError):  # lists of several lengths, or a tensor on a GPU
+        if (array := np.asarray(given)).dtype.kind in "biuf":
+            return array
+    raise Unmet(f"it gives {type(given).__name__} for {name}. Return an array of numbers.")
 
 
 def _require_output(name: object, outputs: Mapping[str, object] | list[str]) -> None:

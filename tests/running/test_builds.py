@@ -69,10 +69,11 @@ def test_a_function_judges_each_target_even_if_it_is_cached(workspace):
     workspace.manifest({"source": "f.py", "expect": "checks.py:right"}, targets=["host", "wasm-32-wasmrt"])
     assert [job["check"]["expect"]["status"] for job in workspace.build().values()] == ["passed"] * 2
 
-    workspace.write("helper.py", "STEP = 2")
+    workspace.write("helper.py", "STEP = 2; print('stepping')")
     for job in workspace.build(status=1).values():
         assert (job["status"], job["attempts"], job["check"]["expect"]["status"]) == ("failed", 0, "failed")
         assert "against checks.py:right, 23,040 of 23,040 values of dst differ" in job["error"]
+        assert job["error"].endswith("It printed:\nstepping")
 
     workspace.write("helper.py", "STEP = 1000")
     assert "checks.py:4: OverflowError" in workspace.build("-t", "host", status=1)["f"]["error"]

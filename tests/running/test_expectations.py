@@ -35,6 +35,7 @@ def algorithm():
         (lambda a, b: {"exact": a.T}, {}, "the shape (40, 20), but the pipeline gives (20, 40)"),
         (lambda a, b: {"exakt": a}, {}, "Did you mean `exact`?"),
         (lambda a, b: (a + b, None), {}, "it gives NoneType for light"),
+        (lambda a, b: {"exact": [[1, 2], [3]]}, {}, "it gives list for exact"),
         (lambda a, b: {}, {}, "Return a tuple of them all"),
         (lambda a: a, {}, "it takes (a), but the pipeline's inputs are (src, add)"),
     ],
