@@ -12,7 +12,7 @@ from pathlib import Path
 from farm.plugins.contracts import CallArguments, Count, Estimate, RunError
 from farm.plugins.discovery import backend_for
 from farm.plugins.elf import ElfBackend
-from farm.plugins.feature_table import dsp_features
+from farm.plugins.feature_table import SVE_FEATURES, dsp_features
 from farm.plugins.host import host_target
 from farm.plugins.link import toolchain
 from farm.plugins.runners import fastrpc
@@ -45,6 +45,8 @@ class QemuSession(HarnessSession):
             raise RunError(f"LLVM has no model of the timings of {target.arch}.")
         if dsp_features(target):
             raise RunError("LLVM has no model of the timings of a DSP.")
+        if target.features & SVE_FEATURES and target.vector_bits > 128:  # at 128, all but tails and gathers is NEON
+            raise RunError("qemu hides SVE's loads and stores from the model of the caches.")
         name = core or USUAL[target.arch, target.bits]
         model = f"{mca.version()}'s model of {threads} x {name}"
         trace = self.trace(arguments, described := core_named(name, target.arch), threads, share)

@@ -8,7 +8,7 @@ import pytest
 
 from farm import hl
 from farm.conformance.targets import built_for
-from farm.plugins.contracts import BufferArgument
+from farm.plugins.contracts import BufferArgument, RunError
 from farm.plugins.discovery import backend_for
 from farm.plugins.runners import qemu
 from farm.plugins.runners.cycles import mca
@@ -54,6 +54,16 @@ def test_each_line_is_fetched_once_from_a_cache_too_small_for_the_buffers():
     lines = ARGUMENTS[0].array.size / 64
     assert sum(block.second_streamed for block in trace.blocks) == pytest.approx(2 * lines, rel=0.01)
     assert sum(block.stored for block in trace.blocks) == pytest.approx(lines, rel=0.01)
+
+
+def test_sve_is_estimated_only_where_its_memory_traffic_is_seen():
+    def wide(out):
+        out.vectorize(x, 32)
+
+    narrow = estimate(wide, target="arm-64-linux-sve2-vector_bits_128", core=None)
+    assert narrow == pytest.approx(estimate(wide, core=None), rel=0.1)
+    with pytest.raises(RunError, match="hides SVE's loads and stores"):
+        estimate(wide, target="arm-64-linux-sve2-vector_bits_256")
 
 
 def test_tasks_are_shared_among_the_cores_and_a_sample_stands_for_them():
