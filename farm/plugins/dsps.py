@@ -28,6 +28,8 @@ def dsp_of(target: TargetSpec) -> Dsp | None:
     if (own := dsp_target(target)) is None or (backend := dsp_backend(target)) is None:
         return None
     name = min(dsp_features(target))
+    if "hvx" not in target.features:
+        raise refusal(target, f"{name} needs the feature hvx. Add -hvx to the target.")
     if target.os not in ("linux", "android"):
         raise refusal(target, f"{name} needs Linux or Android. Remove it from the target.")
     for other in (*gpu_features(target), *target.features & {"large_buffers"}):

@@ -148,6 +148,11 @@ def test_features_that_do_not_go_with_a_dsp_are_refused(other):
         generated("Chain", f"{TARGET}-{other}")
 
 
+def test_a_version_of_hvx_without_hvx_is_refused_in_the_users_terms():
+    with pytest.raises(HalideError, match="for arm-64-linux-hvx_v66: hvx_v66 needs the feature hvx"):
+        generated("Chain", "arm-64-linux-hvx_v66")
+
+
 def test_random_stages_are_offloaded():
     tally = Campaign(1, TARGET, shrinks_per_reason=0).run(range(8))
     assert not tally.failures and tally.kinds["passed"] >= 6 and tally.directives["hexagon"] >= 6
