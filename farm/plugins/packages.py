@@ -32,7 +32,7 @@ class Built:
     name: str
     target: str  # as the manifest spells it, made safe for a file's name
     spec: TargetSpec  # of several versions, the last: what a processor must have
-    artifacts: Mapping[str, Artifact]  # by kind
+    artifacts: Mapping[str, Artifact]  # by kind; a second of one kind is under `KIND1`
     arguments: Sequence[Mapping[str, Any]]  # see `farm.plugins.wrappers.signature`
     provenance: Mapping[str, Any]
     symbols: Sequence[str]  # of the function, its `_argv` and its `_metadata`

@@ -39,12 +39,15 @@ def read_libraries(project: Project, report: Report, request: BuildRequest) -> l
 
 
 def _read_library(job: JobReport, output: Path, root: str, family: str | None) -> Built:
-    target, artifacts = ManifestTarget.parse(job.target), {}
-    for each in job.artifacts:
+    target, artifacts, digests = ManifestTarget.parse(job.target), {}, {}
+    for at, each in enumerate(job.artifacts):
+        earlier = sum(other.kind == each.kind for other in job.artifacts[:at])  # each version may have a DSP's library
+        key = f"{each.kind}{earlier or ''}"
         contents = (output / each.path).read_bytes()
         if digest(contents) != each.sha256:
             raise UsageError(f"{output / each.path} changed after it was checked. Run the command again.")
-        artifacts[each.kind] = Artifact(each.kind, Path(each.path).name.removeprefix(job.name), contents)
+        artifacts[key] = Artifact(each.kind, Path(each.path).name.removeprefix(job.name), contents)
+        digests[key] = each.sha256
     source = os.path.relpath(os.path.join(root, job.source), root)
     provenance = {
         "name": job.name,
@@ -56,7 +59,7 @@ def _read_library(job: JobReport, output: Path, root: str, family: str | None) -
         "target": ",".join(map(format_target, target.specs)),
         "compiler": {"farm": __version__, "digest": toolchain()["farm"], "llvmlite": toolchain()["llvmlite"]},
         "check": {key: value for key, value in job.check.stated().items() if key in ("status", "runner", "emulated")},
-        "artifacts": {each.kind: each.sha256 for each in job.artifacts},
+        "artifacts": digests,
     }
     built = Built(job.name, folder_name(job.target), target.spec, artifacts, job.arguments, provenance, job.symbols)
     return replace(built, doc=job.doc, gradient_of=job.gradient_of, family=family)

@@ -20,5 +20,5 @@ def runtime_target(library: Built) -> TargetSpec:
 
 def skeletons(libraries: Iterable[Built]) -> dict[str, bytes]:
     """Each library holds its own already. These copies, under the names that it asks for, are for signing."""
-    found = (library.artifacts["dsp"].contents for library in libraries if "dsp" in library.artifacts)
+    found = (each.contents for library in libraries for each in library.artifacts.values() if each.kind == "dsp")
     return {f"dsp/{name[1].decode()}": each for each in found if (name := re.search(rb"\0(lib\w+_skel\.so)\0", each))}
