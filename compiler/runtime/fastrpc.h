@@ -24,6 +24,7 @@ enum { HAS_DOMAIN = 0, HAS_UNSIGNED_DOMAIN = 1, ARCHITECTURE = 6 }; /* what that
 
 /* Statuses. Most have FROM_DSP added if they arose there. */
 #define FROM_DSP 0x80000400u
+#define STATUSES 0x400u
 enum {
     UNABLE_TO_LOAD = 0x06, BAD_STATE = 0x0d, BAD_PARAMETER = 0x0e, INVALID_SIGNATURE = 0x38, INVALID_DEVICE = 0x3b,
     NO_SUCH_DEVICE = 0x43, NO_SUCH_FILE = 0x45, NO_ROOT_OF_TRUST = 0x69, CONNECTION_REFUSED = 0x72,

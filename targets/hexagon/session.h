@@ -65,19 +65,28 @@ static int64_t capability(uint32_t attribute) {
     return rpc.control && !rpc.control(DSP_INFO, question, sizeof question) ? (int64_t)question[2] : -1;
 }
 
-static bool has_dsp(void) { return rpc.open && capability(HAS_DOMAIN); }
+/* FastRPC answers the first question from files that an app may not be allowed to see, and not every kernel answers the
+   second. So a "no" only explains a failure, and never stops an attempt. */
+static bool has_dsp(void) { return rpc.open && (capability(HAS_DOMAIN) || capability(ARCHITECTURE) > 0); }
+
+static void close_handles(void) {
+    for (Module *module = modules; module; module = module->next)
+        if (module->is_open) rpc.close(module->handle), module->is_open = module->was_refused = false;
+}
 
 static void close_modules(void) {
-    for (Module *module; (module = modules); free(module)) {
-        if (module->is_open) rpc.close(module->handle);
-        modules = module->next;
-    }
+    close_handles();
+    for (Module *module; (module = modules); free(module)) modules = module->next;
+}
+
+static bool has_restarted(uint32_t status) {
+    return status == CONNECTION_RESET || status == NO_SUCH_SESSION || status == FROM_DSP + BAD_STATE;
 }
 
 /* FastRPC starts a new session only once every handle of the old one is closed. */
 static int lose_session(uint32_t status) {
     close_modules();
-    if (status == CONNECTION_RESET || status == NO_SUCH_SESSION || status == FROM_DSP + BAD_STATE)
+    if (has_restarted(status))
         return TROUBLE(gpu_device_error, "the DSP restarted, or ended this program's session (FastRPC's status %p). "
                                          "The outputs are incomplete. The next call starts a new session.", status);
     return TROUBLE(gpu_device_error, "a call of the DSP failed with FastRPC's status %p. The outputs are incomplete. "
@@ -100,9 +109,13 @@ static int vote(Module *module, Reply *reply) {
 
 /* The loader gives one status for most of its refusals, so what we know of the file and the session tells them apart. */
 static int explain_refusal(const char *file, uint32_t status, bool is_delivered, bool may_be_unsigned) {
-    const uint32_t cause = status >= FROM_DSP ? status - FROM_DSP : status;
-    if (status == CONNECTION_RESET || status == NO_SUCH_SESSION || status == FROM_DSP + BAD_STATE)
-        return lose_session(status);
+    const bool is_from_dsp = status - FROM_DSP < STATUSES;
+    const uint32_t cause = is_from_dsp ? status - FROM_DSP : status;
+    if (!is_from_dsp && !has_dsp()) return TROUBLE(gpu_device_error, "there is no DSP: this device has no compute DSP.");
+    if (has_restarted(status))
+        return close_modules(),
+               TROUBLE(gpu_device_error, "the DSP restarted (FastRPC's status %p), and starts no new session while "
+                       "another shared library holds the old one. Call halide_hexagon_device_release in each.", status);
     if (cause == CONNECTION_REFUSED || cause == INVALID_DEVICE || cause == NO_SUCH_DEVICE)
         return TROUBLE(gpu_device_error, "there is no DSP that this program may use (FastRPC's status %p).", status);
     const bool is_of_signature =
@@ -119,32 +132,37 @@ static int explain_refusal(const char *file, uint32_t status, bool is_delivered,
                    STRING(file), status);
 }
 
+/* Both requests count only before a session's first handle is opened. */
+static bool ask_for_unsigned_session(void) {
+    if (!rpc.control_session) return false;
+    int32_t wants_unsigned[] = {COMPUTE_DSP, 1}, threads[] = {COMPUTE_DSP, wishes.priority, STACK_BYTES};
+    rpc.control_session(THREAD_PARAMETERS, threads, sizeof threads);
+    return capability(HAS_UNSIGNED_DOMAIN) && !rpc.control_session(UNSIGNED_MODULES, wants_unsigned, sizeof wants_unsigned);
+}
+
 static int open_module(const Skeleton *skeleton, Module *module) {
     if (!rpc.open)
         return TROUBLE(gpu_device_error, "there is no DSP: %s. From Android 12, an app must name libcdsprpc.so in "
                                          "<uses-native-library>.", STRING(details));
-    if (!has_dsp()) return TROUBLE(gpu_device_error, "there is no DSP: this device has no compute DSP.");
     const int64_t architecture = capability(ARCHITECTURE);
     if (architecture > 0 && (architecture & 0xff) < skeleton->architecture)
         return TROUBLE(gpu_device_error, "the DSP is a v%u%u, and the pipeline was built for a v%u%u.",
                        architecture >> 4 & 15, architecture & 15, skeleton->architecture >> 4,
                        skeleton->architecture & 15);
-    /* Both count only before the program's first handle is opened. */
-    int32_t wants_unsigned[] = {COMPUTE_DSP, 1}, threads[] = {COMPUTE_DSP, wishes.priority, STACK_BYTES};
-    const bool may_be_unsigned = rpc.control_session && capability(HAS_UNSIGNED_DOMAIN) &&
-                                 !rpc.control_session(UNSIGNED_MODULES, wants_unsigned, sizeof wants_unsigned);
-    if (rpc.control_session) rpc.control_session(THREAD_PARAMETERS, threads, sizeof threads);
 
     char uri[160];
     append_text(append_text(append_text(uri, "file:///"), skeleton->file), "?" SKELETON_ENTRY "&_modver=1.0&_dom=cdsp");
-    int status = -1;
+    int status, tries = 0;
+    bool may_be_unsigned;
     Delivery delivery;
-    /* Another process of this user may withdraw the file that both have delivered. */
-    for (int tries = 0; status && tries < TRIES && (!tries || (delivery.folder >= 0 && may_be_unsigned)); tries++) {
+    do {
+        may_be_unsigned = ask_for_unsigned_session();
         delivery = deliver(skeleton->file, skeleton->contents, skeleton->bytes);
         status = rpc.open(uri, &module->handle);
         withdraw(&delivery, skeleton->file);
-    }
+        if (has_restarted(status)) close_handles();
+        /* Another process of this user may withdraw the file that both have delivered. */
+    } while (status && ++tries < TRIES && (has_restarted(status) || (delivery.folder >= 0 && may_be_unsigned)));
     if (status) return explain_refusal(skeleton->file, status, delivery.folder >= 0, may_be_unsigned);
     module->is_open = true, totals.libraries_opened++;
     Reply reply;

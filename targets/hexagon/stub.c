@@ -14,21 +14,27 @@ static int driver_enter(void) { return 0; }
 static void driver_leave(void) {}
 static int driver_wait(void) { return 0; }
 
-/* FastRPC copies what lies in other memory than its own. A vector may be read from the last byte. */
+/* Shared memory starts a page. Where none can be had the heap's serves, which FastRPC copies, and that never starts at
+   a multiple of this. */
+enum { SHARED_PLACES = 2 * SHARED_ALIGNMENT };
+
+static void *allocate_shared(size_t bytes) { return rpc.allocate ? rpc.allocate(SYSTEM_HEAP, CACHED, bytes) : NULL; }
+
+/* A vector may be read from the last byte. */
 static int driver_allocate(size_t bytes, uint64_t *memory) {
-    if (bytes > INT32_MAX - 3 * SHARED_ALIGNMENT) return TROUBLE(out_of_memory, "a buffer of 2 GB cannot be shared.");
+    if (bytes > INT32_MAX - 3 * SHARED_PLACES) return TROUBLE(out_of_memory, "a buffer of 2 GB cannot be shared.");
     bytes += SHARED_ALIGNMENT;
-    void *block = rpc.allocate ? rpc.allocate(SYSTEM_HEAP, CACHED, bytes) : malloc(bytes + 2 * SHARED_ALIGNMENT);
-    if (!block) return TROUBLE(device_malloc_failed, "%u bytes of shared memory cannot be had.", bytes);
-    *memory = (uintptr_t)block;
-    if (rpc.allocate) return 0;
-    *memory = (*memory + 2 * SHARED_ALIGNMENT - 1) & -(uint64_t)SHARED_ALIGNMENT;
+    void *block = allocate_shared(bytes) ?: (trim_idle(0), allocate_shared(bytes));
+    if ((*memory = (uintptr_t)block)) return 0;
+    if (!(block = malloc(bytes + 2 * SHARED_PLACES)))
+        return TROUBLE(device_malloc_failed, "%u bytes of memory cannot be had.", bytes);
+    *memory = ((uintptr_t)block | (SHARED_PLACES - 1)) + 1 + SHARED_ALIGNMENT;
     return ((void **)(uintptr_t)*memory)[-1] = block, 0;
 }
 
 static void driver_free(uint64_t memory) {
-    if (rpc.allocate) rpc.free((void *)(uintptr_t)memory);
-    else free(((void **)(uintptr_t)memory)[-1]);
+    if (memory % SHARED_PLACES) free(((void **)(uintptr_t)memory)[-1]);
+    else rpc.free((void *)(uintptr_t)memory);
 }
 
 static uint64_t driver_handle(Place place) { return place.memory + place.offset; }

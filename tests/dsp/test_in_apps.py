@@ -1,13 +1,19 @@
 """Programs on the real glibc, which open the stand-in for libcdsprpc.so as a library."""
 
+import ctypes
 import io
+import json
 import re
+import runpy
+import shutil
 import subprocess
+import sys
 import tarfile
 import zipfile
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import lief
 import numpy as np
@@ -26,6 +32,7 @@ from farm.plugins.runners.harness import SOURCES, HarnessSession
 from farm.plugins.runners.process import LocalProgram
 from farm.plugins.target_names import parse_target
 from farm.plugins.wrappers.signature import signature
+from tests.dsp import generators
 from tests.dsp.conftest import TARGET, arguments, compared, generated
 
 SYSROOT = Path("/usr/aarch64-linux-gnu")
@@ -126,6 +133,17 @@ def test_a_dsp_that_cannot_be_used_is_named_or_fallen_back_from(app, variables, 
     assert app("call shared call resident change call", falls_back=True, **variables) == [ON_ARM] * 3
 
 
+def test_a_dsp_that_the_app_cannot_see_is_still_tried(app):
+    assert app("ask call", FARM_DSP_FAULT="hidden") == ["available 1", FIRST]
+    assert app("ask", FARM_DSP_FAULT="absent") == ["available 0"]
+
+
+def test_the_heap_serves_when_there_is_no_shared_memory(app):
+    lines = app("call other shared call free release", FARM_DSP_FAULT="no_heap")
+    assert [line.partition(", opened")[0] for line in lines] == [*["code 0, right"] * 3, "host 0"]
+    assert "there is no DSP" in app("other", FARM_DSP_FAULT="absent")[0]  # which first needs memory for a Func
+
+
 def test_a_dsp_that_is_too_old_is_named(phone):
     library, *_ = generated("Chain", f"{TARGET}-hvx_v66", on_dsp="c")
     with closing(on_glibc(library, phone | {"FARM_DSP_FAULT": "v62"})) as session:
@@ -141,6 +159,28 @@ def test_a_restart_fails_one_call_or_hands_it_to_the_processor(app):
     assert lines == [FIRST, ON_ARM.replace("0 in", "2000 in"), FIRST]
     # The input may be half overwritten, so this one cannot be made again.
     assert app("shared in_place", falls_back=True, FARM_DSP_FAULT="restart 2")[1].startswith("code -29")
+
+
+def test_a_first_call_after_a_restart_closes_what_other_pipelines_held(app):
+    lines = app("call other call", FARM_DSP_FAULT="restart after 2")
+    assert lines == [FIRST, FIRST.replace("2000 out", "0 out"), FIRST]
+
+
+def test_a_wheel_releases_the_session_of_each_library_when_one_loses_it(tmp_path, monkeypatch):
+    source = tmp_path / "pipeline.c"
+    source.write_text(
+        "int releases; int entry(void) { return -29; } void halide_hexagon_device_release(void) { releases++; }"
+    )
+    # Outside a wheel there is no extension module, so Python makes the call.
+    monkeypatch.setitem(sys.modules, "farm.plugins.formats.in_wheel.plans", mock.Mock())
+    wheel = runpy.run_module("farm.plugins.formats.in_wheel.libraries")
+    for name in ("failing", "idle"):
+        subprocess.run(("gcc", "-shared", "-fPIC", source, "-o", tmp_path / name), check=True)
+        build = {"arguments": [], "file": str(tmp_path / name), "entry": "entry", "user_context": False}
+        wheel["_libraries"][name] = wheel["Library"](name, build)
+    with pytest.raises(wheel["PipelineError"], match=r"^failing: it failed$"):
+        wheel["_libraries"]["failing"].run(None, [])
+    assert ctypes.c_int.in_dll(ctypes.CDLL(tmp_path / "idle"), "releases").value == 1
 
 
 def test_a_skeleton_on_the_path_comes_first_and_must_be_the_right_one(app, tmp_path):
@@ -200,3 +240,18 @@ def test_packages_carry_the_skeleton_and_declare_the_driver():
     with tarfile.open(fileobj=io.BytesIO(c_archive(release, [made]))) as archive:
         assert archive.extractfile(f"kit-1.0/{copy}").read() == artifact(library, "dsp")
         assert b"-ldl" in archive.extractfile("kit-1.0/lib/pkgconfig/kit.pc").read()
+
+
+def test_an_archive_carries_the_skeleton_of_each_version(tmp_path):
+    shutil.copy(generators.__file__, tmp_path)
+    manifest = {
+        "targets": [f"{TARGET}-hvx_v66,{TARGET}"],
+        "generators": [{"source": "generators.py", "generator": "dsp_picky"}],
+        "package": {"name": "kit", "version": "1.0"},
+    }
+    (tmp_path / "pipeline.yaml").write_text(json.dumps(manifest))
+    subprocess.run((sys.executable, "-m", "farm", "package"), cwd=tmp_path, check=True, capture_output=True)
+    with tarfile.open(next(tmp_path.glob("farm-out/packages/oci/*.tar.gz"))) as archive:
+        carried = {Path(name).name.encode() for name in archive.getnames() if "/dsp/" in name}
+        asked_for = set(re.findall(rb"libfarm_\w+_skel\.so", archive.extractfile("kit-1.0/shared/dsp_picky.so").read()))
+    assert carried == asked_for and len(carried) == 2

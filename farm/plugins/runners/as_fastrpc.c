@@ -1,8 +1,9 @@
 /* A stand-in for libcdsprpc.so, which starts as_dsp.c by FARM_DSP_COMMAND. As FastRPC does, it maps a buffer of
    rpcmem_alloc for the length of a call, and copies any other: an input only in, and an output only out.
 
-   FARM_DSP_FAULT makes it another device: `absent` has no compute DSP, `signed` runs no unsigned code, `v62` is that old,
-   and `restart N` loses its DSP during the Nth call. */
+   FARM_DSP_FAULT makes it another device: `absent` has no compute DSP, `hidden` has one and says that it has none,
+   `no_heap` gives no shared memory, `signed` runs no unsigned code, `v62` is that old, and `restart N` loses its DSP
+   during the Nth call, or `restart after N` once that is over. */
 #include "dsp_link.h"
 
 #ifdef __arm__
@@ -78,6 +79,7 @@ static void free_block(Block *block) {
 }
 
 void *rpcmem_alloc(int heap, uint32_t flags, int bytes) {
+    if (fault("absent") || fault("no_heap")) return NULL;
     lock(&guard);
     const Block *block = heap == SYSTEM_HEAP && flags == CACHED && bytes > 0 ? new_block(bytes) : NULL;
     return unlock(&guard), block ? block->start : NULL;
@@ -234,10 +236,12 @@ int remote_handle64_open(const char *uri, uint64_t *handle) {
 int remote_handle64_invoke(uint64_t handle, uint32_t shape, RemoteArgument *arguments) {
     if (handle >= MOST_HANDLES || !dsp.handles[handle].module) abort();
     uint32_t fatal = 0;
-    for (const char *digit = fault("restart ") ?: ""; *digit;) fatal = fatal * 10 + *digit++ - '0';
+    for (const char *digit = fault("restart after ") ?: fault("restart ") ?: ""; *digit;) fatal = fatal * 10 + *digit++ - '0';
     lock(&guard);
     const Order order = {INVOKE, dsp.handles[handle].module, shape, 0, dsp.handles[handle].own};
-    const int status = exchange(order, arguments, ++invocations == fatal).status;
+    const bool restarts = ++invocations == fatal, waits = fault("restart after ");
+    const int status = exchange(order, arguments, restarts && !waits).status;
+    if (restarts) end_dsp();
     return unlock(&guard), status;
 }
 
@@ -249,7 +253,7 @@ int remote_handle64_close(uint64_t handle) {
     const int status = exchange(order, NULL, false).status;
     unload(module);
     dsp.handles[handle].module = 0;
-    if (!--dsp.open_handles) end_dsp();
+    if (!--dsp.open_handles) end_dsp(), dsp.process = 0, is_unsigned = false;
     return unlock(&guard), status;
 }
 
@@ -262,7 +266,9 @@ int remote_session_control(uint32_t request, const int32_t *words, uint32_t byte
 
 int remote_handle_control(uint32_t request, uint32_t *words, uint32_t bytes) {
     if (request != DSP_INFO || bytes != 12 || words[0] != COMPUTE_DSP) return BAD_PARAMETER;
-    if (words[1] == ARCHITECTURE) words[2] = fault("v62") ? 0x62 : 0x68;
-    else words[2] = words[1] == HAS_DOMAIN ? !fault("absent") : words[1] == HAS_UNSIGNED_DOMAIN && !fault("signed");
+    if (words[1] == HAS_DOMAIN) words[2] = !fault("absent") && !fault("hidden");
+    else if (fault("absent")) return CONNECTION_REFUSED;
+    else if (words[1] == ARCHITECTURE) words[2] = fault("v62") ? 0x62 : 0x68;
+    else words[2] = words[1] == HAS_UNSIGNED_DOMAIN && !fault("signed");
     return 0;
 }

@@ -17,6 +17,7 @@ from .plans import plan
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
 _SHARED_HOOKS = ("do_par_for", "malloc", "free")
+_DEVICE_ERROR = -29
 # Filled by `setdefault`, since a lock that another thread held would stay locked in a forked child.
 _libraries: dict[str, Library] = {}
 
@@ -55,6 +56,9 @@ class Library:
     def _fail(self, code: int) -> NoReturn:
         # A failure inside a parallel loop is reported from one of the pool's threads.
         message = self._messages.pop(threading.get_ident(), None) or self._messages.get(0, "it failed")
+        if code == _DEVICE_ERROR:
+            _release_dsp()
+            raise PipelineError(f"{self._name}: {message}", code)
         raise PipelineError(f"{self._name}: {message} (dimension 0 is an array's last axis)", code)
 
     def start(self) -> str | None:
@@ -80,6 +84,13 @@ class Library:
             self._library.halide_device_free(None, ctypes.byref(buffer))
         if code:
             self._fail(code)
+
+
+def _release_dsp() -> None:
+    """A DSP that has restarted opens no new session until every library has let go of the old one."""
+    for each in list(_libraries.values()):
+        if release := getattr(each._library, "halide_hexagon_device_release", None):
+            release(None)
 
 
 def _for_c(argument: ArgumentInfo, value: Any, arrays: Arrays, place: int) -> Any:
