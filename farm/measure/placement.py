@@ -42,7 +42,7 @@ def placement(lowered: Lowered, call: CallSpec) -> list[str]:
         way = (
             "in" if not buffer.is_written else "out" if name in made.overwrites or name not in stored else "in and out"
         )
-        return f"{size} bytes of {name} {way}"
+        return f"{size} byte{'s' * (size != '1')} of {name} {way}"
 
     def calls(stmt: Stmt, times: int) -> Iterator[str]:
         inner = stmt.children()

@@ -236,11 +236,12 @@ int remote_handle64_open(const char *uri, uint64_t *handle) {
 int remote_handle64_invoke(uint64_t handle, uint32_t shape, RemoteArgument *arguments) {
     if (handle >= MOST_HANDLES || !dsp.handles[handle].module) abort();
     uint32_t fatal = 0;
-    for (const char *digit = fault("restart after ") ?: fault("restart ") ?: ""; *digit;) fatal = fatal * 10 + *digit++ - '0';
+    const char *when = fault("restart "), *later = when ? fault("restart after ") : NULL;
+    for (const char *digit = later ?: when ?: ""; *digit;) fatal = fatal * 10 + *digit++ - '0';
     lock(&guard);
     const Order order = {INVOKE, dsp.handles[handle].module, shape, 0, dsp.handles[handle].own};
-    const bool restarts = ++invocations == fatal, waits = fault("restart after ");
-    const int status = exchange(order, arguments, restarts && !waits).status;
+    const bool restarts = ++invocations == fatal;
+    const int status = exchange(order, arguments, restarts && !later).status;
     if (restarts) end_dsp();
     return unlock(&guard), status;
 }
