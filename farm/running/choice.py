@@ -23,7 +23,7 @@ def choose_pipeline(
     exact = [each for each in planned if each.job.name in request.generators]
     planned = exact or [each for each in planned if not each.job.gradient_of] or planned
     jobs: Sequence[Job] = list({each.job.name: each.job for each in planned}.values())
-    if 1 < len(jobs) <= _MOST_TRIED and not any(each.error for each in planned):
+    if 1 < len(jobs) <= _MOST_TRIED:
         jobs = fitting(jobs)
     if len(jobs) > 1:
         names = ", ".join(job.name for job in jobs[:_MOST_TRIED])

@@ -80,10 +80,11 @@ def run(request: BuildRequest, asked: RunRequest, progress: RunProgress | None =
         def fitting(jobs: Sequence[Job]) -> Sequence[Job]:
             fits = []
             for each in freezer.freeze(jobs):
-                interface = each.frozen and _described(executors, worker, each.frozen).result
-                if not interface:  # it may be the one that was meant
-                    return jobs
-                fits.append(fit(each.job, interface, values, asked.func))
+                described = _described(executors, worker, each.frozen) if each.frozen else Outcome(error=each.error)
+                if described.result is None:
+                    problem = f"these arguments may be for {each.job.name}, which fails. Mend it, or add -g NAME."
+                    raise UsageError(shortened(f"{problem}\n{described.error}"))
+                fits.append(fit(each.job, described.result, values, asked.func))
             best = [job for job, own in zip(jobs, fits, strict=True) if own == max(fits)]
             notes.append(f"Those arguments are {best[0].name}'s. To run another pipeline, add -g NAME.")
             return best

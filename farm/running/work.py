@@ -97,10 +97,13 @@ def _call(pipeline: ScheduledPipeline, arguments: Arguments) -> tuple[GivenCall,
     solver = pipeline.solver
     try:
         samples, notes = load_inputs(pipeline.algorithm, pipeline.samples, arguments.inputs)
-        sizes = arguments.sizes or ({} if samples.arrays else dict(pipeline.options.shapes))
-        return sample_call(solver, samples, sizes), notes
+        given = sample_call(solver, samples, arguments.sizes, pipeline.options.shapes)
     except HalideError as error:
         raise _BadArgument(error.message) from None
+    for name in given.picked:
+        size = spelled(extents_of(given.call.shapes[name]))
+        notes.append(f"Nothing says how large {name} is, so farm picked {size}. To choose, add --size {name}=SIZE.")
+    return given, notes
 
 
 def _unread(pipeline: ScheduledPipeline, given: GivenCall) -> list[str]:

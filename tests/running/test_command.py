@@ -33,6 +33,20 @@ class tone:
         self.src.set_estimates([(0, 640), (0, 480), (0, 3)])
         self.deep.set_estimates([(0, 640), (0, 480), (0, 3)]).parallel(y)
 """
+COUNTS = """\
+import halide as hl
+
+@hl.generator()
+class counts:
+    src = hl.InputBuffer(hl.UInt(8), 2)
+    dst = hl.OutputBuffer(hl.Int(32), 1)
+
+    def generate(self):
+        r = hl.RDom(self.src)
+        self.dst[hl.Var("x")] = 0
+        self.dst[hl.i32(self.src[r.x, r.y])] += 1
+        self.dst.compute_root()
+"""
 DEEP = np.random.default_rng(1).integers(0, 65536, (10, 12, 3), np.uint16)
 
 
@@ -94,6 +108,20 @@ def test_the_arguments_choose_among_several_pipelines(workspace):
     assert (job["name"], job["target"]) == ("tone", "host")
     assert "`gain` is missing.\nThe arguments of tone" in farm_run(workspace, "src=in.npy", "deep=out.npy", status=2)
     assert farm_run(workspace, "src=in.npy", "dst=out.npy", status=2).endswith("Add -g and one of one, two.")
+    workspace.write("two.py", "1 / 0")
+    said = "may be for two, which fails. Mend it, or add -g NAME.\ntwo.py:1: ZeroDivisionError"
+    assert said in farm_run(workspace, "src=in.npy", "dst=out.npy", status=2)
+
+
+def test_an_output_that_follows_no_input_takes_its_shape_or_a_note(workspace):
+    workspace.write("counts.py", COUNTS)
+    np.save(workspace.folder / "in.npy", GREY)
+    workspace.manifest("counts")
+    (note,) = farm_run(workspace, "src=in.npy", "dst=out.npy", "--no-findings")["notes"]
+    assert note.startswith("Nothing says how large dst is")
+    workspace.manifest({"source": "counts.py", "shapes": {"dst": [256]}})
+    assert farm_run(workspace, "src=in.npy", "dst=out.npy")["notes"] == []
+    np.testing.assert_array_equal(np.load(workspace.folder / "out.npy"), np.bincount(GREY.ravel(), minlength=256))
 
 
 def test_a_golden_file_can_be_written_again_but_not_a_sample(workspace):

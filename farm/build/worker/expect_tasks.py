@@ -48,7 +48,7 @@ class CallOnSamples:
         pipeline = job.scheduled()
         algorithm, samples = pipeline.algorithm, pipeline.samples
         if samples.arrays or self.has_goldens:
-            given = sample_call(pipeline.solver, samples, {} if samples.arrays else dict(pipeline.options.shapes))
+            given = sample_call(pipeline.solver, samples, shapes=pipeline.options.shapes)
         else:
             given = small_call(pipeline.solver, samples)
         if self.has_goldens and given.made_up:

@@ -49,7 +49,9 @@ def _draw(pipeline: ScheduledPipeline, ran: SampleRun | None, pictures: Pictures
     pictures["stages"] = [picture(name, array, THUMBNAIL) for name, array in list(inputs.items())[:_MOST_THUMBNAILS]]
     if ran:
         pictures["outputs"] = _large(_as_numbers(algorithm, ran.outputs))
-    given = GivenCall(algorithm, ran.call, samples) if ran else sample_call(pipeline.solver, samples)
+        given = GivenCall(algorithm, ran.call, samples)
+    else:
+        given = sample_call(pipeline.solver, samples, shapes=pipeline.options.shapes)
     scalars = [f"{name} = {value:g}" for name, value in given.call.scalars.items()]
     random = [f"random values for {name}" for name in given.made_up if name in algorithm.input_buffers]
     if scalars or random:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -27,6 +27,7 @@ class GivenCall:
     algorithm: Algorithm
     call: CallSpec
     samples: Samples
+    picked: tuple[str, ...] = ()  # the outputs that have an extent which nothing settles
 
     @cached_property
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -68,10 +69,21 @@ def stated_value(param: ScalarParam) -> float | None:
     return param.default or None if param.estimate is None else param.estimate
 
 
-def sample_call(solver: SizeSolver, samples: Samples, asked: Mapping[str, Extents] | None = None) -> GivenCall:
-    """Sizes the outputs from the samples, or as `asked`. Raises HalideError, with the size that is needed."""
+def sample_call(
+    solver: SizeSolver,
+    samples: Samples,
+    asked: Mapping[str, Extents] | None = None,
+    shapes: Iterable[tuple[str, Extents]] = (),
+) -> GivenCall:
+    """Sizes the outputs as `asked`, or else from the samples, or where those say nothing by the manifest's `shapes`.
+
+    Raises HalideError, with the size that is needed.
+    """
     sizes, wanted = samples.extents(), by_buffer(solver, asked or {})
     sizer = ProblemSizer(solver, samples.scalars, sizes, {**sizes, **wanted} if wanted else {})
+    picked = tuple(dict.fromkeys(dim[0] for dim in solver.proportions.outputs if dim in sizer.picked))
+    if not asked and (stated := {name: extents for name, extents in shapes if name in picked or not sizes}):
+        return sample_call(solver, samples, stated)
     try:
         call = sizer.solve(samples.given).call
     except Refused as refusal:
@@ -82,7 +94,7 @@ def sample_call(solver: SizeSolver, samples: Samples, asked: Mapping[str, Extent
         if (needed := extents_of(call.shapes[name]))[: len(extents)] != extents:
             fix = "Those are its extents, width first, and so the reverse of a NumPy shape."
             raise HalideError(f"{name} is {spelled(extents)}, but the pipeline needs {spelled(needed)}. {fix}")
-    return GivenCall(solver.algorithm, call, samples)
+    return GivenCall(solver.algorithm, call, samples, picked)
 
 
 def small_call(solver: SizeSolver, samples: Samples) -> GivenCall:

@@ -118,11 +118,11 @@ class ProblemSizer:
             dim: extent for dim, extent in from_asked.items() if dim in named or sampled.get(dim, SMALL + 1) > SMALL
         }
         stated = from_samples | from_asked
-        self._picked = known.picked - stated.keys()
+        self.picked = known.picked - stated.keys()
         is_led = any(extent > SMALL for extent in sampled.values()) and any(
             dim in from_samples for dim in known.outputs
         )
-        self.source = "samples" if is_led else "picked" if self._picked & set(known.outputs) else "estimates"
+        self.source = "samples" if is_led else "picked" if self.picked & set(known.outputs) else "estimates"
 
         inputs = [dim for dim in known.dims if dim not in known.outputs]
         sizes_outputs = any(dim in named for dim in known.outputs)
@@ -142,7 +142,7 @@ class ProblemSizer:
         """Finds the nearest accepted call. The scalars in `given` never change, and the rest only if it must."""
         found = self._solve(self.hint, given)
         for _ in range(_MOST_HALVINGS):
-            large = [dim for dim in self._solver.proportions.groups() if dim in self._picked]
+            large = [dim for dim in self._solver.proportions.groups() if dim in self.picked]
             halves = {dim: self.hint.extents[dim] // 2 for dim in large if self.hint.extents[dim] > SMALL}
             if not halves or self._solver.work(found.call) <= _MOST_PICKED_WORK:
                 break
@@ -167,7 +167,7 @@ class ProblemSizer:
         """Tells the user what farm chose or changed. Raises HalideError for a sample that does not suit the call."""
         known, notes = self._solver.proportions, []
         outputs = {name for name, _ in known.outputs}
-        picked = {name for name, at in self._picked if name in outputs or (name, at) in known.groups()}
+        picked = {name for name, at in self.picked if name in outputs or (name, at) in known.groups()}
         for name, shape in call.shapes.items():
             got = extents_of(shape)
             is_estimated = self.source == "estimates" and name in outputs and not self._asked

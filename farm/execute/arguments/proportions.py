@@ -173,10 +173,17 @@ class Proportions:
             slopes = moves[dim] if dim not in self.outputs else {}
             for source, slope in slopes.items():
                 steepest = max(each for other, each in slopes.items() if other[0] == source[0])
+                if self._is_tap_of(source, dim, slope):
+                    continue
                 if slope == steepest:
                     self._link(source, dim, slope)
                 elif steepest / slope <= SMALL:
                     self._interleaved[source] = round(steepest / slope)
+
+    def _is_tap_of(self, output: Dim, dim: Dim, slope: float) -> bool:
+        """An output may be a window that slides over an input, as the gradient of a filter's weights is."""
+        taps, extent = self.estimates.get(output, math.inf), self.estimates.get(dim, 0)
+        return taps <= SMALL and extent > max(SMALL, 4 * taps * slope)
 
     def _follow_reads(self, function: Function, stage: Definition, moves: dict[tuple[str, int], Slopes]) -> None:
         variables = {name: dict(moves[function.name, index]) for index, name in enumerate(function.args)}

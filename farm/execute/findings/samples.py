@@ -18,7 +18,7 @@ def with_findings(check: Check, pipeline: ScheduledPipeline) -> Check:
     if not (samples.arrays if has_buffers else samples.given):
         return check
     try:
-        searched = search(sample_call(pipeline.solver, samples))
+        searched = search(sample_call(pipeline.solver, samples, shapes=pipeline.options.shapes))
     except HalideError as error:
         return _noted(check, f"farm could not look for findings: {error}")
     return _noted(replace(check, findings=searched.findings or None), searched.note)
