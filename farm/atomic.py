@@ -15,7 +15,8 @@ _ABANDONED_AFTER_S = 60
 def write_files(files: Mapping[Path, bytes] | Mapping[str, bytes], durable: bool = False) -> None:
     """Nothing is replaced until all are written, so a full disk leaves no mixture of old and new.
 
-    A file keeps its permissions. A `durable` file survives a power cut too. That is slow, so it is for what cannot be made again.
+    A file keeps its permissions.
+    A `durable` file survives a power cut too. That is slow, so it is for what cannot be made again.
     """
     staged: dict[str, str] = {}
     try:
