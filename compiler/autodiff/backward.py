@@ -47,7 +47,7 @@ class Backward:
     def _tally(self, read: Expr, where: Location | None) -> Tally:
         if (key := (read.name, read.value)) not in self._tallies:
             function = self._forward.functions.get(read.name)
-            args = function.args if function else [f"_{dim}" for dim in range(len(read.args))]
+            args = function.args if function else self._forward.vars_of(read.name, len(read.args))
             where = function.where if function else where
             self._tallies[key] = Tally(self._forward, read.name, args, adjoint_type(read.type), where)
         return self._tallies[key]

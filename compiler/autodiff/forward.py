@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -40,6 +41,7 @@ class Forward:
         self.functions = {name: self.inliner(f) for name, f in with_repeatable_roundings(functions).items()}
         self.program.functions |= self.functions
         self.winners: dict[tuple[str, int], Function] = {}  # a stage's results, and which of its steps gave them
+        self._every_func = every_func
         self._versions: dict[str, tuple[str, int]] = {}
         self._active = {(name, 0) for name in sources}
         self._is_active: dict[Expr, bool] = {}
@@ -92,6 +94,11 @@ class Forward:
         """Bounds a place in the Func or input `name` while the variables cover the domain."""
         coordinates = [(self.inliner.for_bounds(coordinate),) for coordinate in place]
         return box_around(coordinates, Bounder(domain, trusting=True), name, "The gradient", where)
+
+    def vars_of(self, source: str, rank: int) -> list[str]:
+        """Names the Vars of an input's adjoint. The check sizes a dimension by the tiles of every Var of its name."""
+        stem = "" if self._every_func else re.sub(r"\W", "_", source)
+        return [f"{stem}_{dim}" for dim in range(rank)]
 
     def box_of(self, buffer: str) -> Box:
         fields = (Op.BUFFER_MIN, Op.BUFFER_EXTENT)

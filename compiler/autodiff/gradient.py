@@ -83,7 +83,7 @@ def gradient_of(algorithm: Algorithm) -> Algorithm:
         for buffer in _input_buffers(algorithm):
             type_, prefix = (buffer.type, "") if buffer.name in read else (first.type, "_dummy")
             name = forward.program.claim(f"{prefix}_grad_loss_{output.func}_wrt_{buffer.name}")
-            args, value = [f"_{dim}" for dim in range(len(buffer.dims))], const(type_, 0)
+            args, value = forward.vars_of(buffer.name, len(buffer.dims)), const(type_, 0)
             if tally := backward.of_input(buffer.name):
                 varies, total = True, tally.total(name if adjoint_type(type_) is type_ else "")
                 value = arith.cast(type_, call(total.function, map(var, args)))

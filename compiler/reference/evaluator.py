@@ -48,6 +48,7 @@ from farm.compiler.reference.stages import StageRunner
 Computation: TypeAlias = Generator["Computation", Any, Any]
 Inputs: TypeAlias = Mapping[str, float | tuple[NDArray[Any], Sequence[int]]]
 Region: TypeAlias = Sequence[tuple[int, int]]
+_Building: TypeAlias = tuple[StageRunner, BoxData, Box]
 
 MAX_POINTS = 1 << 30
 # A pure Func is computed at the points asked for, and not on their box, if that is larger than both of these.
@@ -301,16 +302,27 @@ class _Evaluator:
         domain = stage.domain(box)
         if not all(side for _, side in domain):
             return
-        spans: dict[Expr, Box | None] = {}
+        spans: dict[Expr, range] = {}
         for call in stage.calls:
             if (call.name == stage.func) != own or stage.reads_own_point(call) or not self._is_static(call):
                 continue
-            for arg in call.args:
-                if arg not in spans:
-                    tape, spans[arg] = ExprTape((arg,)), None
-                    for block in blocks([(name, side) for name, side in domain if name in arg.free]):
-                        spans[arg] = hull(spans[arg], (span(tape.values(self.arguments, block)[0]),))
-            yield call.name, tuple(side for arg in call.args for side in spans[arg] or ())
+            spans |= {arg: self._span_over(domain, arg) for arg in call.args if arg not in spans}
+            yield call.name, tuple(spans[arg] for arg in call.args)
+
+    def _span_over(self, domain: Sequence[tuple[str, range]], coordinate: Expr) -> range:
+        tape, used = ExprTape((coordinate,)), [(name, side) for name, side in domain if name in coordinate.free]
+        spans = [span(tape.values(self.arguments, block)[0]) for block in blocks(used)]
+        return range(min(each.start for each in spans), max(each.stop for each in spans))
+
+    def _foreseen(self, call: Expr, read: Box, stage: StageRunner, box: Box) -> Box:
+        """Widens what one block of a stage reads to what all will, in the dimensions that no Func decides."""
+        domain = stage.domain(box)
+        wider = tuple(
+            self._span_over(domain, arg) if arg.reads <= self.arguments.buffers.keys() else side
+            for arg, side in zip(call.args, read, strict=True)
+        )
+        uses = volume(tuple(side for _, side in domain))
+        return read if stage.predicate or self._too_sparse(call.name, hull(read, wider), uses) else hull(read, wider)
 
     def _stage_boxes(self, name: str, box: Box, found: Mapping[int, Box]) -> list[Box]:
         """Gives where each stage must leave the Func right: on `box`, and wherever it or a later stage reads."""
@@ -382,7 +394,7 @@ class _Evaluator:
         tape: ExprTape,
         variables: Mapping[str, Values],
         mask: Values | None,
-        within: tuple[StageRunner, BoxData, Box] | None = None,
+        within: _Building | None = None,
     ) -> Computation:
         """Runs a program, answering its calls. `within` is the Func being built, and where it is right so far."""
         running = tape.run(self.arguments, variables, mask)
@@ -401,9 +413,11 @@ class _Evaluator:
             elif call.name in self.exact and contains(self.exact[call.name], box_around(coordinates, None)):
                 values = self.grids[call.name].read(call.value, coordinates)
             else:
-                values = yield self._fetch(call, coordinates, mask)
+                values = yield self._fetch(call, coordinates, mask, within)
 
-    def _fetch(self, call: Expr, coordinates: Sequence[Values], mask: Values | None) -> Computation:
+    def _fetch(
+        self, call: Expr, coordinates: Sequence[Values], mask: Values | None, within: _Building | None
+    ) -> Computation:
         """Gives the values of a Func at points that may not have been computed."""
         name, read = call.name, box_around(coordinates, mask)
         if name not in self.exact or not contains(self.exact[name], read):
@@ -415,5 +429,6 @@ class _Evaluator:
                 results, _ = yield self._run(self.stages[name][0].tape, variables, mask)
                 return results[len(coordinates) + call.value]
             self.widenings[name] += 1
+            box = self._foreseen(call, box, within[0], within[2]) if within else box
             yield self.compute({name: padded(box) if self.widenings[name] > _EXACT_WIDENINGS else box})
         return self.grids[name].read(call.value, coordinates)

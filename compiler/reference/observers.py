@@ -180,8 +180,9 @@ def _domain(e: Expr, operands: Sequence[Values], value: Values) -> tuple[Values,
         a, b, quotient = (np.isfinite(v) & (np.abs(np.frexp(v)[1]) < _WIDEST_EXPONENT) for v in (*operands, value))
         return a & b & quotient, "a division is by zero, or near the ends of float32's range"
     if e.op in (Op.MATH, Op.DIV, *_OVERFLOWING) and type_.is_float:
-        is_passed_on = ~(np.isfinite(operands[0]) & np.isfinite(operands[-1]))
-        return np.isfinite(value) | is_passed_on, f"{e.name or 'float arithmetic'} has no finite result"
+        if not (is_defined := np.isfinite(value)).all():
+            is_defined = is_defined | ~(np.isfinite(operands[0]) & np.isfinite(operands[-1]))  # it was passed on
+        return is_defined, f"{e.name or 'float arithmetic'} has no finite result"
     if e.op in (*_ORDERING, Op.SATURATING_CAST) and e.args[0].type.is_float:
         return ~(np.isnan(operands[0]) | np.isnan(operands[-1])), "a NaN is compared with a number"
     return True, ""

@@ -11,7 +11,7 @@ import numpy as np
 from farm.compiler.ir.algorithm import Definition, Function
 from farm.compiler.ir.expr import TRUE, Expr, Op
 from farm.compiler.ir.types import BF16
-from farm.compiler.reference.boxes import Box, BoxData, blocks
+from farm.compiler.reference.boxes import Box, BoxData, blocks, volume
 from farm.compiler.reference.conversions import Values
 from farm.compiler.reference.effort import effort_of
 from farm.compiler.reference.expressions import Arguments, ExprTape, both
@@ -29,6 +29,7 @@ _ACCUMULATORS: dict[Op, np.ufunc] = {
 }
 
 _SCATTER_EFFORT = 6
+_WIDE_BLOCK = 128  # points, from which a call of NumPy for each step of a reduction is quicker than a scatter
 
 
 def accumulated_terms(func: str, definition: Definition) -> list[Expr] | None:
@@ -76,6 +77,7 @@ class StageRunner:
             if accumulates and value.type.is_float and value.op in (Op.ADD, Op.SUB)
         ]
         self._fills_blocks = len(self.pure) == len(self.args) > 0 and not self.rvars and not self.tape.has_undef
+        self._reduces_in_place = accumulates and len(self.pure) == len(self.args)
 
         everything = self.tape.order + (self.predicate.order if self.predicate else [])
         self.calls = [e for e in dict.fromkeys(everything) if e.op is Op.CALL and e.name not in arguments.buffers]
@@ -123,6 +125,17 @@ class StageRunner:
             for element, values in enumerate(results[rank:]):
                 grid.window(element, block)[...] = values
             return
+        if self._reduces_in_place and all(where is None for where in (mask, *defined)):
+            shape = np.broadcast_shapes(*(variable.shape for variable in variables.values()))
+            block = tuple(range(int(along.flat[0]), int(along.flat[-1]) + 1) for along in results[:rank])
+            if volume(block) >= _WIDE_BLOCK:
+                for element, (combine, terms) in enumerate(zip(self.accumulators or (), results[rank:], strict=True)):
+                    totals = grid.window(element, block)
+                    dense = totals.copy()
+                    for step in np.broadcast_to(terms, shape).reshape(-1, *totals.shape):
+                        combine(dense, step, out=dense)
+                    totals[...] = dense
+                return
         offsets, stride = np.intp(0), 1
         for along, side, where in zip(results[:rank], grid.box, defined[:rank], strict=True):
             inside = (along >= side.start) & (along < side.stop)

@@ -6,8 +6,12 @@ import pytest
 from farm import hl
 from farm.compiler.autodiff.fitting import Fitting
 from farm.compiler.autodiff.gradient import gradient_of
-from farm.compiler.ir.expr import var
+from farm.compiler.ir.expr import i32, var
+from farm.compiler.ir.schedule import ROOT, FuncSchedule, Schedule, Split, StageSchedule, Tail
+from farm.compiler.options import Options
 from farm.compiler.reference import evaluate
+from farm.execute.arguments.small_sizes import SCALES, SmallSizes
+from farm.execute.arguments.solver import SizeSolver, lowered_for_sizes
 from farm.hl.frozen.freeze import FrozenPipeline, freeze
 from farm.hl.jit.function import JitFunction
 from farm.plugins.discovery import backend_for
@@ -173,3 +177,21 @@ def integers(src, out):
 def test_a_refusal_names_the_func_and_its_line(define, line, words):
     with pytest.raises(hl.HalideError, match=f"test_adjoints.py:{define.__code__.co_firstlineno + line}: {words}"):
         gradient(define)
+
+
+def test_a_convolutions_gradient_is_checked_at_a_small_size():
+    """Neither the three taps nor the tiles of the weights' channels may decide the size of the image."""
+    src, weights, out = hl.ImageParam(hl.Float(32), 2), hl.ImageParam(hl.Float(32), 2), hl.Func()
+    tap = hl.RDom([(0, 3)])
+    out[x, y] = hl.sum(src[x + tap, y] * weights[y, tap])
+    for each, sizes in ((src, (4002, 64)), (weights, (64, 3)), (out, (4000, 64))):
+        each.set_estimates([(0, size) for size in sizes])
+    machine, forward = backend_for(HOST.spec).machine(HOST.spec), freeze([out], [src, weights], HOST).algorithm
+    algorithm = Fitting(forward, machine)(gradient_of(forward))
+    of_src, of_weights = (output.func for output in algorithm.outputs)
+    channel, taps = algorithm.by_name[of_weights].args
+    splits = (Split(name, f"{name}o", f"{name}i", i32(n), Tail.GuardWithIf) for name, n in ((channel, 64), (taps, 3)))
+    schedule = Schedule({of_weights: FuncSchedule(ROOT, stages=(StageSchedule(tuple(splits)),))})
+    solver = SizeSolver(algorithm, schedule, lowered_for_sizes(algorithm, schedule, machine, Options()), {})
+    extents = SmallSizes(solver, {}).awkward(SCALES[0]).extents
+    assert (extents[of_src, 0], extents[of_weights, 1]) == (SCALES[0].plain, 3)

@@ -63,6 +63,7 @@ class Expected:
         self._regions = [region_of(call.shapes[output.buffers[0].name]) for output in algorithm.outputs]
         self._reference = partial(evaluate, algorithm, inputs, self._regions, initial)
         self._windows = [window for output in range(len(algorithm.outputs)) for window in self._choose(output)]
+        self._undefined, self._searched = UndefinedResults(), 0  # and in how many windows they have been looked for
 
     @property
     def is_whole(self) -> bool:
@@ -109,7 +110,10 @@ class Expected:
 
     def undefined(self) -> dict[Expr, str]:
         """Finds the operations that have no defined result for these inputs, each with the cause."""
-        return self._observed(UndefinedResults()).found
+        for window in self._windows[self._searched :]:
+            self._evaluate(window.output, window.region, math.inf, self._undefined)
+        self._searched = len(self._windows)
+        return self._undefined.found
 
     def activity(self) -> dict[Expr, float]:
         return self._observed(Activity()).shares()

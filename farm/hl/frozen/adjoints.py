@@ -42,7 +42,7 @@ class Adjoints:
         read = {name for each in upstream for name in each.callees()}
         for param in algorithm.inputs:
             if not isinstance(param, BufferParam) or param.name in read:
-                args = [f"_{dim}" for dim in range(len(param.dims) if isinstance(param, BufferParam) else 0)]
+                args = forward.vars_of(param.name, len(param.dims) if isinstance(param, BufferParam) else 0)
                 tally = backward.of_input(param.name)
                 self._define(param.name, 0, args, [param.type], {0: tally.total()} if tally else {})
         boxes = {name: forward.box_of(name) for name in algorithm.input_buffers}

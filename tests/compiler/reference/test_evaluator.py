@@ -19,6 +19,7 @@ from farm.compiler.ir.algorithm import (
 from farm.compiler.ir.expr import TRUE, Op, const, i32, make, string, var
 from farm.compiler.ir.types import BF16, BOOL, F32, I32, U8
 from farm.compiler.reference import NotEvaluable, evaluate
+from farm.compiler.reference.observers import Observer
 
 x, y, r, s = map(var, "xyrs")
 UNDEF = make(Op.UNDEF, I32)
@@ -201,3 +202,26 @@ def test_an_input_of_the_wrong_type_is_named():
     built = algorithm(func("f", "x", call("src", x)), inputs=[buffer("src")])
     with pytest.raises(HalideError, match="src must hold int32"):
         evaluate(built, {"src": (np.zeros(2), (0,))}, [[(0, 1)]])
+
+
+def test_a_wide_float_sum_rounds_in_the_order_of_its_loop():
+    terms = np.random.default_rng(0).standard_normal((700, 200)).astype(np.float32) * 1000
+    step = update((x,), add(call("f", x, type_=F32), call("terms", x, r, type_=F32)), r=(0, 700))
+    total = Function("f", ("x",), (F32,), (update((x,), const(F32, 1)), step))
+    source, result = BufferParam("terms", F32, (DimSpec(),) * 2), BufferParam("f", F32, (DimSpec(),))
+    algorithm, right = Algorithm((total,), (source,), (Output("f", (result,)),)), np.ones(200, np.float32)
+    for row in terms:
+        right += row
+    assert (evaluate(algorithm, {"terms": (terms, [0, 0])}, [[(0, 200)]])[0] == right).all()
+
+
+def test_a_table_with_a_row_for_each_row_of_the_output_is_computed_once():
+    """The output is computed in blocks, and each reads further rows than the last."""
+    parity = Function("parity", ("x", "y"), (I32,), (update((x, y), node(Op.MOD, x, 2)),))
+    table = Function("table", ("x", "y"), (I32,), (update((x, y), add(x, y)),))
+    out = Function("out", ("x", "y"), (I32,), (update((x, y), call("table", call("parity", x, y), y)),))
+    algorithm = Algorithm((parity, table, out), (), (Output("out", (BufferParam("out", I32, (DimSpec(),) * 2),)),))
+    finished, observer = [], Observer()
+    observer.finished = lambda func, values, box: finished.append(func)
+    (found,) = evaluate(algorithm, {}, [[(0, 512), (0, 1024)]], observer=observer)
+    assert (found == np.arange(1024)[:, None] + np.arange(512) % 2).all() and finished.count("table") == 1
