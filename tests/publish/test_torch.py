@@ -1,11 +1,15 @@
 """A wheel's functions on PyTorch's tensors."""
 
+import warnings
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 from tests.publish.test_wheel_functions import BLENDED, A, B, script
 
 torch = pytest.importorskip("torch")
+TorchDispatchMode = pytest.importorskip("torch.utils._python_dispatch").TorchDispatchMode
 
 
 def doubles(*shape):
@@ -16,18 +20,69 @@ def several_inputs():
     return doubles(6), torch.tensor([3, -2, 0, 3, 9], dtype=torch.int32), doubles(), 4
 
 
-def test_tensors_go_in_and_out_with_no_copy(kernels, monkeypatch):
+class Watching(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.seen.append(str(operator))
+        return operator(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(("module", "context"), [("direct", nullcontext), ("calls", Watching)])
+def test_tensors_go_in_and_out_with_no_copy(kernels, monkeypatch, module, context):
+    """Where nothing watches, the operator is left out."""
     a, b, out = torch.tensor(A), torch.tensor(B), torch.zeros(6, 7)
     assert (kernels.blend(a, B, 2).numpy() == BLENDED).all() and (
         kernels.blend(a, b, 2, np.zeros_like(A)) == BLENDED
     ).all()
-    calls, seen = kernels._farm.calls, []
+    calls, seen = getattr(kernels._farm, module), []
     natively = calls.call_natively
     monkeypatch.setattr(calls, "call_natively", lambda *given: seen.append(given[1:5]) or natively(*given))
-    made = kernels.blend(a, b, np.float32(2))
-    assert kernels.blend(a, b, 2, out) is out and out._version and torch.equal(out, made)
-    for (first, second, _, third), dst in zip(seen, (made, out), strict=True):
-        assert [each.ctypes.data for each in (first, second, third)] == [each.data_ptr() for each in (a, b, dst)]
+    with context():
+        made = kernels.blend(a, b, np.float32(2))
+        assert kernels.blend(a, b, 2, out) is out
+    assert out._version and torch.equal(out, made) and (made.numpy() == BLENDED).all()
+    assert [each.ctypes.data for each in (*seen[0][:2], seen[1][3])] == [each.data_ptr() for each in (a, b, out)]
+
+
+def test_whatever_watches_calls_sees_the_operator(kernels):
+    class Logged(torch.Tensor):
+        pass
+
+    class Functions(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            called.append(str(function))
+            return function(*args, **kwargs or {})
+
+    def blend(first, second):
+        return kernels.blend(first, second, 2)
+
+    a, b, called, name = torch.tensor(A), torch.tensor(B), [], "blend_type_float32"
+    blend(a, b)  # loads it
+    with Watching() as mode:
+        blend(a, b)
+    with Functions():
+        blend(a, b)
+    with torch.autograd.profiler.profile() as profile:
+        blend(a, b)
+    assert all(name in str(each) for each in (mode.seen, called, [event.name for event in profile.function_events]))
+    assert type(blend(a.as_subclass(Logged), b)) is Logged
+    assert (torch.vmap(blend)(a[None], b[None]).numpy() == BLENDED).all()
+    with warnings.catch_warnings(action="ignore"):
+        assert (torch.jit.trace(blend, (b, b))(a, b).numpy() == BLENDED).all()
+    assert blend(torch.nn.Parameter(a), b).requires_grad
+
+
+def test_an_array_as_the_output_of_tensors(kernels):
+    negated, out = torch.complex(torch.tensor(A), -torch.tensor(A)).conj().imag, np.zeros_like(A)
+    assert negated.is_neg() and (kernels.blend(negated, B, 2, out) == BLENDED).all()
+    learnt = torch.nn.Parameter(torch.tensor(A))
+    with pytest.raises(TypeError, match="dst must be a tensor, since a requires grad"):
+        kernels.blend(learnt, B, 2, out)
+    with torch.no_grad():
+        assert (kernels.blend(learnt, B, 1, out) == BLENDED / 2).all()
 
 
 def test_any_layout_and_type(kernels):

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from .arrays import Arrays
+from numpy import ndarray
+
+from .arrays import ArgumentInfo, Arrays
 from .libraries import Library, builds, loaded
 from .plans import Plan, call_natively
 from .values import as_array, choose, require_fit, scalar
@@ -19,28 +21,39 @@ class Function:
     def __init__(self, *pipelines: str) -> None:
         self.pipelines = pipelines
         self.plans: list[Plan] = []  # of those that have been loaded
+        self._buffers: list[tuple[int, ArgumentInfo]] = []  # with their places. The first call lists them
 
     def call(self, given: Sequence[Any], shape: Sequence[int] | None) -> Any:
         """Gives the output, or a tuple of them. One that is None is made."""
         # No tensor can exist before PyTorch has been imported.
-        tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-        if tensor is not None and any(isinstance(value, tensor) for value in given):
-            # torch.compile runs an import for real as it traces, so this registers the operators in time.
-            from .tensors import call_with_tensors
+        tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+        for value in given:
+            if isinstance(value, tensor):
+                # torch.compile runs an import for real as it traces, so this registers the operators in time.
+                from .tensors import call_with_tensors
 
-            if (outputs := call_with_tensors(self.pipelines, given, shape)) is not None:
-                return outputs
+                return call_with_tensors(self, given, shape)
         return self.call_with_arrays(given, shape)
 
     def call_with_arrays(self, given: Sequence[Any], shape: Sequence[int] | None) -> Any:
-        pairs = zip(builds()[self.pipelines[0]][0]["arguments"], given, strict=True)
-        values = [as_array(argument, value) if "dims" in argument else value for argument, value in pairs]
+        if not self._buffers:
+            self._buffers = [
+                each for each in enumerate(builds()[self.pipelines[0]][0]["arguments"]) if "dims" in each[1]
+            ]
+        values = list(given)
+        for place, argument in self._buffers:
+            if type(values[place]) is not ndarray:
+                values[place] = as_array(argument, values[place])
         if (outputs := call_natively(self.plans, *values, shape)) is not None:
             return outputs
-        library = loaded(self._pipeline_for(values))
+        return _call(self.load(self._pipeline_for(values)), values, shape)
+
+    def load(self, pipeline: str) -> Library:
+        """From now on the extension module can make this pipeline's calls."""
+        library = loaded(pipeline)
         if library.plan and not any(plan is library.plan for plan in self.plans):
             self.plans.append(library.plan)
-        return _call(library, values, shape)
+        return library
 
     def _pipeline_for(self, values: Sequence[Any]) -> str:
         if len(self.pipelines) == 1:

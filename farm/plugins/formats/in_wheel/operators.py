@@ -157,8 +157,6 @@ class Operator:
                 f"{self.name} was built with no gradient. Add `gradient: true` to its entry in the manifest, "
                 "or detach its inputs."
             )
-        if not any(adjoint.numel() for adjoint in values[len(self.inputs) :]):
-            return _returned([values[place].new_zeros(values[place].shape) for place in self._learnable])
         arguments, count = builds()[self._gradient.pipelines[0]][0]["arguments"], len(self.inputs)
         # An integer output's adjoint is a float that is never read.
         adjoints = [adjoint.to(_dtype(arguments[place])) for place, adjoint in enumerate(values[count:], count)]

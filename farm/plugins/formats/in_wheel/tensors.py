@@ -12,19 +12,28 @@ import torch
 from torch.autograd import forward_ad
 
 from .arrays import ArgumentInfo, require_shape
+from .calls import Function
+from .direct import PLAIN, call_directly, is_unobserved
 from .libraries import builds
 from .operators import Operator, dtype_name
 from .values import as_array, choose, is_float, require_fit, scalar
 
 _OPERATORS = {name: Operator(name) for name in builds()}
+_WITH_BFLOAT = {name for name, each in _OPERATORS.items() if "bfloat16" in map(dtype_name, each.arguments)}
 
 
-def call_with_tensors(pipelines: Sequence[str], given: Sequence[Any], shape: Sequence[int] | None) -> Any:
-    """Gives None if an output was passed that is another kind of array."""
+def call_with_tensors(function: Function, given: Sequence[Any], shape: Sequence[int] | None) -> Any:
+    pipelines = function.pipelines
     first = _OPERATORS[pipelines[0]]
+    # NumPy would take a tensor of uint16 for one of bfloat16.
+    is_direct = not torch.compiler.is_compiling() and is_unobserved() and _WITH_BFLOAT.isdisjoint(pipelines)
+    if is_direct and (made := call_directly(function.plans, given, len(first.inputs), shape)) is not None:
+        return made
     count, outputs = len(first.inputs), list(given[len(first.inputs) :])
-    if any(output is not None and not isinstance(output, torch.Tensor) for output in outputs):
-        return None
+    for argument, output in zip(first.outputs, outputs, strict=True):
+        if output is not None and not isinstance(output, torch.Tensor):
+            pairs = zip(first.arguments, given, strict=True)
+            return function.call_with_arrays([_unrecorded(*pair, argument) for pair in pairs], shape)
     operator = first if len(pipelines) == 1 else _chosen([_OPERATORS[name] for name in pipelines], given)
     inputs = [(_tensor if "dims" in each else _number)(each, given[at]) for at, each in enumerate(operator.inputs)]
     if shape is not None:
@@ -42,7 +51,20 @@ def call_with_tensors(pipelines: Sequence[str], given: Sequence[Any], shape: Seq
         made = operator.functional(*inputs, *earlier, shape)
         made = [made] if len(outputs) == 1 else made
         outputs = [made[at] if output is None else output.copy_(made[at]) for at, output in enumerate(outputs)]
+    if is_direct and all(type(tensor) in PLAIN for tensor in tensors):
+        function.load(operator.name)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _unrecorded(argument: ArgumentInfo, value: Any, array: ArgumentInfo) -> Any:
+    """Readies a tensor for a call in which the output `array` is no tensor, so that autograd cannot follow it."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.requires_grad and torch.is_grad_enabled():
+        raise TypeError(f"{array['name']} must be a tensor, since {argument['name']} requires grad. Or detach that.")
+    if argument["output"]:
+        torch.autograd.graph.increment_version(value)
+    return value.detach() if argument["output"] else value.detach().resolve_neg()
 
 
 def _chosen(operators: Sequence[Operator], given: Sequence[Any]) -> Operator:
