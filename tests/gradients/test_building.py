@@ -9,8 +9,10 @@ import sys
 
 import halide
 import numpy as np
+import pytest
 
 from farm import hl
+from fuzz.subjects import unavailable
 
 GENERATORS = """\
 import halide as hl
@@ -52,6 +54,18 @@ class trick:
 
     def generate(self):
         self.dst[x] = self.src[x] * hl.reinterpret(hl.Int(32), self.src[x])
+
+
+@hl.generator()
+class apart:
+    src = hl.InputBuffer(hl.Float(32), 1)
+    unread = hl.InputBuffer(hl.Float(32), 1)
+    dst = hl.OutputBuffer(hl.Float(32), 1)
+
+    def generate(self):
+        self.dst[x] = self.src[x] * self.src[x + 1]
+        for buffer, size in ((self.src, 101), (self.unread, 100), (self.dst, 100)):
+            buffer.set_estimates([(0, size)])
 
 
 if __name__ == "__main__":
@@ -121,6 +135,16 @@ def test_a_wrong_rule_fails_the_build_and_a_refusal_names_its_line(project):
     jobs = project.build("-g", "*_grad", status=1)
     assert "_grad_loss_dst_wrt_src does not match finite differences" in jobs["square_grad"]["check"]["reason"]
     assert "g.py:39: dst cannot be differentiated: it reinterprets" in jobs["trick_grad"]["error"]
+
+
+@pytest.mark.parametrize("target", ["arm-64-linux", "wasm-32-wasmrt-wasm_simd128"])
+def test_other_targets_are_checked_and_a_result_that_is_always_zero_is_no_warning(project, need, target):
+    need(not unavailable(target), target)
+    project.write("g.py", GENERATORS)
+    project.manifest({**SQUARE, "generator": "apart"}, targets=[target])
+    job = project.build("-g", "apart_grad")["apart_grad"]
+    assert (job["check"]["status"], job["warnings"]) == ("passed", [])
+    assert job["check"]["differences"]["directions"] == 8
 
 
 def test_farm_generate(project):

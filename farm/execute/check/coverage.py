@@ -208,6 +208,9 @@ class Coverage:
         inputs = {param.name for param in algorithm.inputs}
         if any(e.op is Op.CALL and e.name in inputs for e in nodes(definition_roots(algorithm))):
             for output in algorithm.outputs:
+                function = algorithm.by_name[output.func]
+                if all(value.op is Op.CONST for stage in function.stages for value in stage.values):
+                    continue  # as is a gradient's result for an input that the output never reads
                 for name in (buffer.name for buffer in output.buffers if buffer.name in self._checker.unvaried):
                     self._warn(
                         output.func,
