@@ -13,6 +13,7 @@ from farm.compiler.ir.expr import FALSE, ONE, ZERO, Expr, Op, const, load
 from farm.compiler.ir.linear import split
 from farm.compiler.ir.schedule import LoopKind
 from farm.compiler.ir.stmt import (
+    Allocate,
     For,
     Stmt,
     Store,
@@ -97,13 +98,14 @@ def _streaming(loop: For, is_large: dict[str, Expr]) -> Streaming | None:
     written: Counter[object] = Counter()
     advance: Counter[object] = Counter()
     conditions, starts, paces = [], [], dict[Expr, int]()
+    local = {each.buffer for each in each_of(Allocate, inner.body)}  # they have no address before the loop
     for vector in statements(inner.body):
         if not is_vector_loop(vector):
             return None
         lane, lanes = vector.counter, lane_count(vector.counter)
         first = arith.Substitution({lane.name: ZERO, loop.counter.name: inner.start})
         for e in nodes(each_expr(vector), lambda e: e.reads):
-            if e.op is Op.LOAD and not e.args[0].reads:
+            if e.op is Op.LOAD and not e.args[0].reads and e.name not in local:
                 paces[first(e)] = (lane_stride(e.args[0], lane) or 0) * e.type.bytes
         for stmt in each_stmt(vector.body):
             if isinstance(stmt, For):

@@ -120,6 +120,14 @@ def test_several_runs_are_streamed_only_if_the_schedule_says_so(target):
         compiled(f)
 
 
+@pytest.mark.parametrize("size", [[10, 10], [2048, 1600]])
+def test_a_streamed_loop_may_hold_an_inline_reduction(target, size):
+    r, f = hl.RDom([(-1, 3)]), hl.Func()
+    f[x, y] = hl.maximum(hl.f32((x + r) * y))
+    wanted = (np.arange(size[0]) + 1) * np.arange(size[1])[:, None]
+    np.testing.assert_array_equal(run(f.vectorize(x, 4), size, target), wanted)
+
+
 def test_a_clamped_float_converts_alike_in_vectors_and_scalars(target):
     edges = [np.nan, np.inf, -np.inf, -3e9, 3e9, -0.9, -0.0, 254.99, 255, 255.5, 256, -1, 65536, -65536, 1e-40, 0.5]
     values, results = hl.Buffer(np.array(edges * 4, np.float32)), []
