@@ -7,13 +7,14 @@ A gradient clamps its reads to each input, and an empty one has no point to clam
 
 from __future__ import annotations
 
+from functools import reduce
+
 from farm.compiler.ir import arith
 from farm.compiler.ir.algorithm import BufferParam
-from farm.compiler.ir.expr import FALSE, TRUE, Expr, const, counter_var
+from farm.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, const, counter_var
 from farm.compiler.ir.schedule import PartitionPolicy
 from farm.compiler.ir.stmt import For, Produce, Stmt, Store, Write, block, branch, each_expr, each_of, rewrite
 from farm.compiler.lower.context import Lowering
-from farm.compiler.lower.storage.layout import given_layout
 
 
 def without_idle_outputs(nest: Stmt, ctx: Lowering) -> Stmt:
@@ -51,8 +52,8 @@ def _has_points(ctx: Lowering, buffer: BufferParam) -> Expr:
 def _zeroed(ctx: Lowering, buffer: BufferParam) -> Stmt:
     box = ctx.box_of(buffer)
     counters = [counter_var(f"{buffer.name}.idle{dim}", 1 << 31) for dim in range(len(box))]
-    place = tuple(arith.add(span.low, counter) for span, counter in zip(box, counters, strict=True))
-    body: Stmt = Store((Write(buffer.name, given_layout(ctx, buffer).index(place), const(buffer.type, 0)),))
+    offsets = (arith.mul(each, ctx.field(Op.BUFFER_STRIDE, buffer.name, dim)) for dim, each in enumerate(counters))
+    body: Stmt = Store((Write(buffer.name, reduce(arith.add, offsets, ZERO), const(buffer.type, 0)),))
     for span, counter in zip(box, counters, strict=True):
         body = For(counter, span.extent, body, partition=PartitionPolicy.Never)
     return body
