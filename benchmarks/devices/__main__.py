@@ -9,9 +9,6 @@ from benchmarks.devices import booted, fitting, ranking, through_ssh
 from farm.tune.ranking import MEASURES
 
 _NAMES = ["blur", "conv_relu", "harris", "hist_eq", "iir_blur", "matmul", "sobel_u8", "unsharp", "max_filter", "resize"]
-# The cycle model was adjusted on those, and never on these.
-_UNSEEN = ["bilateral_grid", "camera", "depthwise_conv", "local_laplacian", "matmul_i8", "median", "nl_means"]
-_UNSEEN += ["pyramid_down", "rgb_to_ycbcr", "rotate", "tone_map"]
 
 
 def main() -> None:
@@ -23,12 +20,12 @@ def main() -> None:
     command.set_defaults(run=lambda given: through_ssh.measure(given.names))
     command = commands.add_parser("rank", help=ranking.__doc__)
     command.add_argument("folder", type=Path, help="where the winners are kept")
-    command.add_argument("names", nargs="*", default=_UNSEEN)
+    command.add_argument("sources", nargs="*", type=Path, metavar="FILE", help="the default is the unseen operations")
     command.add_argument("--core", required=True, help="this machine's, as LLVM names it")
     command.add_argument("--budget", type=float, default=30)
     command.add_argument("--only", choices=MEASURES, help="tune by this, and stop")
     command.set_defaults(
-        run=lambda given: ranking.measure(given.folder, given.names, given.core, given.budget, given.only)
+        run=lambda given: ranking.measure(given.folder, given.sources, given.core, given.budget, given.only)
     )
     command = commands.add_parser("fit", help=fitting.__doc__)
     command.add_argument("folder", type=Path, help="where the traces and timings are kept")

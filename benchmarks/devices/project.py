@@ -1,4 +1,4 @@
-"""A manifest of the benchmark pipelines, and the commands that run on it."""
+"""A manifest of some pipelines, and the commands that run on it."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.compilers import PIPELINES, TARGETS
+from benchmarks.compilers import TARGETS
 
 TARGET = TARGETS["avx2"]  # the newest that qemu runs
 
 
-def write_manifest(folder: Path, names: Sequence[str]) -> Path:
+def write_manifest(folder: Path, sources: Sequence[Path]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    entries = [{"source": str(PIPELINES / f"{name}.py"), "generator": name} for name in names]
+    entries = [{"source": str(source), "name": source.stem} for source in sources]
     (manifest := folder / "pipeline.yaml").write_text(json.dumps({"targets": [TARGET], "generators": entries}))
     return manifest
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
+from benchmarks.compilers import PIPELINES
 from benchmarks.devices.project import TARGET, farm, write_manifest
 from benchmarks.devices.ssh_server import SshUser, ssh_server
 from benchmarks.report import Report
@@ -61,7 +62,8 @@ def _overheads(manifest: Path, url: str) -> dict[str, float]:
 
 def measure(names: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
-        user, manifest = SshUser(Path(scratch, "user")), write_manifest(Path(scratch), names)
+        user = SshUser(Path(scratch, "user"))
+        manifest = write_manifest(Path(scratch), [PIPELINES / f"{name}.py" for name in names])
         path = os.pathsep.join(filter(None, (str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH"))))
         with (
             ssh_server(Path(scratch, "sshd"), user) as url,

@@ -8,16 +8,21 @@ void *calloc(size_t, size_t);
 
 /* A miss is STREAMED if it continues a run of neighbouring lines, which a prefetcher would follow. From memory, that
    takes RAMP lines to get ahead. */
-enum { RUNS, ENTRIES, FIRST_STREAMED, FIRST_SCATTERED, SECOND_STREAMED, SECOND_SCATTERED, STORED, TALLIES };
+enum { RUNS, FIRST_STREAMED, FIRST_SCATTERED, SECOND_STREAMED, SECOND_SCATTERED, STORED, TALLIES };
 enum { LINE_BITS = 6, MOST_STREAMS = 64, RAMP = 12 };
 
 typedef struct Block {
     struct Block *next, *next_touched;
     double pending[TALLIES];
     struct {
+        struct Block *to;
+        uint64_t taken;
+    } exits[3]; /* a branch has two, and the last stands for any others */
+    struct {
         uint32_t kind, size;
         double tallies[TALLIES];
-        uint64_t start, latch, instructions; /* `latch` starts the block that last jumped back here */
+        double usual_share;
+        uint64_t start, usual_next, instructions;
     } record;
     uint8_t code[];
 } Block;
@@ -80,8 +85,11 @@ static void on_execution(unsigned processor, void *data) {
     Block *block = data;
     if (!block->pending[RUNS]) block->next_touched = touched, touched = block;
     block->pending[RUNS] += weight, executed += weight * block->record.instructions;
-    if (running && running->record.start >= block->record.start) block->record.latch = running->record.start;
-    else block->pending[ENTRIES] += weight;
+    if (running) {
+        int way = 0;
+        while (way < 2 && running->exits[way].to && running->exits[way].to != block) way++;
+        running->exits[way].to = block, running->exits[way].taken++;
+    }
     running = block;
 }
 
@@ -96,7 +104,7 @@ static void on_translation(uint64_t plugin, void *translated) {
         size += qemu_plugin_insn_size(instruction);
         qemu_plugin_register_vcpu_mem_cb(instruction, on_access, NO_REGISTERS, LOADS_AND_STORES, block);
     }
-    block->record = (typeof(block->record)){EXECUTED, sizeof block->record - 8 + size, {0},
+    block->record = (typeof(block->record)){EXECUTED, sizeof block->record - 8 + size, {0}, 0,
                                             qemu_plugin_tb_vaddr(translated), 0, count};
     block->next = blocks, blocks = block;
     qemu_plugin_register_vcpu_tb_exec_cb(translated, on_execution, NO_REGISTERS, block);
@@ -130,6 +138,15 @@ __attribute__((constructor)) static void read_settings(void) {
     stream_count = strtol(numbers, &numbers, 10), cores = strtol(numbers, &numbers, 10);
 }
 
+static void report(Block *block) {
+    const typeof(&block->exits[0]) exits = block->exits, usual = exits + (exits[1].taken > exits[0].taken);
+    if (usual->to) {
+        block->record.usual_next = usual->to->record.start;
+        block->record.usual_share = (double)usual->taken / (exits[0].taken + exits[1].taken + exits[2].taken);
+    }
+    write_all(1, &block->record, 8 + block->record.size);
+}
+
 static void on_event(uint32_t event, uint32_t value) {
     if (event == CALLING) {
         settle(0), fetched = 0, totals = (typeof(totals)){EXECUTED, sizeof totals - 8, 0, 0, 0};
@@ -149,6 +166,6 @@ static void on_event(uint32_t event, uint32_t value) {
         settle(1), totals.fetched = fetched;
         write_all(1, &totals, sizeof totals);
         for (Block *block = blocks; block; block = block->next)
-            if (block->record.tallies[RUNS]) write_all(1, &block->record, 8 + block->record.size);
+            if (block->record.tallies[RUNS]) report(block);
     }
 }

@@ -13,6 +13,7 @@ from farm.plugins.discovery import backend_for
 from farm.plugins.runners import qemu
 from farm.plugins.runners.cycles import mca
 from farm.plugins.runners.cycles.cores import core_named
+from farm.plugins.runners.cycles.trace import stretches
 from farm.plugins.runners.qemu_session import QemuSession
 from farm.plugins.target_names import parse_target
 
@@ -81,6 +82,21 @@ def test_a_division_costs_more_than_a_product_and_a_little_core_more_than_a_big(
     product = estimate(*floats(lambda a, b: a * b))
     assert estimate(*floats(lambda a, b: a / b)) > 1.5 * product
     assert estimate(*floats(lambda a, b: a * b), core="cortex-a55") > 1.3 * product
+
+
+def test_a_loop_that_qemu_cuts_in_pieces_is_priced_whole():
+    def chain(src):
+        value = hl.f32(src[x, y])
+        for turn in range(40):
+            value = value * value + turn
+        return hl.clamp(value, 0, 255)
+
+    with session_of(lambda out: out.vectorize(x, 4).unroll(x, 16), chain) as session:
+        trace = session.trace(ARGUMENTS, core_named("cortex-a57", "arm"), 1, 1)
+    hottest = stretches(trace.blocks)[0]
+    assert hottest.is_loop and len(hottest.blocks) > 1
+    assert hottest.executed > 0.9 * sum(block.runs * block.instructions for block in trace.blocks)
+    assert hottest.entries == pytest.approx(ARGUMENTS[0].array.shape[0], rel=0.01)
 
 
 def test_thin_tiles_at_a_border_do_not_stand_for_the_rest():

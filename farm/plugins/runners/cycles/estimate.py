@@ -17,7 +17,9 @@ class Weights(NamedTuple):
     """What no core's description gives. `python -m benchmarks.devices fit` judges them."""
 
     cold: float = 0.5  # cycles for each instruction that is not analysed
-    window: float = 300.0  # the instructions that a core looks ahead, past the end of a short loop
+    modelled: float = 0.8  # of llvm-mca's figure
+    instruction: float = 0.08  # cycles for each, since no front end is as free as llvm-mca takes it to be
+    window: float = 100.0  # the instructions that a core looks ahead, past the end of a short loop
     loop_entry: float = 4.0
     exposed: float = 0.5  # of the lesser of computing and streaming, which partly overlap
     parallel_loop: float = 2000.0
@@ -48,13 +50,15 @@ def cycles(trace: Trace, parts: Sequence[tuple[Stretch, mca.Speed | None]], core
 def _computing(stretch: Stretch, speed: mca.Speed | None, core: Core, weights: Weights) -> float:
     if speed is None:
         return weights.cold * (1 + core.is_in_order) * stretch.executed
-    runs, entries = stretch.executed / sum(block.instructions for block in stretch.blocks), stretch.blocks[0].entries
+    runs = stretch.executed / sum(block.instructions for block in stretch.blocks)
     if core.is_in_order:
         return runs * speed.repeated
-    if not stretch.is_loop:
-        return runs * speed.overlapped
-    chained = stretch.executed / (stretch.executed + weights.window * entries)
-    return runs * (speed.overlapped + chained * (speed.repeated - speed.overlapped)) + weights.loop_entry * entries
+    modelled, entering = runs * speed.repeated, 0.0
+    if stretch.is_loop:  # a short one's chains overlap with those of its next entry
+        overlap = weights.window * stretch.entries / (stretch.executed + weights.window * stretch.entries)
+        modelled -= overlap * runs * (speed.repeated - speed.overlapped)
+        entering = weights.loop_entry * stretch.entries
+    return weights.modelled * modelled + weights.instruction * stretch.executed + entering
 
 
 def _streaming(block: Block, core: Core) -> float:

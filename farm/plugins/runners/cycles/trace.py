@@ -7,20 +7,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _BLOCK = struct.Struct("<7d3Q")
+_PAGE, _LONGEST_INSTRUCTION = 4096, 15
 
 
 class Block(NamedTuple):
     """Straight code, as qemu cuts it. The counts are those of the busiest core."""
 
     runs: float
-    entries: float  # the runs that came from earlier in the code
     first_streamed: float
     first_scattered: float
     second_streamed: float
     second_scattered: float
     stored: float
+    usual_share: float  # of its runs, which go on to `usual_next`
     start: int
-    latch: int
+    usual_next: int
     instructions: int
     code: bytes
 
@@ -35,11 +36,19 @@ class Trace(NamedTuple):
     def read(records: Sequence[memoryview]) -> Trace:
         blocks = [Block(*_BLOCK.unpack_from(each), bytes(each[_BLOCK.size :])) for each in records[1:]]  # type: ignore[call-arg]
         loops, tasks, fetched = struct.unpack("<3d", records[0])
-        return Trace(loops, tasks, fetched, blocks)
+        return Trace(loops, tasks, fetched, list(map(_whole, blocks)))
+
+
+def _whole(block: Block) -> Block:
+    """An x86 instruction that crosses a page starts the next block, but qemu leaves its first bytes in this one."""
+    end, after = block.start + len(block.code), block.usual_next
+    if block.start < after < end and -after % _PAGE < _LONGEST_INSTRUCTION and end <= after + -after % _PAGE:
+        return block._replace(code=block.code[: after - block.start], instructions=block.instructions - 1)
+    return block
 
 
 class Stretch(NamedTuple):
-    """One block, or all those of an innermost loop."""
+    """Blocks that mostly run one after another. If the last leads back to the first, it is an innermost loop."""
 
     blocks: Sequence[Block]
     is_loop: bool
@@ -48,18 +57,28 @@ class Stretch(NamedTuple):
     def executed(self) -> float:
         return sum(block.runs * block.instructions for block in self.blocks)
 
+    @property
+    def entries(self) -> float:
+        """Of a loop, which is left as often."""
+        return sum(block.runs * (1 - block.usual_share) for block in self.blocks)
+
 
 def stretches(blocks: Sequence[Block]) -> list[Stretch]:
-    """The most executed come first. qemu cuts a loop's body at each branch and page, and where it is long."""
-    left, found = {block.start: block for block in sorted(blocks, key=lambda block: block.runs)}, []
-    for head in sorted(left.values(), key=lambda block: block.entries - block.runs):
-        body = [head]
-        while body[-1].start < head.latch and (after := left.get(body[-1].start + len(body[-1].code))):
-            if after.runs < head.runs / 2:
-                break
-            body.append(after)
-        if head.start in left and head.entries < head.runs and body[-1].start == head.latch:
-            found.append(Stretch([left.pop(block.start) for block in body], True))
-    taken = {id(block) for each in found for block in each.blocks}
-    found += [Stretch([block], False) for block in blocks if id(block) not in taken]
+    """The most executed come first. qemu cuts code at each branch and page, and where it is long."""
+    blocks = sorted(blocks, key=lambda block: (block.start, block.runs))
+    starting = {block.start: at for at, block in enumerate(blocks)}
+    following: dict[int, int] = {}
+    for at, block in enumerate(blocks):
+        after = starting.get(block.usual_next)
+        if after is not None and 2 * block.runs * block.usual_share > max(block.runs, blocks[after].runs):
+            following[at] = after
+    followers, left, found = set(following.values()), set(range(len(blocks))), []
+    for head in sorted(left, key=lambda at: at in followers):  # once the paths are taken, only loops are left
+        path, place = [], head
+        while place in left:
+            left.remove(place)
+            path.append(blocks[place])
+            place = following.get(place, -1)
+        if path:
+            found.append(Stretch(path, place == head))
     return sorted(found, key=lambda each: -each.executed)
