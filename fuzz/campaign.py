@@ -7,15 +7,15 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
-from fuzz.case import Case
+from fuzz.case import Case, CaseDirective
 from fuzz.check import Verdict
 from fuzz.generate import generate
 from fuzz.offloads import offloaded
 from fuzz.shrink import shrink
-from fuzz.subjects import has_dsp
+from fuzz.subjects import HOST, has_dsp
 from fuzz.worker import Worker
 
 
@@ -95,6 +95,8 @@ class Campaign:
         case = self.make_case(self.seed, number)
         if has_dsp(self.subject):
             case = offloaded(case, Random(f"{self.seed}:{number}:dsp"), has_vtcm="hvx_v66" in self.subject)
+        elif self.subject == HOST and number % 4 == 3:  # Halide lacks the directive
+            case = replace(case, schedule=(*case.schedule, *(CaseDirective(f, "stream_stores") for f in case.outputs)))
         outcome = worker.check(case.script(), self.subject)
         with lock:
             self.tally.record(case, outcome)
